@@ -1,0 +1,63 @@
+"""The errors that tfgraft raises. Each message names the cause and the next step."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tfgraft.results import Result
+
+
+class TfgraftError(Exception):
+    """Base class. `exit_code` is what the command exits with."""
+
+    exit_code = 2
+
+
+class ModelError(TfgraftError):
+    """The model file is absent, damaged, incomplete or unsafe."""
+
+
+class RequestError(TfgraftError):
+    """An option does not fit the model, or one is needed to settle a choice."""
+
+
+class UnsupportedError(TfgraftError):
+    """The model holds something that has no right translation."""
+
+
+class LimitError(TfgraftError):
+    """The model or the request is past a stated limit."""
+
+
+class ParityError(TfgraftError):
+    """The numbers do not match, or a match could not be shown. `result` holds what was measured."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, result: Result | None = None) -> None:
+        super().__init__(message)
+        self.result = result
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known names nearest to `name`, or nothing."""
+    known = list(known)
+    near = [other for other in known if other.lower().endswith("/" + name.lower())][:3]
+    near = near or difflib.get_close_matches(name, known, n=3)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+
+
+def some(names: Sequence[str], most: int = 6) -> str:
+    """A list of names that stays short enough to read."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def gist(error: BaseException) -> str:
+    """A dependency's error on one line, without its stack of frames."""
+    text = str(getattr(error, "message", None) or error) or type(error).__name__
+    text = text.rsplit("Node: '", 1)[-1] if "Detected at node" in text else text
+    return " ".join(text.split())[:400]

@@ -1,0 +1,1 @@
+"""A light, editable form of TensorFlow graphs, with weights held as arrays."""

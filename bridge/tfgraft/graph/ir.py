@@ -1,0 +1,194 @@
+"""Nodes and graphs. Tensors are strings of the form `node:port`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+
+from tfgraft.graph import attrs as attr_values
+
+Array = NDArray[Any]
+
+
+def node_of(tensor: str) -> str:
+    return tensor.rpartition(":")[0]
+
+
+def port_of(tensor: str) -> int:
+    return int(tensor.rpartition(":")[2])
+
+
+def as_tensor(name: str) -> str:
+    """`op` and `op:0` name the same tensor."""
+    return name if name.rpartition(":")[2].isdecimal() and ":" in name else f"{name}:0"
+
+
+def short(tensor: str) -> str:
+    return tensor.removesuffix(":0")
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """One op. Attribute values and arrays may be shared: replace them, never edit them."""
+
+    name: str
+    op: str
+    inputs: list[str] = field(default_factory=list)
+    attrs: dict[str, AttrValue] = field(default_factory=dict)
+    controls: list[str] = field(default_factory=list)
+    bodies: dict[str, Graph] = field(default_factory=dict)
+    value: Array | None = None
+
+    @property
+    def output(self) -> str:
+        return f"{self.name}:0"
+
+    def attr(self, key: str, default: Any = None) -> Any:
+        """The attribute as a plain value; if absent, the op's own default, else `default`."""
+        stored = self.attrs[key] if key in self.attrs else attr_values.op_defaults(self.op).get(key)
+        return default if stored is None else attr_values.decode(stored)
+
+    def set(self, **values: Any) -> Node:
+        self.attrs.update({key: attr_values.encode(value) for key, value in values.items()})
+        return self
+
+    def copy(self) -> Node:
+        bodies = {key: body.copy() for key, body in self.bodies.items()}
+        return replace(
+            self, inputs=[*self.inputs], attrs={**self.attrs}, controls=[*self.controls], bodies=bodies
+        )
+
+
+def make_node(name: str, op: str, *inputs: str, **attrs: Any) -> Node:
+    return Node(name, op, list(inputs)).set(**attrs)
+
+
+def constant(name: str, value: Any, dtype: tf.DType | None = None) -> Node:
+    array = np.asarray(value, dtype.as_numpy_dtype if dtype else None)
+    return Node(name, "Const", value=array).set(dtype=dtype or tf.as_dtype(array.dtype))
+
+
+def placeholder(name: str, dtype: tf.DType, shape: Iterable[int | None] | None) -> Node:
+    return make_node(name, "Placeholder", dtype=dtype, shape=tf.TensorShape(shape))
+
+
+def identity(name: str, tensor: str, dtype: tf.DType) -> Node:
+    return make_node(name, "Identity", tensor, T=dtype)
+
+
+@dataclass(eq=False)
+class Graph:
+    """A whole model or one body. A body's `args` are the tensors of its Placeholder nodes."""
+
+    nodes: dict[str, Node] = field(default_factory=dict)
+    args: list[str] = field(default_factory=list)
+    results: list[str] = field(default_factory=list)
+
+    def add(self, node: Node) -> str:
+        """Add the node, or replace the one of its name. Returns its first output."""
+        self.nodes[node.name] = node
+        return node.output
+
+    def producer(self, tensor: str) -> Node:
+        return self.nodes[node_of(tensor)]
+
+    def origin(self, tensor: str) -> Node:
+        """The producer of `tensor`, past the ops that only forward their first input."""
+        node = self.producer(tensor)
+        for _ in self.nodes:
+            if node.op not in FORWARDING:
+                break
+            node = self.producer(node.inputs[0])
+        return node
+
+    def fresh_name(self, wanted: str) -> str:
+        name, count = wanted, 0
+        while name in self.nodes:
+            count += 1
+            name = f"{wanted}_{count}"
+        return name
+
+    def copy(self) -> Graph:
+        return Graph({name: node.copy() for name, node in self.nodes.items()}, [*self.args], [*self.results])
+
+    def scopes(self) -> Iterator[Graph]:
+        """This graph and every body within it."""
+        yield self
+        for node in list(self.nodes.values()):
+            for body in node.bodies.values():
+                yield from body.scopes()
+
+    def walk(self) -> Iterator[Node]:
+        for scope in self.scopes():
+            yield from list(scope.nodes.values())
+
+    def consumers(self) -> dict[str, list[Node]]:
+        """The nodes that read each node's outputs, by the producer's name."""
+        readers: dict[str, list[Node]] = defaultdict(list)
+        for node in self.nodes.values():
+            for name in dict.fromkeys(map(node_of, node.inputs)):
+                readers[name].append(node)
+        return readers
+
+    def upstream(
+        self, names: Iterable[str], *, controls: bool = False, stop: Callable[[Node], bool] | None = None
+    ) -> dict[str, Node]:
+        """The named nodes and all that they read, producers first. Nodes that `stop` accepts are leaves."""
+        found: dict[str, Node] = {}
+        entered: set[str] = set()
+        stack = [(name, False) for name in reversed(list(names))]
+        while stack:
+            name, finished = stack.pop()
+            node = self.nodes[name]
+            if finished:
+                found[name] = node
+            elif name not in entered:
+                entered.add(name)
+                stack.append((name, True))
+                if stop is None or not stop(node):
+                    reads = [*map(node_of, node.inputs), *(node.controls if controls else ())]
+                    stack.extend((other, False) for other in reversed(reads))
+        return found
+
+    def downstream(self, names: Iterable[str], *, stop: Callable[[Node], bool] | None = None) -> set[str]:
+        """The named nodes and all that read them, short of the nodes that `stop` accepts."""
+        readers = self.consumers()
+        found = set(stack := list(names))
+        while stack:
+            for reader in readers[stack.pop()]:
+                if reader.name not in found and (stop is None or not stop(reader)):
+                    found.add(reader.name)
+                    stack.append(reader.name)
+        return found
+
+    def sorted_nodes(self) -> list[Node]:
+        """Producers before consumers, but for the back edges of TensorFlow 1 loops."""
+        back_edges = [node for node in self.nodes.values() if node.op in NEXT_ITERATION]
+        forward = Graph({**self.nodes, **{node.name: Node(node.name, node.op) for node in back_edges}})
+        order = forward.upstream(self.nodes, controls=True).values()
+        return [node for node in order if node.op not in NEXT_ITERATION] + back_edges
+
+    def prune(self, tensors: Iterable[str]) -> None:
+        """Keep only the arguments and what `tensors` need."""
+        needed = self.upstream(map(node_of, [*self.args, *tensors]), controls=True)
+        self.nodes = {name: node for name, node in self.nodes.items() if name in needed}
+
+    def rewire(self, replacements: Mapping[str, str]) -> None:
+        """Make every reader of a key read its value."""
+        for node in self.nodes.values():
+            node.inputs = [replacements.get(tensor, tensor) for tensor in node.inputs]
+        self.results = [replacements.get(tensor, tensor) for tensor in self.results]
+
+
+NEXT_ITERATION = frozenset({"NextIteration", "RefNextIteration"})
+FORWARDING = frozenset(
+    {"Identity", "RefIdentity", "Snapshot", "StopGradient", "ReadVariableOp"}
+    | {"Enter", "RefEnter", "Switch", "RefSwitch"}
+)

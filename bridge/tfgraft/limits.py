@@ -1,0 +1,25 @@
+"""Limits on what a model or a request may ask for. All stand well above real models."""
+
+import math
+from collections.abc import Sequence
+
+from tfgraft.errors import LimitError
+
+MAX_NODES = 1_000_000
+MAX_NESTING = 64
+MAX_UNPACKED_BYTES = 32 * 2**30
+MAX_ARCHIVE_MEMBERS = 100_000
+MAX_TENSOR_ELEMENTS = 2**31
+MAX_INPUT_ELEMENTS = 2**28
+# A constant stored as one repeated value costs its file nothing, so it gets a limit of its own.
+MAX_REPEATED_ELEMENTS = 2**28
+RUN_SECONDS = 30.0
+
+
+def check_size(what: str, shape: Sequence[int | str | None], limit: int = MAX_TENSOR_ELEMENTS) -> None:
+    elements = math.prod(dim for dim in shape if isinstance(dim, int) and dim >= 0)
+    if elements > limit:
+        raise LimitError(
+            f"{what} has shape {list(shape)}: {elements:,} elements, past the limit of {limit:,}. "
+            "Use a smaller shape."
+        )

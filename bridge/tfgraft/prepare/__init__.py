@@ -1,0 +1,1 @@
+"""Repairs on the TensorFlow side, for what ONNX could no longer recover."""

@@ -1,0 +1,1 @@
+"""Results as terminal text and as a web page."""

@@ -1,0 +1,1 @@
+"""Readers that turn each model format into one graph."""

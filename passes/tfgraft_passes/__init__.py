@@ -1,0 +1,1 @@
+"""onnx-graphsurgeon passes, one a file, and their runner."""
