@@ -1,0 +1,170 @@
+"""Write and read ONNX files without a second copy of the weights in memory."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.inliner
+import onnx_graphsurgeon as gs
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from tfgraft.errors import ModelError
+from tfgraft_passes import protos
+from tfgraft_passes.graphs import tidy, walk
+from tfgraft_passes.records import PassError
+from tfgraft_passes.tensors import Array
+
+LOWEST_OPSET = 13
+PROTOBUF_LIMIT = 2**31 - 2**24  # leaves room for the nodes that a runtime adds
+_STREAMED_BYTES = 1024  # smaller tensors stay inline, where shape inference can read them
+_ALIGNMENT = 4096  # lets a runtime map external weights instead of reading them
+
+Piece = bytes | Array
+
+
+def data_path(path: Path) -> Path:
+    """Where the weights of a model past the protobuf limit go."""
+    return path.with_name(f"{path.name}.data")
+
+
+def save_onnx(graph: gs.Graph, path: Path, metadata: Mapping[str, str]) -> list[Path]:
+    """Write `graph`, and return the files written: the model, then any external data."""
+    tidy(graph)
+    model = protos.empty_model(protos.opset_imports(graph))
+    model.producer_name, model.producer_version = "tfgraft", version("tfgraft")
+    helper.set_model_props(model, dict(sorted(metadata.items())))
+    body = protos.graph_proto(graph)
+    for output in body.output:
+        if output.type.HasField("tensor_type") and not output.type.tensor_type.HasField("shape"):
+            output.type.tensor_type.shape.dim.add()  # ONNX has no way to say that the rank varies
+    weights = []
+    for tensor in protos.constants_of(graph):
+        value = tensor.values
+        if value.nbytes >= _STREAMED_BYTES and value.dtype.kind in "biuf":
+            code = helper.np_dtype_to_tensor_dtype(value.dtype)
+            header = onnx.TensorProto(name=tensor.name, data_type=code, dims=value.shape)
+            weights.append((header, value))
+        else:
+            body.initializer.append(protos.tensor_proto(tensor.name, value))
+
+    written = [path]
+    inline: list[Piece] = []
+    for header, value in weights:
+        data = _field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [value])
+        tensor_bytes = [header.SerializeToString(), *data]
+        inline += _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, tensor_bytes)
+    if model.ByteSize() + body.ByteSize() + _size(inline) > PROTOBUF_LIMIT:
+        written.append(data_path(path))
+        _write(written[1], _external(weights, written[1].name))
+        body.initializer.extend(header for header, _ in weights)
+        inline = []
+    graph_bytes = _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, [body.SerializeToString(), *inline])
+    _write(path, [model.SerializeToString(), *graph_bytes])
+    return written
+
+
+def _field(number: int, pieces: list[Piece]) -> list[Piece]:
+    """A length-delimited protobuf field. A message is its fields, in any order."""
+    return [_varint(number << 3 | 2) + _varint(_size(pieces)), *pieces]
+
+
+def _varint(number: int) -> bytes:
+    groups = [number >> shift & 0x7F for shift in range(0, number.bit_length() or 1, 7)]
+    return bytes([group | 0x80 for group in groups[:-1]] + groups[-1:])
+
+
+def _size(pieces: Iterable[Piece]) -> int:
+    return sum(len(piece) if isinstance(piece, bytes) else piece.nbytes for piece in pieces)
+
+
+def _external(weights: list[tuple[onnx.TensorProto, Array]], location: str) -> Iterator[Piece]:
+    """The data file's content. Each header learns where its tensor went."""
+    offset = 0
+    for header, value in weights:
+        header.data_location = onnx.TensorProto.EXTERNAL
+        for key, entry in (("location", location), ("offset", offset), ("length", value.nbytes)):
+            header.external_data.add(key=key, value=str(entry))
+        padding = -value.nbytes % _ALIGNMENT
+        yield from (value, bytes(padding))
+        offset += value.nbytes + padding
+
+
+def _write(path: Path, pieces: Iterable[Piece]) -> None:
+    # A new file, because the weights being written may be mapped from the old one.
+    path.unlink(missing_ok=True)
+    with path.open("wb") as file:
+        for piece in pieces:
+            file.write(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece).data)
+
+
+def load_onnx(path: Path, opset: int = LOWEST_OPSET) -> tuple[gs.Graph, dict[str, str]]:
+    """Read any converter's file, raised to `opset` if it is older, with its metadata."""
+    try:
+        model = onnx.load_model(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from error
+    except DecodeError as error:
+        raise ModelError(f"{path} is not an ONNX model, or is cut short; fetch it again") from error
+    opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+    if not model.graph.output or not opsets:
+        raise ModelError(f"{path} is not an ONNX model: it has no outputs or no operator set")
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    try:
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model, convert_version=True)
+        if opsets[0] < opset:
+            model = onnx.version_converter.convert_version(model, opset)
+    except (RuntimeError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as e:
+        raise ModelError(
+            f"{path} cannot be raised from opset {opsets[0]} to {opset}; export it again "
+            f"at opset {opset} or later ({e})"
+        ) from e
+    try:
+        graph = gs.import_onnx(model)
+        tidy(graph)
+        _load_weights(graph, path.parent)
+    except (PassError, ValueError, TypeError, KeyError, OSError) as error:
+        raise ModelError(f"{path} is a damaged ONNX model: {error}") from error
+    # Nothing may point into the protobuf any more, or all of it would stay in memory.
+    graph.import_domains = protos.opset_imports(graph)
+    for node in walk(graph):
+        for body in node.subgraphs():
+            body.import_domains = graph.import_domains
+    return graph, metadata
+
+
+def _load_weights(graph: gs.Graph, folder: Path) -> None:
+    attributes = [value for node in walk(graph) for value in node.attrs.values()]
+    files: dict[str, Array] = {}
+    for tensor in protos.constants_of(graph) + attributes:
+        if not isinstance(tensor, gs.Constant):
+            continue
+        proto = tensor._values.tensor
+        if isinstance(proto, onnx.SparseTensorProto):
+            raise ValueError(f"{tensor.name!r} is a sparse tensor; store it densely")
+        if proto.data_location != onnx.TensorProto.EXTERNAL:
+            tensor.values = numpy_helper.to_array(proto)
+            continue
+        place = {entry.key: entry.value for entry in proto.external_data}
+        if (location := place["location"]) not in files:
+            files[location] = _map_file(folder, location)
+        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(proto.data_type))
+        count, offset = math.prod(proto.dims), int(place.get("offset", 0))
+        tensor.values = np.frombuffer(files[location], dtype, count, offset).reshape(proto.dims)
+        tensor.data_location = None
+
+
+def _map_file(folder: Path, location: str) -> Array:
+    file = (folder / location).resolve()
+    if not file.is_relative_to(folder.resolve()):
+        raise ModelError(
+            f"the model keeps weights in {location!r}, outside its folder; "
+            "save it again with its external data beside it"
+        )
+    if not file.is_file():
+        raise ModelError(f"the model's weights file {location!r} is missing; put it in {folder}")
+    return np.memmap(file, np.uint8, mode="r")

@@ -1,0 +1,73 @@
+"""Keep one copy of equal constants, and of nodes that compute the same thing."""
+
+import hashlib
+from collections.abc import Hashable
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from tfgraft_passes.editor import Editor, rule
+from tfgraft_passes.graphs import subgraphs
+from tfgraft_passes.protos import attributes_key
+from tfgraft_passes.shapes.values import SMALL
+from tfgraft_passes.tensors import Array, is_random
+
+
+def _fingerprint(value: Array) -> Hashable:
+    """Covers a small array whole. A large one is sampled, so that weights are not read."""
+    sample = value if value.size <= SMALL else value.flat[:: value.size // SMALL]
+    content = tuple(value.flat) if value.dtype == object else sample.tobytes()
+    return value.dtype, value.shape, content
+
+
+def _digest(value: Array) -> bytes:
+    return hashlib.blake2b(np.ascontiguousarray(value).view(np.uint8).data).digest()
+
+
+def _first_equal(tensor: gs.Constant, editor: Editor) -> gs.Constant:
+    value = tensor.values
+    key = _fingerprint(value)
+    first = editor.notes.setdefault(("constant", key), tensor)
+    if first is tensor or value.size <= SMALL or value.dtype == object:
+        return first
+    for candidate in (first, tensor):
+        if ("first equal", id(candidate)) not in editor.notes:
+            equal = editor.notes.setdefault((key, _digest(candidate.values)), candidate)
+            editor.notes["first equal", id(candidate)] = (equal, candidate)
+    return editor.notes["first equal", id(tensor)][0]
+
+
+@rule()
+def merge_constants(node: gs.Node, editor: Editor) -> bool:
+    """Constants with the same bits become one."""
+    inputs = [_first_equal(t, editor) if isinstance(t, gs.Constant) else t for t in node.inputs]
+    if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
+        return False
+    return editor.set_inputs(node, *inputs)
+
+
+def _node_key(node: gs.Node) -> Hashable:
+    inputs = tuple(
+        _fingerprint(tensor.values)
+        if isinstance(tensor, gs.Constant) and tensor.values.size <= SMALL
+        else tensor.name and id(tensor)
+        for tensor in node.inputs
+    )
+    return node.op, inputs, attributes_key(node), tuple(bool(t.name) for t in node.outputs)
+
+
+@rule()
+def merge_nodes(node: gs.Node, editor: Editor) -> bool:
+    """f(x) ... f(x) -> one f(x)."""
+    if is_random(node) or node.op in ("Identity", "Constant") or subgraphs(node):
+        return False
+    key = _node_key(node)
+    first = editor.notes.get(key)
+    if first is None or first is node or not editor.is_local(first) or _node_key(first) != key:
+        editor.notes[key] = node
+        return False
+    changed = False
+    for old, new in zip(list(node.outputs), list(first.outputs), strict=True):
+        if editor.is_used(old):
+            changed |= editor.replace(old, new)
+    return changed

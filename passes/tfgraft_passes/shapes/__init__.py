@@ -1,0 +1,1 @@
+"""Symbolic shape inference that never copies a weight."""
