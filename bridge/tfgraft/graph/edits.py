@@ -1,0 +1,128 @@
+"""Plain changes to a graph, which decide nothing: cutting, pinning and making old graphs importable."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tfgraft.errors import RequestError
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph, Node, constant, identity, make_node, node_of, placeholder, port_of, short
+from tfgraft.graph.signature import dtype_of, output_dtypes
+
+
+def substitute(graph: Graph, tensor: str, node: Node) -> str:
+    """Let `node` stand for `tensor`. It takes the producer's name, unless that has other outputs too."""
+    if len(output_dtypes(graph.producer(tensor))) <= 1:
+        node.name = node_of(tensor)
+        return graph.add(node)
+    node.name = graph.fresh_name(tensor.replace(":", "_"))
+    graph.rewire({tensor: node.output})
+    return graph.add(node)
+
+
+def cut(graph: Graph, tensor: str, shape: Iterable[int | None] | None, dtype: tf.DType | None = None) -> str:
+    """Make `tensor` an input, and return the new placeholder's tensor."""
+    return substitute(graph, tensor, placeholder("", dtype or dtype_of(graph, tensor), shape))
+
+
+def pin(graph: Graph, tensor: str, value: Any, opposite_at: Iterable[str] = ()) -> None:
+    """Make `tensor` a constant. The conditionals named in `opposite_at` take their other branch."""
+    dtype, node = dtype_of(graph, tensor), graph.producer(tensor)
+    if dtype == tf.resource:
+        dtype = node.attr("dtype")
+        for reader in graph.consumers()[node.name]:
+            if reader.op == "ReadVariableOp":
+                pin(graph, reader.output, value)
+        return
+    try:
+        pinned = constant("", value, dtype)
+        exact = dtype.is_floating or dtype == tf.string or (pinned.value == value).all()  # type: ignore[union-attr]
+    except (ValueError, TypeError, OverflowError):
+        exact = False
+    if not exact:
+        raise RequestError(f"--set {short(tensor)}={value}: that tensor is {dtype.name}. Give such a value.")
+    substitute(graph, tensor, pinned)
+    opposite = set(opposite_at)
+    for scope in graph.scopes() if opposite else ():
+        for gate in [node for node in scope.nodes.values() if node.name in opposite]:
+            index = predicate_index(gate)
+            gate.inputs[index] = scope.add(make_node(f"{gate.name}/not", "LogicalNot", gate.inputs[index]))
+
+
+def predicate_index(node: Node) -> int:
+    return 1 if node.op in kinds.SWITCHES else 0
+
+
+def use_statistics(graph: Graph, stored: Mapping[str, str]) -> None:
+    """Let each stored tensor stand for a batch statistic: a fused op's output 1 or 2, or a reduction."""
+    for statistic, tensor in stored.items():
+        node, dtype = graph.producer(statistic), dtype_of(graph, statistic)
+        if node.op in kinds.FUSED_BATCH_NORMS:
+            node.inputs[2 + port_of(statistic)] = tensor
+            node.set(is_training=False)
+            node.attrs.pop("exponential_avg_factor", None)
+            continue
+        cast = make_node(f"{node.name}/cast", "Cast", tensor, SrcT=dtype_of(graph, tensor), DstT=dtype)
+        shape = graph.add(constant(f"{node.name}/shape", _statistic_shape(graph, node), tf.int32))
+        graph.add(make_node(node.name, "Reshape", graph.add(cast), shape, T=dtype))
+
+
+def _statistic_shape(graph: Graph, statistic: Node) -> list[int]:
+    reduction = next(
+        node
+        for node in graph.upstream([statistic.name], stop=lambda node: node.op in ("Mean", "Sum")).values()
+        if node.op in ("Mean", "Sum")
+    )
+    axes = graph.origin(reduction.inputs[1]).value
+    if axes is None or not reduction.attr("keep_dims"):
+        return [-1]
+    rank = axes.size + 1
+    return [1 if axis in axes % rank else -1 for axis in range(rank)]
+
+
+def resize_by(graph: Graph, image: str, name: str, factors: Sequence[int], op: str) -> None:
+    """Make node `name` a half-pixel resize of `image` by whole factors."""
+    whole = {"T": tf.int32}
+    shape = graph.add(make_node(f"{name}/image_shape", "Shape", image, T=tf.float32))
+    begin, count, times = (
+        graph.add(constant(f"{name}/{role}", value, tf.int32))
+        for role, value in (("begin", [1]), ("count", [2]), ("factors", factors))
+    )
+    old_size = graph.add(make_node(f"{name}/old_size", "Slice", shape, begin, count, Index=tf.int32, **whole))
+    size = graph.add(make_node(f"{name}/new_size", "Mul", old_size, times, **whole))
+    graph.add(make_node(name, op, image, size, T=tf.float32, half_pixel_centers=True))
+
+
+def drop_orphaned_updates(graph: Graph) -> None:
+    """Freezing leaves assignments that point at constants, and TensorFlow will not import those."""
+    for node in list(graph.nodes.values()):
+        if node.op not in ("RefSwitch", "RefEnter", "RefIdentity", *kinds.ASSIGNMENTS):
+            continue
+        target = graph.origin(node.inputs[0])
+        if target.op not in ("Const", "Placeholder"):
+            continue
+        if node.op.startswith("Ref"):
+            node.op = node.op.removeprefix("Ref")
+        elif not node.op.endswith("VariableOp"):
+            skip_update(graph, node.name)
+
+
+def skip_update(graph: Graph, name: str) -> None:
+    """Let an assignment hand on its variable unchanged."""
+    update = graph.nodes[name]
+    graph.add(identity(name, update.inputs[0], update.attr("T")))
+    graph.nodes[name].controls = update.controls
+
+
+def passes_through(loop: Node, index: int) -> bool:
+    """Whether a While hands this argument on unchanged."""
+    body = loop.bodies["body"]
+    return body.origin(body.results[index]).output == body.args[index]
+
+
+def outer_tensors(node: Node, body: Graph) -> Mapping[str, str]:
+    """The arguments of a body that always equal a tensor outside it."""
+    if node.op in kinds.WHILES:
+        return {arg: node.inputs[i] for i, arg in enumerate(body.args) if passes_through(node, i)}
+    return dict(zip(body.args, node.inputs[len(node.inputs) - len(body.args) :], strict=False))

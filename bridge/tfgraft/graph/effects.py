@@ -1,0 +1,79 @@
+"""Keeps a graph from reaching files, the network or Python."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from tfgraft.errors import ModelError, UnsupportedError, some
+from tfgraft.graph import kinds
+from tfgraft.graph.attrs import op_def
+from tfgraft.graph.inline import CALLS
+from tfgraft.graph.ir import Graph, Node, identity, short
+from tfgraft.graph.protos import SIDE_EFFECTS
+from tfgraft.graph.signature import dtype_of
+
+# A stateful op is refused unless its state is known to stay within the session.
+_CONTAINED = (
+    kinds.VARIABLES | set(kinds.ASSIGNMENTS) | kinds.TABLES | kinds.RANDOM | kinds.IFS | kinds.CASES | CALLS
+) | {"While", "Assert", "ReadVariableOp", "VariableShape", "VarIsInitializedOp", "DisableCopyOnRead"}
+_CONTAINED_FAMILIES = re.compile(
+    "TensorArray|Stack|LookupTable|Resource(Gather|Scatter|StridedSlice)|Random|Stateless|Rng|CudnnRNN"
+    "|InitializeTable(V2)?$|TemporaryVariable|DestroyTemporaryVariable|Mutex|ConsumeMutexLock"
+)
+# Ops that reach outside although they are not marked stateful.
+_REACHES_OUT = re.compile(
+    "File|Dataset|PyFunc|Rpc|Debug(?!ging)|Reader|^Save|^Restore|Checkpoint|ImmutableConst|VocabRemapping"
+    "|LoadAndRemap|^Abort|Remote|Xla(CallModule|CustomCall|Host)|Send|Recv|SymbolicGradient"
+)
+_OBSERVERS = {"Print", "CheckNumerics", "CheckNumericsV2", "PreventGradient", "DebugGradientIdentity"}
+
+
+def is_unsafe(node: Node) -> bool:
+    definition = op_def(node.op)
+    if definition is None or _REACHES_OUT.search(node.op):
+        return True
+    return definition.is_stateful and node.op not in _CONTAINED and not _CONTAINED_FAMILIES.match(node.op)
+
+
+def is_observer(node: Node) -> bool:
+    """Whether the node only looks at its first input and hands it on."""
+    return node.op in _OBSERVERS or node.op.startswith("DebugIdentity")
+
+
+def confine(graph: Graph, tensors: Iterable[str], unwanted: Callable[[Node], bool] = is_unsafe) -> None:
+    """Prune to `tensors`, cutting off unwanted nodes and what they feed unless a result needs them."""
+    for node in list(graph.nodes.values()):
+        if is_observer(node):
+            graph.add(identity(node.name, node.inputs[0], dtype_of(graph, node.inputs[0])))
+            graph.nodes[node.name].controls = node.controls
+    graph.prune(tensors := list(tensors))
+    for node in graph.nodes.values():
+        for body in node.bodies.values():
+            effects = [other.output for other in body.nodes.values() if other.op == SIDE_EFFECTS]
+            confine(body, [*body.results, *effects])
+    tainted = graph.downstream(
+        node.name
+        for node in graph.nodes.values()
+        if unwanted(node) or any(is_unsafe(inner) for body in node.bodies.values() for inner in body.walk())
+    )
+    for node in graph.nodes.values():
+        node.controls = [name for name in node.controls if name not in tainted]
+    graph.prune(tensors)
+
+
+def require_safe(graph: Graph, allowed: Callable[[Node], bool] = lambda node: False) -> None:
+    """Refuse a graph that still holds an op that we will not run."""
+    found = [node for node in graph.walk() if is_unsafe(node) and not allowed(node)]
+    if not found:
+        return
+    first = found[0]
+    cuts = [f"--input '{first.name}[DIMS]'", *(f"--output {short(tensor)}" for tensor in first.inputs[:1])]
+    listed = some([f"{node.name} ({node.op})" for node in found])
+    if op_def(first.op) is None:
+        raise UnsupportedError(
+            f"The outputs need ops that this TensorFlow does not have: {listed}. They come from a custom or "
+            f"contrib library. Cut the model round them with {' or '.join(cuts)}."
+        )
+    raise ModelError(
+        f"The outputs need nodes that could reach files, the network or Python, which tfgraft never runs: "
+        f"{listed}. Cut the model round them with {' or '.join(cuts)}."
+    )

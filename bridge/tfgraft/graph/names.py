@@ -1,0 +1,52 @@
+"""From the names that users type to tensors, and from nodes to the names of their layers."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from tfgraft.errors import RequestError, suggestion
+from tfgraft.graph.ir import Graph, as_tensor, node_of, port_of, short
+from tfgraft.graph.signature import output_dtypes
+
+
+def find_tensor(graph: Graph, name: str, aliases: Mapping[str, str], what: str) -> str:
+    """The tensor meant by a signature key, a tensor or node name, or a layer's name."""
+    name = name.strip()
+    if short(name) in aliases:
+        return aliases[short(name)]
+    tensor = as_tensor(name)
+    if node_of(tensor) in graph.nodes:
+        node = graph.producer(tensor)
+        count = len(output_dtypes(node))
+        if port_of(tensor) >= count and (count or node.op == "NoOp" or "Assign" in node.op):
+            raise RequestError(f"{what} {name}: that {node.op} node has {count} outputs. Name a tensor.")
+        return tensor
+    if layer := _layer_output(graph, short(name)):
+        return layer
+    hint = suggestion(short(name), [*aliases, *graph.nodes]) or " `tfgraft inspect` lists the interface."
+    raise RequestError(f"{what} {name}: the model has no such tensor.{hint}")
+
+
+def _layer_output(graph: Graph, layer: str) -> str | None:
+    inside = {name for name in graph.nodes if f"/{layer}/" in f"/{name}"}
+    leaving = {
+        tensor
+        for node in graph.nodes.values()
+        if node.name not in inside
+        for tensor in node.inputs
+        if node_of(tensor) in inside and graph.origin(tensor).inputs
+    }
+    return leaving.pop() if len(leaving) == 1 else None
+
+
+def matches(name: str, glob: str) -> bool:
+    """Whether a glob selects the node: by its whole name, or by one of the scopes that it lies in."""
+    return any(fnmatchcase(name, form) for form in (glob, f"{glob}/*", f"*/{glob}/*"))
+
+
+def layer_of(node: str) -> str:
+    """The scope of a node, less the inner scopes that TensorFlow's own helpers open."""
+    scopes = node.split("/")[:-1]
+    while len(scopes) > 1 and re.fullmatch(r"(batchnorm|moments|Tensordot|resize|Cast)(_\d+)*", scopes[-1]):
+        scopes.pop()
+    return "/".join(scopes) or node

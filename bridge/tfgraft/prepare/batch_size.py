@@ -1,0 +1,161 @@
+"""Undoes a training batch size that was folded into constants."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph, Node, constant, identity, make_node, node_of
+from tfgraft.graph.types import TensorType
+from tfgraft.prepare.outputs import data_nodes
+
+# Ops that make a tensor of a given shape, and the input that gives it.
+_SHAPE_INPUT = dict.fromkeys(("Fill", "Conv2DBackpropInput", "Conv3DBackpropInputV2", *kinds.RANDOM), 0) | {
+    "BroadcastTo": 1,
+    "Tile": 1,
+}
+
+
+class BatchRewriter:
+    """`types` are those of the graph at the `baked` size. `wanted` is the new size, or None for any."""
+
+    def __init__(
+        self, graph: Graph, types: dict[str, TensorType], inputs: list[str], baked: int, wanted: int | None
+    ) -> None:
+        self.graph, self.types, self.inputs, self.baked, self.wanted = graph, types, inputs, baked, wanted
+        names = [node_of(tensor) for tensor in inputs]
+        self.data, self.sized = data_nodes(graph, names), graph.downstream(names)
+
+    def rewrite(self) -> list[str]:
+        """Returns the names of the nodes that held the size."""
+        changed = []
+        for node in list(self.graph.nodes.values()):
+            if node.bodies:
+                node.attrs.pop("output_shapes", None)
+            if self._rewrite(node):
+                changed.append(node.name)
+        return changed
+
+    def _rewrite(self, node: Node) -> bool:
+        has_data = bool(node.inputs) and node_of(node.inputs[0]) in self.data
+        if node.op == "Reshape" and has_data:
+            return self._reshape(node)
+        if node.op in ("Slice", "StridedSlice") and has_data:
+            return self._slice(node)
+        if node.op == "EnsureShape" and has_data:
+            self.graph.add(identity(node.name, node.inputs[0], node.attr("T")))
+            return True
+        if node.op in _SHAPE_INPUT:
+            return self._maker(node, _SHAPE_INPUT[node.op])
+        if node.name in self.data or node.op == "Enter":
+            return self._repeated_rows(node)
+        return False
+
+    def _fixed(self, tensor: str) -> list[int] | None:
+        """The value of a shape operand that does not follow the inputs."""
+        node = self.graph.origin(tensor)
+        if node.name in self.sized:
+            return None
+        if node.op in ("Pack", "ConcatV2"):
+            parts = [self._fixed(part) for part in node.inputs[: node.attr("N")]]
+            return None if None in parts else [dim for part in parts for dim in part or ()]
+        if node.op == "ExpandDims":
+            return self._fixed(node.inputs[0])
+        return None if node.value is None or node.value.dtype.kind != "i" else node.value.reshape(-1).tolist()
+
+    def _constant(self, node: Node, index: int, values: Sequence[int], role: str = "sizes") -> str:
+        new = constant(f"{node.name}/{role}", values, self.types[node.inputs[index]].dtype)
+        new.controls = [*self.graph.origin(node.inputs[index]).controls]
+        return self.graph.add(new)
+
+    def _with_batch(self, node: Node, index: int, dims: list[int], axis: int = 0) -> str:
+        """A shape operand in which `dims[axis]`, a multiple of the old size, follows the new one."""
+        factor, dtype = dims[axis] // self.baked, self.types[node.inputs[index]].dtype
+        if self.wanted is not None:
+            return self._constant(node, index, [*dims[:axis], factor * self.wanted, *dims[axis + 1 :]])
+        if self.graph.origin(node.inputs[index]).controls:
+            # Within a TensorFlow 1 loop the input is out of reach, and a size of 1 broadcasts.
+            return self._constant(node, index, [*dims[:axis], factor, *dims[axis + 1 :]])
+        name, source = f"{node.name}/batch", self.inputs[0]
+        shape = make_node(f"{name}/shape", "Shape", source, T=self.types[source].dtype, out_type=dtype)
+        zero = self.graph.add(constant(f"{name}/zero", 0, tf.int32))
+        types = {"Tparams": dtype, "Tindices": tf.int32, "Taxis": tf.int32}
+        size = self.graph.add(
+            make_node(f"{name}/size", "GatherV2", self.graph.add(shape), zero, zero, **types)
+        )
+        parts = [self.graph.add(constant(f"{name}/{i}", dim, dtype)) for i, dim in enumerate(dims)]
+        if factor > 1:
+            times = self.graph.add(constant(f"{name}/factor", factor, dtype))
+            size = self.graph.add(make_node(f"{name}/times", "Mul", size, times, T=dtype))
+        parts[axis] = size
+        return self.graph.add(make_node(name, "Pack", *parts, T=dtype, N=len(parts)))
+
+    def _reshape(self, node: Node) -> bool:
+        target, shape = self._fixed(node.inputs[1]), self.types[node.output].shape
+        if not target or shape is None:
+            return False
+        fitting = [axis for axis, dim in enumerate(shape) if dim and dim % self.baked == 0]
+        if not fitting or (target[0] == -1 and shape[0] is None):
+            return False
+        exact = [axis for axis in fitting if shape[axis] == self.baked and axis < min(2, len(shape) - 1)]
+        axis = fitting[0] if target[fitting[0]] == -1 or not exact else exact[0]
+        if target[axis] == -1:
+            return False
+        dims = [-1 if dim is None else dim for dim in shape]
+        if -1 in dims:
+            node.inputs[1] = self._with_batch(node, 1, dims, axis)
+        else:
+            node.inputs[1] = self._constant(node, 1, [*dims[:axis], -1, *dims[axis + 1 :]])
+        return True
+
+    def _slice(self, node: Node) -> bool:
+        shape, begin, end = self.types[node.inputs[0]].shape, *map(self._fixed, node.inputs[1:3])
+        if not (shape and begin and end) or (shape[0], begin[0], end[0]) != (self.baked, 0, self.baked):
+            return False
+        if node.op == "Slice":
+            node.inputs[2] = self._constant(node, 2, [-1, *end[1:]])
+        elif node.attr("shrink_axis_mask") & 1:
+            return False
+        else:
+            node.set(end_mask=node.attr("end_mask") | 1)
+        return True
+
+    def _maker(self, node: Node, index: int) -> bool:
+        dims = self._fixed(node.inputs[index])
+        if (
+            not dims
+            or dims[0] != self.baked
+            or (len(dims) == 1 and node.op == "Fill" and self._is_float(node))
+        ):
+            return False
+        if node.op == "Tile" and node_of(node.inputs[0]) in self.data:
+            return False
+        node.inputs[index] = self._with_batch(node, index, dims)
+        return True
+
+    def _is_float(self, node: Node) -> bool:
+        return bool(self.types[node.output].dtype.is_floating)
+
+    def _repeated_rows(self, node: Node) -> bool:
+        """A constant with one equal row for each sample, such as an initial state."""
+        changed = False
+        is_state = node.op in ("ConcatV2", "Pack") or (node.op == "Enter" and not node.attr("is_constant"))
+        for index, tensor in enumerate(node.inputs):
+            value = self.graph.origin(tensor).value
+            if value is None or value.ndim < 2 or len(value) != self.baked or np.any(value != value[:1]):
+                continue
+            is_activation = node.op in kinds.ELEMENTWISE or (node.op == "MatMul" and index == 0)
+            if not (is_state or (is_activation and self.baked > 1)):
+                continue
+            name, dtype = f"{node.name}/rows_{index}", self.types[tensor].dtype
+            counts = self.graph.add(
+                constant(f"{name}/counts", [self.baked] + [1] * (value.ndim - 1), tf.int32)
+            )
+            self.types[counts] = TensorType(tf.int32, (value.ndim,))
+            tile = make_node(
+                name, "Tile", self.graph.add(constant(f"{name}/row", value[:1], dtype)), counts, T=dtype
+            )
+            node.inputs[index] = self.graph.add(tile)
+            changed = self._maker(tile, 1)
+        return changed

@@ -1,0 +1,161 @@
+"""Finds a graph's inputs and their shapes, and cuts off the pipeline that fed them."""
+
+import shlex
+from collections.abc import Collection, Iterator
+
+import tensorflow as tf
+
+from tfgraft.errors import RequestError
+from tfgraft.graph import kinds
+from tfgraft.graph.effects import confine
+from tfgraft.graph.ir import Graph, Node, identity, node_of, placeholder, port_of, short
+from tfgraft.graph.types import infer_types
+from tfgraft_passes.records import Edit
+
+Shape = tuple[int | None, ...] | None
+_MAX_RANK = 5
+
+
+def _as_shape(shape: tf.TensorShape) -> Shape:
+    return None if shape.rank is None else tuple(shape.as_list())
+
+
+def declared_shape(graph: Graph, tensor: str) -> Shape:
+    """The shape that the stored graph records or implies for a tensor."""
+    node, port = graph.producer(tensor), port_of(tensor)
+    if node.op in kinds.PLACEHOLDERS:
+        return _as_shape(node.attr("shape", tf.TensorShape(None)))
+    if shapes := node.attr("_output_shapes") or (node.op in kinds.PIPELINES and node.attr("output_shapes")):
+        return _as_shape(shapes[port])
+    if node.op.startswith("QueueDequeue"):
+        shapes = graph.origin(node.inputs[0]).attr("shapes")
+        shape = _as_shape(shapes[port]) if shapes else None
+        if shape is None or len(node.inputs) == 1:
+            return shape
+        count = graph.origin(node.inputs[1]).value
+        return (None if count is None else int(count), *shape)
+    part = Graph(graph.upstream([node.name], stop=lambda other: other.op.startswith("QueueDequeue"))).copy()
+    for other in list(part.nodes.values()):
+        other.controls = []
+        if other.op.startswith("QueueDequeue"):
+            _stand_in(graph, part, other)
+    try:
+        return infer_types(part)[tensor].shape
+    except (ValueError, tf.errors.OpError):
+        return None
+
+
+def _stand_in(graph: Graph, part: Graph, dequeue: Node) -> None:
+    dtypes = dequeue.attr("component_types")
+    stand_ins = [
+        part.add(
+            placeholder(f"{dequeue.name}/{port}", dtype, declared_shape(graph, f"{dequeue.name}:{port}"))
+        )
+        for port, dtype in enumerate(dtypes)
+    ]
+    part.add(Node(dequeue.name, "IdentityN", stand_ins).set(T=dtypes))
+
+
+def use_defaults(graph: Graph, outputs: list[str], given: Collection[str]) -> Iterator[Edit]:
+    """An optional input takes its default, unless the model's data enters through it."""
+    needed = graph.upstream(map(node_of, outputs), stop=lambda node: node.op in kinds.PIPELINES)
+    optional = [node for node in needed.values() if node.op == "PlaceholderWithDefault"]
+    fed = [node.name for node in needed.values() if node.op in kinds.PIPELINES | {"Placeholder"}]
+    piped = (
+        graph.downstream(name for name in fed if needed[name].op in kinds.PIPELINES) if optional else set()
+    )
+    for node in optional:
+        if node.output in given:
+            continue
+        if node.name in piped or (not fed and node.attr("shape").rank):
+            shape = declared_shape(graph, node.output) or declared_shape(graph, node.inputs[0])
+            graph.add(placeholder(node.name, node.attr("dtype"), shape))
+        else:
+            graph.add(identity(node.name, node.inputs[0], node.attr("dtype")))
+            value = graph.origin(node.inputs[0]).value
+            shown = (
+                f" {value.item():g}"
+                if value is not None and value.size == 1 and value.dtype != object
+                else ""
+            )
+            yield Edit("default", node.name, "optional input", f"its default{shown}")
+
+
+def open_tensors(graph: Graph, outputs: list[str]) -> list[str]:
+    """The placeholders and pipeline tensors that the outputs read."""
+    is_open = kinds.PIPELINES | kinds.PLACEHOLDERS
+    needed = graph.upstream(map(node_of, outputs), stop=lambda node: node.op in is_open)
+    read = {*outputs, *(x for node in needed.values() if node.op not in is_open for x in node.inputs)}
+    order = {name: index for index, name in enumerate(graph.nodes)}
+    found = [tensor for tensor in read if graph.producer(tensor).op in is_open]
+    return sorted(found, key=lambda tensor: (order[node_of(tensor)], port_of(tensor)))
+
+
+def only_scales_noise(graph: Graph, tensor: str) -> bool:
+    """Whether a placeholder of unknown shape is a scalar such as a rate: it meets noise before any layer."""
+    local = kinds.ELEMENTWISE | kinds.RESHAPERS | kinds.SWITCHES | {"Enter"}
+    region = graph.downstream([node_of(tensor)], stop=lambda node: node.op not in local)
+    noise = graph.downstream(
+        (node.name for node in graph.nodes.values() if node.op in kinds.RANDOM),
+        stop=lambda node: node.op not in local or node.op in ("Floor", *kinds.COMPARISONS),
+    )
+    return any(
+        graph.nodes[name].op in ("Floor", *kinds.COMPARISONS) and _reads(graph, name, noise)
+        for name in region
+    ) and not any(
+        reader.op in kinds.WEIGHTED | kinds.SHAPE_READERS for reader in graph.consumers()[node_of(tensor)]
+    )
+
+
+def _reads(graph: Graph, name: str, nodes: set[str]) -> bool:
+    return any(node_of(tensor) in nodes for tensor in graph.nodes[name].inputs)
+
+
+def discover_shape(graph: Graph, tensor: str, name: str, outputs: list[str]) -> tuple[int | None, ...]:
+    """For an input with no recorded shape: the only rank that the graph takes."""
+    node, fitting = graph.producer(tensor), []
+    trial = graph.copy()
+    confine(trial, outputs)
+    for rank in range(_MAX_RANK + 1):
+        trial.add(placeholder(node.name, node.attr("dtype"), [None] * rank))
+        try:
+            infer_types(trial)
+            fitting.append(rank)
+        except (ValueError, tf.errors.OpError):
+            continue
+        if fitting == [0] and not _meets_layer_first(graph, node):
+            return ()
+    fitting = [rank for rank in fitting if rank]
+    if len(fitting) == 1:
+        return with_channels(graph, tensor, (None,) * fitting[0])
+    example = shlex.quote(f"{name}[{','.join('?' * (fitting[-1] if 0 < len(fitting) < 3 else 2))}]")
+    raise RequestError(
+        f"The graph records no shape for its input {short(tensor)}. Give one, with your sizes for the "
+        f"question marks that you know:\n  --input {example}"
+    )
+
+
+def _meets_layer_first(graph: Graph, node: Node) -> bool:
+    """Whether the input is data in its own right, and not a factor applied to other data."""
+    others = [other.name for other in graph.nodes.values() if other.op == "Placeholder" and other is not node]
+    joined = graph.downstream(others)
+    alone = graph.downstream([node.name], stop=lambda other: other.name in joined)
+    return not others or any(graph.nodes[name].op in kinds.WEIGHTED | {"Reshape"} for name in alone)
+
+
+def with_channels(graph: Graph, tensor: str, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    """Fill in the channel count that the first layer's weights fix."""
+    keeps_shape = kinds.ARITHMETIC | {"Identity", "BiasAdd"}
+    readers = graph.consumers()
+    region = graph.downstream([node_of(tensor)], stop=lambda node: node.op not in keeps_shape)
+    for layer in (
+        node for name in sorted(region) for node in readers[name] if node_of(node.inputs[0]) in region
+    ):
+        weights = graph.origin(layer.inputs[-1]).value
+        if weights is None or weights.ndim != len(shape) or layer.attr("transpose_a"):
+            continue
+        if layer.op in ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"):
+            axis = 1 if str(layer.attr("data_format")).startswith("NC") else len(shape) - 1
+            count = weights.shape[-1 if layer.attr("transpose_b") else -2]
+            return (*shape[:axis], shape[axis] or count, *shape[axis + 1 :])
+    return shape

@@ -1,0 +1,125 @@
+"""Finds the outputs of a graph that declares none."""
+
+import re
+import shlex
+
+import tensorflow as tf
+
+from tfgraft.errors import RequestError
+from tfgraft.graph import kinds
+from tfgraft.graph.effects import is_unsafe
+from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of, short
+from tfgraft.graph.signature import output_dtypes
+
+_OPTIMISER_STEP = re.compile("(Resource)?(Sparse)?Apply|(Resource)?Scatter(Sub|Add)$")
+_BOOKKEEPING = re.compile(
+    r".*Summary|Queue(Enqueue|Close|Size)|.*Grad(V\d)?$|.*Backprop(Filter)|Stack(Push|Pop)|IsVariableInit"
+)
+_NEVER_OUTPUT = (
+    kinds.SWITCHES | kinds.SHAPE_READERS | kinds.PLACEHOLDERS | kinds.PIPELINES | NEXT_ITERATION
+) | {"Exit", "Enter", "BroadcastGradientArgs", "TensorArraySizeV3", "TensorArrayWriteV3", *kinds.ASSIGNMENTS}
+_MOST_CANDIDATES = 12
+
+
+class AmbiguousOutputsError(RequestError):
+    def __init__(self, candidates: list[str]) -> None:
+        self.candidates = [short(tensor) for tensor in candidates[:_MOST_CANDIDATES]]
+        flags = "".join(f"\n  --output {shlex.quote(name)}" for name in self.candidates)
+        advice = f"Choose among:{flags}" if flags else "Name them with --output."
+        super().__init__(f"The graph does not make clear which tensors are its outputs. {advice}")
+
+
+def data_nodes(graph: Graph, sources: list[str]) -> set[str]:
+    """The nodes whose values, and not only whose shapes, depend on the named ones."""
+    return graph.downstream(sources, stop=lambda node: node.op in kinds.SHAPE_READERS)
+
+
+def is_data_source(node: Node) -> bool:
+    if node.op in kinds.PLACEHOLDERS:
+        return node.attr("shape").rank != 0 and node.attr("dtype") != tf.bool
+    return node.op in kinds.PIPELINES
+
+
+def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
+    """The ends of the graph, leaving out losses, gradients, summaries and savers."""
+    is_training = any(_OPTIMISER_STEP.match(node.op) for node in graph.nodes.values())
+    sources = [node for node in graph.nodes.values() if is_data_source(node)]
+    sources = sources or [node for node in graph.nodes.values() if node.op in kinds.PLACEHOLDERS]
+    data = data_nodes(graph, [node_of(tensor) for tensor in given_inputs] or [node.name for node in sources])
+    labels = _label_readers(graph, sources)
+    excluded = graph.downstream(
+        node.name for node in graph.nodes.values() if _BOOKKEEPING.match(node.op) or node.name in labels
+    )
+    if not is_training and not any(node.op in kinds.VARIABLES for node in graph.nodes.values()):
+        labels, excluded = (
+            set(),
+            graph.downstream(n.name for n in graph.nodes.values() if _BOOKKEEPING.match(n.op)),
+        )
+    model = [
+        node for node in graph.nodes.values() if node.name in data - excluded and _can_be_output(graph, node)
+    ]
+    readers = graph.consumers()
+    awaited = {name for node in graph.nodes.values() for name in node.controls}
+    ends = [node for node in model if not readers[node.name] and node.name not in awaited]
+    if is_training:
+        learned = graph.downstream(node.name for node in graph.nodes.values() if node.op in kinds.WEIGHTED)
+        ends = [node for node in ends if node.name in learned]
+    if ends and len(ends) <= _MOST_CANDIDATES:
+        return [node.output for node in ends]
+    # With no loose end, the prediction is what the loss or a summary reads.
+    body = {node.name for node in model}
+    last = [node for node in model if not any(reader.name in body for reader in readers[node.name])]
+    last = [node for node in last if any(reader.name in labels for reader in readers[node.name])] or last
+    if len(last) == 1:
+        return [last[0].output]
+    raise AmbiguousOutputsError([node.output for node in ends or last[::-1]])
+
+
+def _can_be_output(graph: Graph, node: Node) -> bool:
+    dtypes = output_dtypes(node)
+    if node.op == "Identity" and graph.producer(node.inputs[0]).op in kinds.SWITCHES:
+        return False
+    if is_unsafe(node):
+        return not dtypes and node.op != "Assert" and "Save" not in node.op and "File" not in node.op
+    return bool(dtypes) and node.op not in _NEVER_OUTPUT and dtypes[0] not in (tf.resource, tf.variant)
+
+
+def _label_readers(graph: Graph, sources: list[Node]) -> set[str]:
+    """The nodes at which labels meet predictions. A label is an input that passes through no layer."""
+    readers = graph.consumers()
+    layers = [
+        node for node in graph.nodes.values() if node.op in kinds.WEIGHTED and _has_weights(graph, node)
+    ]
+    layer_names = {node.name for node in layers}
+    learned = graph.downstream(layer_names)
+    found: set[str] = set()
+    for source in sources:
+        for port in range(len(output_dtypes(source))):
+            first = [node.name for node in readers[source.name] if f"{source.name}:{port}" in node.inputs]
+            raw = (
+                graph.downstream(set(first) - learned, stop=lambda node: node.name in learned)
+                if first
+                else set()
+            )
+            meetings = {node.name for name in raw for node in readers[name]} | set(first)
+            if not meetings & layer_names and not _steers_layers(graph, meetings & learned, layer_names):
+                found |= meetings & learned
+    return found
+
+
+def _steers_layers(graph: Graph, meetings: set[str], layers: set[str]) -> bool:
+    """Whether an input, such as a length or a rate, joins the model before one of its forward layers."""
+    forward = graph.downstream(
+        meetings, stop=lambda node: bool(_BOOKKEEPING.match(node.op)) or _is_backward(graph, node)
+    )
+    return bool(forward & layers)
+
+
+def _is_backward(graph: Graph, node: Node) -> bool:
+    transposed = node.op == "MatMul" and (node.attr("transpose_a") or node.attr("transpose_b"))
+    return bool(transposed) or "Backprop" in node.op
+
+
+def _has_weights(graph: Graph, node: Node) -> bool:
+    stored = kinds.VARIABLES | kinds.FAKE_QUANTS | {"Const"}
+    return not _is_backward(graph, node) and any(graph.origin(x).op in stored for x in node.inputs[:2])

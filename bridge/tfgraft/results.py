@@ -1,0 +1,159 @@
+"""What the commands and the API return. `to_json` gives the form that `--json` prints."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from tfgraft_passes.records import Edit, Skip
+
+if TYPE_CHECKING:
+    from tfgraft.export.outcome import PrecisionResult
+
+JSON_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
+class OutputCheck:
+    """One tensor over all samples. `worst` is the largest error as a multiple of its tolerance."""
+
+    name: str
+    passed: bool
+    worst: float
+    needed_atol: float
+    measures: dict[str, float]
+    worst_samples: tuple[str, ...] = ()
+    problem: str | None = None
+    internal: bool = False
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """The first place where the two sides part. Errors are relative to each tensor's largest value."""
+
+    layer: str
+    node: str
+    op: str
+    converted_node: str | None
+    converted_op: str | None
+    error_before: float
+    error_after: float | None
+    cause: Literal["faulty op", "growing rounding", "wrong edit"]
+    sample: str | None = None
+
+    def __str__(self) -> str:
+        there = f", converted node {self.converted_node} ({self.converted_op})" if self.converted_node else ""
+        after = "no tensor matches" if self.error_after is None else f"{self.error_after:.2g}"
+        errors = (
+            "" if self.cause == "wrong edit" else f"; error before {self.error_before:.2g}, after {after}"
+        )
+        return (
+            f"First divergence: layer {self.layer}, op {self.op} ({self.node}){there}{errors}: {self.cause}."
+        )
+
+
+@dataclass(frozen=True)
+class Check:
+    """One delivered file against the reference."""
+
+    file: str
+    runtime: str
+    against: str
+    samples: int
+    data: Literal["generated", "given"]
+    outputs: tuple[OutputCheck, ...]
+    notes: tuple[str, ...] = ()
+    problem: str | None = None
+
+    @property
+    def passed(self) -> bool:
+        return self.problem is None and all(output.passed for output in self.outputs)
+
+
+@dataclass
+class Result:
+    """The outcome of `convert` or `verify`."""
+
+    model: str
+    format: str = ""
+    verdict: Literal["verified", "not verified", "failed"] = "not verified"
+    message: str | None = None
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
+    edits: list[Edit] = field(default_factory=list)
+    skipped: list[Skip] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    drift: dict[str, float] = field(default_factory=dict)
+    precision: list[PrecisionResult] = field(default_factory=list)
+    first_divergence: Divergence | None = None
+    files: list[Path] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class DropoutSite:
+    node: str
+    form: str
+    live: bool | None
+    keep_probability: float | None
+    controlled_by: str
+
+
+@dataclass(frozen=True)
+class ResizeSite:
+    node: str
+    mode: str
+    grid: str
+
+
+@dataclass
+class Inspection:
+    """What `inspect` finds. `problems` says what would stop `command`."""
+
+    model: str
+    format: str
+    written_by: str | None = None
+    signatures: list[str] = field(default_factory=list)
+    inputs: list[Port] = field(default_factory=list)
+    outputs: list[Port] = field(default_factory=list)
+    ops: dict[str, int] = field(default_factory=dict)
+    parameters: int = 0
+    dropout: list[DropoutSite] = field(default_factory=list)
+    resize: list[ResizeSite] = field(default_factory=list)
+    pipelines: list[str] = field(default_factory=list)
+    switches: dict[str, Any] = field(default_factory=dict)
+    edits: list[Edit] = field(default_factory=list)
+    quantisation: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    command: str = ""
+
+
+def to_json(value: Any) -> Any:
+    """Plain JSON values. Numbers that JSON lacks become the strings "nan", "inf" and "-inf"."""
+    if dataclasses.is_dataclass(value):
+        return {item.name: to_json(getattr(value, item.name)) for item in dataclasses.fields(value)}
+    match value:
+        case dict():
+            return {key: to_json(item) for key, item in value.items()}
+        case list() | tuple():
+            return [to_json(item) for item in value]
+        case bytes():
+            return value.decode(errors="backslashreplace")
+        case complex():
+            return to_json([value.real, value.imag])
+        case Path():
+            return str(value)
+        case float():
+            return value if math.isfinite(value) else str(value)
+    return to_json(value.tolist()) if hasattr(value, "tolist") else value

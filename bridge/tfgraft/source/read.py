@@ -1,0 +1,51 @@
+"""Picks the reader for a model."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfgraft.errors import ModelError, RequestError, TfgraftError, gist
+from tfgraft.graph.ir import Graph
+from tfgraft.recipe import Recipe
+from tfgraft.source.checkpoint import Checkpoint
+from tfgraft.source.graph_file import read_graph_file
+from tfgraft.source.keras_model import is_keras_model, read_keras_file, read_keras_model
+from tfgraft.source.locate import Located, locate, locate_checkpoint
+from tfgraft.source.model import Source
+from tfgraft.source.saved_model import read_saved_model
+from tfgraft.source.traced import read_function
+
+
+def read_source(
+    model: Any, recipe: Recipe | None = None, custom_objects: Mapping[str, Any] | None = None
+) -> Source:
+    """Read a path, a located path, a Keras model or a `tf.function`."""
+    recipe = recipe or Recipe()
+    if isinstance(model, str | Path):
+        model = locate(Path(model))
+    if not isinstance(model, Located):
+        return read_keras_model(model, recipe) if is_keras_model(model) else read_function(model)
+    if recipe.signature and model.kind != "saved_model":
+        raise RequestError(f"Only a SavedModel has signatures, and {model.path} is none. Drop --signature.")
+    try:
+        return _read_located(model, recipe, custom_objects or {})
+    except TfgraftError:
+        raise
+    except (KeyError, IndexError, ValueError, TypeError) as error:
+        raise ModelError(
+            f"{model.path} is damaged: its graph does not hold together ({gist(error)}). Copy or export it again."
+        ) from error
+
+
+def _read_located(model: Located, recipe: Recipe, custom_objects: Mapping[str, Any]) -> Source:
+    prefix = locate_checkpoint(recipe.checkpoint) if recipe.checkpoint else model.checkpoint
+    match model.kind:
+        case "saved_model":
+            return read_saved_model(model.path, recipe.signature, prefix)
+        case "keras" | "hdf5":
+            if prefix:
+                raise RequestError("A Keras file holds its own weights. Drop --checkpoint.")
+            return read_keras_file(model, recipe, custom_objects)
+        case "checkpoint":
+            return Source("checkpoint without a graph", Graph(), checkpoint=Checkpoint(model.path))
+    return read_graph_file(model.path, prefix)
