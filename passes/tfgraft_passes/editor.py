@@ -11,9 +11,11 @@ import onnx_graphsurgeon as gs
 from tfgraft_passes.graphs import Names, scopes, subgraphs, tidy, walk
 from tfgraft_passes.records import PassError
 from tfgraft_passes.shapes.infer import Inference
-from tfgraft_passes.tensors import Array, ints, is_standard, is_static
+from tfgraft_passes.tensors import Array, is_standard, is_static
 
-Operand: TypeAlias = gs.Tensor | Array | None  # an array becomes a constant, and None an omitted input
+Operand: TypeAlias = (
+    gs.Tensor | Array | np.generic | None
+)  # an array becomes a constant, and None an omitted input
 _MOST_REWRITES = 10_000  # at one place in the graph; more means that two rules undo each other
 
 
@@ -187,9 +189,6 @@ class Editor:
                 self.replace(old, new)
         self._collect(copies)
         return True
-
-    def reshape(self, name: str, tensor: gs.Tensor, shape: Iterable[int]) -> gs.Variable:
-        return self.add("Reshape", name, tensor, ints(shape))
 
     def transpose(self, name: str, tensor: gs.Tensor, perm: Sequence[int]) -> gs.Tensor:
         if list(perm) == sorted(perm):

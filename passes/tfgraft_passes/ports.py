@@ -1,4 +1,4 @@
-"""Find a graph's inputs and outputs by name."""
+"""Find a graph's inputs and outputs by name, and put new ones in front of them."""
 
 from collections.abc import Sequence
 
@@ -13,3 +13,11 @@ def find_port(ports: Sequence[gs.Tensor], name: str, kind: str) -> gs.Tensor:
             return tensor
     known = ", ".join(repr(tensor.name) for tensor in ports)
     raise PassError(f"the model has no {kind} {name!r}; choose from {known}")
+
+
+def replace_port(ports: list[gs.Tensor], old: gs.Tensor, suffix: str) -> gs.Variable:
+    """A new port that takes the place and name of `old`. The caller connects the two."""
+    new = gs.Variable(old.name, old.dtype, old.shape)
+    old.name = f"{old.name}__{suffix}"
+    ports[:] = [new if tensor is old else tensor for tensor in ports]
+    return new

@@ -32,6 +32,10 @@ def is_float(tensor: gs.Tensor) -> bool:
     return dtype is not None and dtype.kind == "f"
 
 
+def is_float32(tensor: gs.Tensor) -> bool:
+    return dtype_of(tensor) == np.float32
+
+
 def is_sequence(tensor: gs.Tensor) -> bool:
     return getattr(tensor, "type", None) == "sequence_type"
 
@@ -116,3 +120,15 @@ def with_rank(value: Array, rank: int) -> Array:
 
 def ints(values: Iterable[Any]) -> Array:
     return np.array(list(values), dtype=np.int64)
+
+
+def per_channel(value: Array, shape: Shape | None, axis: int) -> Array | None:
+    """One number for each channel, if that is all that `value` adds to a tensor of `shape`."""
+    if shape is None or value.ndim > len(shape) or not -len(shape) <= axis < len(shape):
+        return None
+    channels = shape[axis]
+    if not isinstance(channels, int) or value.size not in (1, channels):
+        return None
+    if with_rank(value, len(shape)).shape[axis] != value.size:
+        return None
+    return np.broadcast_to(value.ravel(), channels)

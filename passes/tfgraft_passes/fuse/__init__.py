@@ -1,0 +1,1 @@
+"""Fusions into the standard ONNX ops that runtimes have fast kernels for."""
