@@ -44,7 +44,7 @@ class _Options(BaseModel):
 
 
 class Threshold(_Options):
-    """What one output must meet. `rtol` and `atol` replace the run's; the rest add conditions."""
+    """What one output must meet. Any other field replaces the test of each element, unless `rtol` or `atol` is set too."""
 
     rtol: Margin | None = None
     atol: Margin | None = None
@@ -79,6 +79,7 @@ class Recipe(_Options):
     resize: Annotated[tuple[str, ...], BeforeValidator(_resize_texts)] = ()
     keep_dropout: bool = False
     keep_random: Names = ()
+    bypass: Names = ()
     keep_batch_stats: bool = False
     opset: Annotated[int, Field(ge=MIN_OPSET)] = 18
 

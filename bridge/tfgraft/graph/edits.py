@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tfgraft.errors import RequestError
 from tfgraft.graph import kinds
+from tfgraft.graph.inline import splice
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node, node_of, placeholder, port_of, short
 from tfgraft.graph.signature import dtype_of, output_dtypes
 
@@ -92,6 +93,26 @@ def resize_by(graph: Graph, image: str, name: str, factors: Sequence[int], op: s
     old_size = graph.add(make_node(f"{name}/old_size", "Slice", shape, begin, count, Index=tf.int32, **whole))
     size = graph.add(make_node(f"{name}/new_size", "Mul", old_size, times, **whole))
     graph.add(make_node(name, op, image, size, T=tf.float32, half_pixel_centers=True))
+
+
+def compute_both_branches(graph: Graph, join: str, switches: Iterable[str], arms: Sequence[str]) -> None:
+    """Turn a conditional into a Select. A TensorFlow 1 Merge needs its `switches` and (true, false) `arms`."""
+    node = graph.nodes[join]
+    if node.op in kinds.IFS:
+        results = []
+        for key in ("then_branch", "else_branch"):
+            call = Node(f"{join}/{key}", "PartitionedCall").set(Tout=node.attr("Tout"))
+            splice(graph, call, node.bodies[key], node.inputs[1:])
+            results.append(node.bodies[key].results)
+        choices = [
+            graph.add(make_node(f"{join}/choice_{port}", "SelectV2", node.inputs[0], *pair, T=dtype))
+            for port, (dtype, *pair) in enumerate(zip(node.attr("Tout"), *results, strict=True))
+        ]
+        graph.add(make_node(join, "IdentityN", *choices, T=node.attr("Tout")))
+        return
+    gates = [graph.nodes[name] for name in switches]
+    graph.add(make_node(join, "SelectV2", gates[0].inputs[1], *arms, T=node.attr("T")))
+    graph.rewire({f"{gate.name}:{port}": gate.inputs[0] for gate in gates for port in (0, 1)})
 
 
 def drop_orphaned_updates(graph: Graph) -> None:

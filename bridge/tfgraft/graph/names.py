@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.graph.ir import Graph, as_tensor, node_of, port_of, short
@@ -27,8 +26,12 @@ def find_tensor(graph: Graph, name: str, aliases: Mapping[str, str], what: str) 
     raise RequestError(f"{what} {name}: the model has no such tensor.{hint}")
 
 
+def layer_nodes(graph: Graph, layer: str) -> set[str]:
+    return {name for name in graph.nodes if f"/{layer}/" in f"/{name}"}
+
+
 def _layer_output(graph: Graph, layer: str) -> str | None:
-    inside = {name for name in graph.nodes if f"/{layer}/" in f"/{name}"}
+    inside = layer_nodes(graph, layer)
     leaving = {
         tensor
         for node in graph.nodes.values()
@@ -37,11 +40,6 @@ def _layer_output(graph: Graph, layer: str) -> str | None:
         if node_of(tensor) in inside and graph.origin(tensor).inputs
     }
     return leaving.pop() if len(leaving) == 1 else None
-
-
-def matches(name: str, glob: str) -> bool:
-    """Whether a glob selects the node: by its whole name, or by one of the scopes that it lies in."""
-    return any(fnmatchcase(name, form) for form in (glob, f"{glob}/*", f"*/{glob}/*"))
 
 
 def layer_of(node: str) -> str:

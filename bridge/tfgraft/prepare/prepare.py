@@ -16,6 +16,8 @@ from tfgraft.graph.signature import dtype_of
 from tfgraft.plan import Input, Plan
 from tfgraft.prepare import inputs as find
 from tfgraft.prepare.batch_norm import restore_statistics
+from tfgraft.prepare.bypass import bypass_layers
+from tfgraft.prepare.coin_flips import flatten_coin_flips
 from tfgraft.prepare.branches import prune_branches, trim_bundles
 from tfgraft.prepare.freeze import drop_control_edges, freeze, read_tables, require_values
 from tfgraft.prepare.outputs import data_nodes, find_outputs
@@ -60,10 +62,11 @@ def prepare(
             "--checkpoint; or build the model in Python, restore it, and pass it to tfgraft.convert."
         )
     graph = source.graph.copy()
-    drop_orphaned_updates(graph)
     done = Prepared(graph, Plan())
     asked = _settle_interface(source, recipe, done)
     outputs = list(done.outputs.values())
+    done.record(bypass_layers(graph, recipe.bypass, outputs))
+    done.record(flatten_coin_flips(graph, outputs))
     piped = _cut_pipelines(source, done)
     if not recipe.keep_batch_stats:
         data = data_nodes(graph, [node_of(tensor) for tensor in done.inputs.values()])
@@ -160,6 +163,7 @@ def _cut_pipelines(source: Source, done: Prepared) -> list[str]:
 def _keep_inference_path(source: Source, done: Prepared) -> None:
     """Drop summaries, asserts, savers, losses, gradients and updates."""
     graph, inputs = done.graph, list(done.inputs.values())
+    drop_orphaned_updates(graph)
     repaired = {pair[2] for edit in done.plan.edits_of("batch_norm") for pair in edit.claim["pairs"]}
     confine(graph, [*inputs, *done.outputs.values()], lambda node: node.name in repaired)
     known_inputs, known_outputs = set(done.plan.inputs), set(done.plan.outputs)

@@ -46,7 +46,9 @@ def read_keras_model(model: Any, recipe: Recipe) -> Source:
         raise ModelError(
             f"Keras cannot trace the model: {gist(error)} Export it as a SavedModel where it runs, and give that."
         ) from error
-    names = getattr(model, "output_names", None)
+    names = getattr(model, "output_names", None) or [
+        tensor._keras_history[0].name for tensor in getattr(model, "outputs", None) or ()
+    ]
     named = names and len(set(names)) == len(function.outputs)
     keyed = isinstance(function.structured_outputs, Mapping)
     return from_concrete(function, "Keras model", names if named and not keyed else None)

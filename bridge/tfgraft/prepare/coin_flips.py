@@ -1,0 +1,41 @@
+"""Turns conditionals on a coin flip, as in stochastic depth, into a choice between two computed tensors."""
+
+from collections.abc import Iterator
+
+from tfgraft.graph import kinds
+from tfgraft.graph.edits import compute_both_branches
+from tfgraft.graph.ir import Graph, Node, node_of, port_of
+from tfgraft.prepare.branches import trim_bundles
+from tfgraft_passes.records import Edit
+
+_SCALAR_OPS = kinds.ELEMENTWISE | kinds.RESHAPERS
+
+
+def flatten_coin_flips(graph: Graph, outputs: list[str]) -> Iterator[Edit]:
+    needed = graph.upstream(map(node_of, outputs))
+    noise = [name for name, node in needed.items() if node.op in kinds.RANDOM]
+    if not noise:
+        return
+    coins = graph.downstream(noise, stop=lambda node: node.op not in _SCALAR_OPS)
+
+    def is_gate(node: Node) -> bool:
+        return node.op in kinds.SWITCHES and node_of(node.inputs[1]) in coins
+
+    claims = []
+    for node in needed.values():
+        if node.op in kinds.IFS and node_of(node.inputs[0]) in coins:
+            claims.append({"join": node.name, "switches": [], "arms": []})
+        elif node.op in kinds.MERGES and len(node.inputs) == 2:
+            arms, switches = {}, set[str]()
+            for tensor in node.inputs:
+                branch = graph.upstream([node_of(tensor)], controls=True, stop=lambda n: n.op in kinds.SWITCHES)
+                reads = [tensor, *(x for n in branch.values() if n.op not in kinds.SWITCHES for x in n.inputs)]
+                gated = [x for x in reads if is_gate(graph.producer(x))]
+                switches |= set(map(node_of, gated))
+                arms |= {port_of(x): tensor for x in gated}
+            if len(set(arms.values())) == 2:
+                claims.append({"join": node.name, "switches": sorted(switches), "arms": [arms[1], arms[0]]})
+    for claim in claims:
+        compute_both_branches(graph, **claim)  # type: ignore[arg-type]
+        yield Edit("coin", str(claim["join"]), "a branch taken at random", "both branches computed", claim=claim)
+    trim_bundles(graph, outputs)
