@@ -1,0 +1,1 @@
+"""Measurements of tfgraft beside its peers."""
