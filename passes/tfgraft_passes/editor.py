@@ -16,6 +16,7 @@ from tfgraft_passes.tensors import Array, is_standard, is_static
 Operand: TypeAlias = (
     gs.Tensor | Array | np.generic | None
 )  # an array becomes a constant, and None an omitted input
+Step: TypeAlias = Callable[..., gs.Tensor]
 _MOST_REWRITES = 10_000  # at one place in the graph; more means that two rules undo each other
 
 
@@ -105,6 +106,15 @@ class Editor:
         output: gs.Variable = self.add_node(op, name, inputs, attrs, [name]).outputs[0]
         return output
 
+    def stepper(self, node: gs.Node) -> Step:
+        """`step(op, *inputs, **attrs)` adds a helper named after `node`; a Python number is a float32."""
+
+        def step(op: str, *inputs: Operand | float, **attrs: Any) -> gs.Tensor:
+            operands = [np.float32(item) if isinstance(item, int | float) else item for item in inputs]
+            return self.add(op, f"{node.name}__{op.lower()}", *operands, **attrs)
+
+        return step
+
     def add_node(
         self,
         op: str,
@@ -115,9 +125,27 @@ class Editor:
     ) -> gs.Node:
         node = gs.Node(op, self._node_names.claim(name), attrs)
         list.extend(node.inputs, self._tensors(node, inputs))
-        list.extend(node.outputs, [gs.Variable(self._tensor_names.claim(n)) for n in outputs])
+        list.extend(node.outputs, [gs.Variable(n and self._tensor_names.claim(n)) for n in outputs])
         self.adopt(node)
         return node
+
+    def add_twin(
+        self, node: gs.Node, inputs: Sequence[Operand], suffix: str, attrs: dict[str, Any] | None = None
+    ) -> gs.Node:
+        """A copy of `node` that takes its name and makes its values in another form; see `forward`."""
+        names = [tensor.name and f"{tensor.name}__{suffix}" for tensor in node.outputs]
+        twin = self.add_node(node.op, f"{node.name}__restore", inputs, dict(attrs or node.attrs), names)
+        self.take_name(twin, node)
+        return twin
+
+    def forward(self, node: gs.Node, twin: gs.Node, op: str, *inputs: Operand, **attrs: Any) -> bool:
+        """Make each output of `node` by applying `op` to that of its twin."""
+        if len(node.outputs) == 1:
+            return self.become(node, op, twin.outputs[0], *inputs, **attrs)
+        for old, new in zip(list(node.outputs), twin.outputs, strict=True):
+            if old.name and self.is_used(old):
+                self.replace(old, self.add(op, f"{old.name}__restore", new, *inputs, **attrs))
+        return True
 
     def adopt(self, node: gs.Node) -> None:
         """Put an existing node before the current one."""

@@ -37,7 +37,8 @@ class ImageInput:
 
         # The reversal comes last, where it can fold into the first convolution's weights.
         step = -1 if self.reverse_channels else 1
-        steps = [("Cast", None, {"to": dtype}), ("Sub", mean[::step], {}), ("Mul", scale[::step], {})]
+        steps: list[tuple[str, Array | None, dict[str, object]]] = [("Cast", None, {"to": dtype})]
+        steps += [("Sub", mean[::step], {}), ("Mul", scale[::step], {})]
         if self.reverse_channels:
             steps.append(("Gather", ints(range(old.shape[-1]))[::-1], {"axis": -1}))
         current = replace_port(graph.inputs, old, "float")

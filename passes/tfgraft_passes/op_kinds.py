@@ -22,3 +22,5 @@ UNARY = SAME_TYPE | {"Cast", "IsInf", "IsNaN"}
 ELEMENTWISE = UNARY | BROADCASTING
 # These give the same elements in the same order, under another shape.
 RESHAPES = frozenset({"Flatten", "Reshape", "Squeeze", "Unsqueeze"})
+# These hold a network's weights, and do most of its work.
+WEIGHTED = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})

@@ -58,7 +58,8 @@ def test_a_constant_target_still_takes_an_empty_batch():
 
 def test_a_constant_condition_leaves_one_branch():
     body = """s=Shape(x) a=Gather(s,i2) c=Equal(a,six)
-        y,z=If(c)<then_branch=t()=>(u,v){u=Relu(x) v=Identity(x)}, else_branch=e()=>(p,q){p=Neg(x) q=Abs(x)}>"""
+        y,z=If(c)<then_branch=t()=>(u,v){u=Relu(x) v=Identity(x)},
+            else_branch=e()=>(p,q){p=Neg(x) q=Abs(x)}>"""
     graph = assert_simplify_keeps(model_of(X, body, "y,z", **NUMBERS))
     assert ops_of(graph) == ["Identity", "Relu"]
 

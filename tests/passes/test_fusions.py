@@ -10,8 +10,9 @@ NUMBERS = {
     "zero": 0.0, "half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "six": 6.0, "sixth": 1 / 6, "fifth": 0.2,
     "root": math.sqrt(2), "minus": -math.sqrt(0.5), "cubic": 0.044715, "scale": math.sqrt(2 / math.pi),
     "eps": 1e-3, "last": [-1], "i1": [1], "hw": [2, 3], "g": (6,), "h": (6,), "c": (4, 1, 1), "d": (4, 1, 1),
-    "w": (4, 4, 3, 3), "grouped": (4, 2, 3, 3), "v": (4,), "positive": np.float32([1, 2, 3, 4]), "m": (6, 6),
-    "pads": [0, 0, 1, 2, 0, 0, 2, 1], "nhwc_pads": [0, 1, 2, 0, 0, 2, 1, 0], "crop": [0, 0, -1, 0, 0, 0, 0, 0],
+    "w": (4, 4, 3, 3), "grouped": (4, 2, 3, 3), "v": (4,), "positive": np.float32([1, 2, 3, 4]),
+    "m": (6, 6), "crop": [0, 0, -1, 0, 0, 0, 0, 0],
+    "pads": [0, 0, 1, 2, 0, 0, 2, 1], "nhwc_pads": [0, 1, 2, 0, 0, 2, 1, 0],
     "order": [2, 0, 3, 1], "repeats": [0, 0, 1, 2],
     "infinite": np.float32([1, np.inf, 1, 1]).reshape(4, 1, 1), "wide": np.float32([[[[[3]]]]]),
 }  # fmt: skip

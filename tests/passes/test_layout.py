@@ -27,7 +27,7 @@ def between_convolutions(body, weights="w"):
         ('b=Pad<mode="edge">(a,pads)', "Pad"),
         ("b=Slice(a,i1,big,i1)", "Slice"),
         ("b=Tile(a,twice)", "Tile"),
-        ("b=Gather<axis=-1>(a,order)", "Gather"),
+        ("g=Gather<axis=-1>(a,order) b=Relu(g)", "Gather Relu"),
         ("b=Softmax(a)", "Softmax"),
         ("l,r=Split<axis=3>(a,halves) b=Concat<axis=-1>(r,l)", "Split Concat"),
         ('b=Resize<mode="linear">(a,,scales)', "Resize"),
@@ -63,7 +63,8 @@ def test_transposes_never_multiply(body, outputs, ops):
 
 def test_one_dimensional_convolutions_share_a_layout():
     def conv(source, name):
-        return f"""{name}1=Unsqueeze({source},i1) {name}2=NCHW({name}1) {name}3=Conv<pads=[0,1,0,1]>({name}2,row)
+        return f"""{name}1=Unsqueeze({source},i1) {name}2=NCHW({name}1)
+            {name}3=Conv<pads=[0,1,0,1]>({name}2,row)
             {name}4=NHWC({name}3) {name}5=Squeeze({name}4,i1) {name}=Add({name}5,c) """
 
     body = conv("x", "a") + "r=Relu(a) " + conv("r", "b") + "s=Add(r,b) " + conv("s", "y")
@@ -83,7 +84,8 @@ def test_names_say_which_layout_a_tensor_is_in():
 
 
 STEPS = [
-    "{y}=Relu({a})", "{y}=Tanh({a})", "{y}=Add({a},{b})", "{y}=Mul({a},c)", "{y}=Sub(c,{a})", "{y}=Div({a},k)",
+    "{y}=Relu({a})", "{y}=Tanh({a})",
+    "{y}=Add({a},{b})", "{y}=Mul({a},c)", "{y}=Sub(c,{a})", "{y}=Div({a},k)",
     "{y}=Transpose<perm={perm}>({a})", "{y}=Transpose<perm={perm}>({a})", "{y}=Softmax<axis={axis}>({a})",
     "{y}p=NCHW({a}) {y}q=Conv({y}p,w) {y}=NHWC({y}q)", "{y}=Gather<axis={axis}>({a},order)",
     "{y}m=ReduceMean({a},hw) {y}=Sub({b},{y}m)", "{y}m=ReduceMax<keepdims=0>({a},i1) {y}=Add({b},{y}m)",

@@ -158,10 +158,8 @@ def bias_before_reshape(node: gs.Node, editor: Editor) -> bool:
         tail = shape[-count:]
         if is_static(tail) and np.prod(tail) == source.shape[-1] and same_dims(shape, node.outputs[0].shape):
             flat = np.broadcast_to(with_rank(value, count), tail).ravel()
-            names = [f"{node.outputs[0].name}__flat"]
-            inner = editor.add_node(node.op, f"{node.name}__reshape", [source, flat], {}, names)
-            editor.take_name(inner, node)
-            return editor.become(node, "Reshape", inner.outputs[0], reshape.inputs[1], **reshape.attrs)
+            inner = editor.add_twin(node, [source, flat], "flat")
+            return editor.forward(node, inner, "Reshape", reshape.inputs[1], **reshape.attrs)
     return False
 
 

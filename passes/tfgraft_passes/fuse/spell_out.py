@@ -1,18 +1,12 @@
 """Fused ops that the opset lacks, written in the form that onnxruntime and OpenVINO fuse again."""
 
 import math
-from functools import partial
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from tfgraft_passes.editor import Editor, Operand, rule
+from tfgraft_passes.editor import Editor, rule
 from tfgraft_passes.fuse.activations import GELU_CUBIC, GELU_TANH_SCALE
-
-
-def _step(node: gs.Node, editor: Editor, op: str, *inputs: Operand | float, **attrs: object) -> gs.Tensor:
-    operands = [np.float32(item) if isinstance(item, int | float) else item for item in inputs]
-    return editor.add(op, f"{node.name}__{op.lower()}", *operands, **attrs)
 
 
 @rule("HardSwish")
@@ -20,14 +14,14 @@ def spell_out_hard_swish(node: gs.Node, editor: Editor) -> bool:
     if editor.opset >= 14:
         return False
     [x] = node.inputs
-    return editor.become(node, "Mul", x, _step(node, editor, "HardSigmoid", x, alpha=1 / 6, beta=0.5))
+    return editor.become(node, "Mul", x, editor.stepper(node)("HardSigmoid", x, alpha=1 / 6, beta=0.5))
 
 
 @rule("Gelu")
 def spell_out_gelu(node: gs.Node, editor: Editor) -> bool:
     if editor.opset >= 20:
         return False
-    [x], step = node.inputs, partial(_step, node, editor)
+    [x], step = node.inputs, editor.stepper(node)
     if node.attrs.get("approximate") == "tanh":
         polynomial = step("Add", x, step("Mul", step("Pow", x, 3), GELU_CUBIC))
         gate = step("Add", step("Tanh", step("Mul", polynomial, GELU_TANH_SCALE)), 1)
@@ -40,7 +34,7 @@ def spell_out_gelu(node: gs.Node, editor: Editor) -> bool:
 def spell_out_layer_norm(node: gs.Node, editor: Editor) -> bool:
     if editor.opset >= 17 or len(node.inputs) != 3 or len(node.outputs) != 1:
         return False
-    (x, gamma, beta), step = node.inputs, partial(_step, node, editor)
+    (x, gamma, beta), step = node.inputs, editor.stepper(node)
     axes = list(range(-len(gamma.shape), 0))
     centred = step("Sub", x, step("ReduceMean", x, axes=axes))
     variance = step("ReduceMean", step("Pow", centred, 2), axes=axes)

@@ -105,15 +105,8 @@ def flip(node: gs.Node, perm: Sequence[int], editor: Editor) -> gs.Node:
     _move_arguments(node, perm, inputs, attrs, editor)
     after = output_perm(node, perm)
     suffix = "nchw" if list(perm) == [0, *range(2, len(perm)), 1] else "permuted"
-    names = [f"{tensor.name}__{suffix}" for tensor in node.outputs]
-    flipped = editor.add_node(node.op, f"{node.name}__transpose", inputs, attrs, names)
-    editor.take_name(flipped, node)
-    if len(names) == 1:
-        editor.become(node, "Transpose", flipped.outputs[0], perm=after)
-        return flipped
-    used = [pair for pair in zip(node.outputs, flipped.outputs, strict=True) if editor.is_used(pair[0])]
-    for old, new in used:
-        editor.replace(old, editor.transpose(f"{old.name}__transpose", new, after))
+    flipped = editor.add_twin(node, inputs, suffix, attrs)
+    editor.forward(node, flipped, "Transpose", perm=after)
     return flipped
 
 

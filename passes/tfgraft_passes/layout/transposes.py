@@ -90,12 +90,8 @@ def sink_squeeze(node: gs.Node, editor: Editor) -> bool:
         value = value_of(tensor)
         return tensor if value is None or value.size == 1 else np.expand_dims(with_rank(value, rank), axes)
 
-    name = f"{node.outputs[0].name}__unsqueezed"
-    inner = editor.add_node(
-        node.op, f"{node.name}__squeeze", [*map(widened, node.inputs)], node.attrs, [name]
-    )
-    editor.take_name(inner, node)
-    return editor.become(node, "Squeeze", inner.outputs[0], squeeze.inputs[1])
+    inner = editor.add_twin(node, [*map(widened, node.inputs)], "unsqueezed")
+    return editor.forward(node, inner, "Squeeze", squeeze.inputs[1])
 
 
 @rule("Squeeze")

@@ -1,0 +1,1 @@
+"""OpenVINO files, and files of reduced precision."""

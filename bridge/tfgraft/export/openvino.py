@@ -1,0 +1,97 @@
+"""Write and run OpenVINO models. OpenVINO itself is only ever imported in a child process."""
+
+import importlib.util
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Self
+
+import numpy.typing as npt
+
+from tfgraft.errors import ModelError, RequestError, UnsupportedError
+from tfgraft.export.child import Child
+from tfgraft.results import Port
+
+Feeds = Mapping[str, npt.NDArray[Any]]
+
+
+def start_openvino(worker: str, *packages: str) -> Child:
+    """A child that serves the module `worker` of this package."""
+    for package in ("openvino", *packages):
+        if importlib.util.find_spec(package) is None:
+            raise RequestError(f"This needs the package {package}. Run: pip install 'tfgraft[openvino]'")
+    return Child(f"{__package__}.{worker}", "OpenVINO")
+
+
+def require_openvino(device: str = "CPU") -> None:
+    """Fail early if OpenVINO or the device is missing."""
+    with closing(start_openvino("openvino_runtime")) as child:
+        child.call("check_device", device, doing="listing its devices")
+
+
+def export_openvino(
+    onnx_path: Path, xml_path: Path, *, bounds: Mapping[str, tuple[int, int]] = MappingProxyType({})
+) -> list[Path]:
+    """Write fp32 IR with the ONNX file's port names and metadata. `bounds` go by dimension name."""
+    with closing(start_openvino("openvino_convert")) as child:
+        child.call("export", onnx_path, xml_path, dict(bounds), doing="converting the model")
+    return [xml_path, xml_path.with_suffix(".bin")]
+
+
+class OpenVinoRunner:
+    """A saved IR, compiled for `device` to compute in float32. A run may take `time_limit` seconds."""
+
+    def __init__(
+        self,
+        xml_path: Path,
+        device: str = "CPU",
+        *,
+        time_limit: float | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._time_limit = time_limit
+        self._child = start_openvino("openvino_runtime")
+        try:
+            self._child.call("check_device", device, doing="listing its devices")
+            try:
+                self._child.create("Runner", xml_path, doing=f"reading {xml_path.name}")
+            except UnsupportedError as error:
+                raise ModelError(f"{error} Check that the .xml and its .bin are whole.") from None
+            #: Seconds that reading and compiling took, without the start of the process.
+            self.load_seconds: float = self._child.call(
+                "prepare", device, threads, doing=f"compiling the model for {device}"
+            )
+            described = self._child.call("describe", doing=f"reading {xml_path.name}")
+        except BaseException:
+            self.close()
+            raise
+        self.inputs: list[Port] = described[0]
+        self.outputs: list[Port] = described[1]
+        self.metadata: dict[str, str] = described[2]
+
+    def run(self, feeds: Feeds) -> dict[str, npt.NDArray[Any]]:
+        return dict(self._run("run", feeds))
+
+    def trace(self, feeds: Feeds) -> list[tuple[str, str, npt.NDArray[Any]]]:
+        """(node, op type, value) for each top-level tensor that depends on an input, in order."""
+        self._child.call("prepare_trace", doing="compiling the model with every tensor as an output")
+        return list(self._run("trace", feeds))
+
+    def time(self, feeds: Feeds, runs: int) -> list[float]:
+        """Seconds for each of `runs` runs, measured in the child."""
+        return list(self._run("time_runs", feeds, runs))
+
+    def _run(self, function: str, feeds: Feeds, *args: int) -> Any:
+        return self._child.call(
+            function, dict(feeds), *args, doing="running the model", seconds=self._time_limit
+        )
+
+    def close(self) -> None:
+        self._child.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()

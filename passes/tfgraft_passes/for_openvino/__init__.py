@@ -1,0 +1,1 @@
+"""Rewrites of what OpenVINO rejects, or silently computes another way."""

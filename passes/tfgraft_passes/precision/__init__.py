@@ -1,0 +1,1 @@
+"""Rewrites that trade precision for size. Their callers judge the result."""
