@@ -1,0 +1,1 @@
+"""Translation of TensorFlow ops to ONNX."""

@@ -1,0 +1,1 @@
+"""Loops, conditionals and the tensor lists that they carry."""

@@ -1,0 +1,59 @@
+"""Translates a prepared TensorFlow graph to an ONNX graph."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import onnx_graphsurgeon as gs
+
+import tfgraft.convert.handlers  # noqa: F401 - fills the registry
+from tfgraft.convert.composite import Complex, parts_of
+from tfgraft.convert.control.frames import functional
+from tfgraft.convert.control.ragged import ragged_writes
+from tfgraft.convert.driver import Driver
+from tfgraft.convert.emit import OPAQUE_DOMAIN, to_graphsurgeon
+from tfgraft.convert.inference import Type, numpy_type, static_shape
+from tfgraft.convert.registry import Handler
+from tfgraft.convert.tensor import Array, Tensor
+from tfgraft.graph.ir import Graph
+
+__all__ = ["Handler", "translate"]
+
+
+def translate(
+    graph: Graph,
+    inputs: Mapping[str, str],
+    outputs: Mapping[str, str],
+    *,
+    opset: int,
+    tables: Mapping[str, tuple[Array, Array]] = MappingProxyType({}),
+    handlers: Mapping[str, Handler] = MappingProxyType({}),
+) -> gs.Graph:
+    """Translate a frozen graph; `inputs` and `outputs` map ONNX names to TensorFlow tensors.
+
+    An op that cannot be translated becomes an opaque node, which `require_supported` reports.
+    """
+    program = functional(graph, list(outputs.values()))
+    driver = Driver(program, opset, tables, handlers)
+    driver.ragged = ragged_writes(program)
+    for name, tensor in inputs.items():
+        placeholder = graph.producer(tensor)
+        shape = placeholder.attrs.get("shape")
+        dims = None if shape is None else static_shape(shape.shape)
+        driver.values[tensor] = Tensor(driver, name, numpy_type(placeholder.attr("dtype")), dims)
+        driver.scope.inputs.append(driver.values[tensor])
+    for name, value in zip(outputs, driver.run(program), strict=True):
+        driver.scope.outputs.append(_output(driver, name, value))
+    return to_graphsurgeon(driver.scope, opset)
+
+
+def _output(driver: Driver, name: str, value: Any) -> Tensor:
+    driver.prefix = f"{name}__output"
+    if not isinstance(value, Tensor):
+        what = "complex tensor" if isinstance(value, Complex) else "list or resource"
+        reason = {"reason": f"onnxruntime cannot return a {what}"}
+        types = [Type(driver.constant(0, "f4").dtype, None)]
+        [value] = driver.raw("Output", parts_of(value), types, reason, OPAQUE_DOMAIN)
+    result = driver.copy(value)
+    result.name = name
+    return result
