@@ -55,6 +55,7 @@ class Editor:
         self.opset: int = graph.opset
         self.shapes = Inference(graph)
         self.notes: dict[Any, Any] = {}  # for rules; emptied before each sweep
+        self.changed = False
         self._scope = graph
         self._added: list[gs.Node] = []
         self._shapes_are_stale = False
@@ -242,7 +243,7 @@ class Editor:
                         by_op[node.op] = [r for r in rules if not r.ops or node.op in r.ops]
                     if is_standard(node) and any(r.apply(node, self) for r in by_op[node.op]):
                         pending += [node, *reversed(self._added)]
-                        self._added = []
+                        self._added, self.changed = [], True
                         if (rewrites := rewrites + 1) > _MOST_REWRITES + len(self._scopes):
                             raise PassError(f"rewriting never settles at node {node.name!r}")
                         continue

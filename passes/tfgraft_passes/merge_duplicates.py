@@ -9,8 +9,8 @@ import onnx_graphsurgeon as gs
 from tfgraft_passes.editor import Editor, rule
 from tfgraft_passes.graphs import subgraphs
 from tfgraft_passes.protos import attributes_key
-from tfgraft_passes.shapes.values import SMALL
-from tfgraft_passes.tensors import Array, is_random
+from tfgraft_passes.shapes.values import SMALL, is_partial
+from tfgraft_passes.tensors import Array, dtype_of, is_random
 
 
 def _fingerprint(value: Array) -> Hashable:
@@ -46,7 +46,11 @@ def merge_constants(node: gs.Node, editor: Editor) -> bool:
     return editor.set_inputs(node, *inputs)
 
 
-def _node_key(node: gs.Node) -> Hashable:
+def _node_key(node: gs.Node, editor: Editor) -> Hashable:
+    # Shape arithmetic is known by its result, whichever tensors it reads the sizes from.
+    sizes = editor.shapes.value(node.outputs[0]) if len(node.outputs) == 1 else None
+    if sizes is not None and is_partial(sizes) and None not in sizes.ravel().tolist():
+        return dtype_of(node.outputs[0]), _fingerprint(sizes)
     inputs = tuple(
         _fingerprint(tensor.values)
         if isinstance(tensor, gs.Constant) and tensor.values.size <= SMALL
@@ -61,9 +65,9 @@ def merge_nodes(node: gs.Node, editor: Editor) -> bool:
     """f(x) ... f(x) -> one f(x)."""
     if is_random(node) or node.op in ("Identity", "Constant") or subgraphs(node):
         return False
-    key = _node_key(node)
+    key = _node_key(node, editor)
     first = editor.notes.get(key)
-    if first is None or first is node or not editor.is_local(first) or _node_key(first) != key:
+    if first is None or first is node or not editor.is_local(first) or _node_key(first, editor) != key:
         editor.notes[key] = node
         return False
     changed = False

@@ -9,7 +9,7 @@ from tfgraft_passes.fold_constants import fold_constants, take_constant_branch
 from tfgraft_passes.fuse import activations, linear, spell_out
 from tfgraft_passes.fuse.einsum import einsum_to_matmul
 from tfgraft_passes.fuse.normalisation import fuse_normalisation
-from tfgraft_passes.fuse.windows import fuse_global_pool, fuse_pad
+from tfgraft_passes.fuse.windows import fuse_global_pool, fuse_pad, resize_by_factor
 from tfgraft_passes.layout import transposes
 from tfgraft_passes.layout.regions import flip_regions
 from tfgraft_passes.merge_duplicates import merge_constants, merge_nodes
@@ -31,7 +31,7 @@ SWEEPS: tuple[tuple[Rule, ...], ...] = (
     # Convolutions now touch their padding, bias and batch norm.
     (*reshapes.LATE, fuse_pad, *linear.RULES, fuse_normalisation),
     # What no layer absorbed gets an op of its own.
-    (linear.fuse_batch_norm, fuse_global_pool, merge_nodes),
+    (linear.fuse_batch_norm, fuse_global_pool, resize_by_factor, merge_nodes),
 )
 # No clean-up from here on: it would take the neutral gamma out of a pattern that runtimes look for.
 LAST_SWEEP = (*spell_out.RULES, merge_constants)

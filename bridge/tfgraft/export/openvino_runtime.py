@@ -83,7 +83,7 @@ class Runner:
 
     def describe(self) -> tuple[list[Port], list[Port], dict[str, str]]:
         model = self._model
-        stored = model.get_rt_info(["framework"]).astype(dict) if model.has_rt_info(["framework"]) else {}
+        stored = model.get_rt_info(["framework"]).value if model.has_rt_info(["framework"]) else {}
         metadata = {key: value for key, value in stored.items() if isinstance(value, str)}
         return list(map(_describe, model.inputs)), list(map(_describe, model.outputs)), metadata
 

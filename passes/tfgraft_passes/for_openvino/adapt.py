@@ -4,17 +4,17 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import editing
 from tfgraft_passes.fold_constants import fold_constants
+from tfgraft_passes.for_openvino import quirks
 from tfgraft_passes.for_openvino.resize import resize_by_gathering
-from tfgraft_passes.graphs import subgraphs, walk
-
-RULES = (resize_by_gathering,)
+from tfgraft_passes.graphs import scopes
 
 
 def adapt_for_openvino(graph: gs.Graph) -> bool:
     """Returns whether `graph` may now differ from the file that it came from."""
-    # OpenVINO rejects a body that returns one of its inputs, which tidying alone repairs.
-    if not any(subgraphs(node) or any(node.op in rule.ops for rule in RULES) for node in walk(graph)):
-        return False
     with editing(graph) as editor:
-        editor.sweep(*RULES, fold_constants)
-    return True
+        editor.sweep(resize_by_gathering, *quirks.RULES)
+        if editor.changed:
+            editor.sweep(fold_constants)
+        editor.sweep(quirks.compute_empty_constants)
+    # OpenVINO rejects a body that returns one of its inputs, which loading the graph has repaired.
+    return editor.changed or len(scopes(graph)) > 1
