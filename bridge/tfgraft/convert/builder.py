@@ -161,13 +161,19 @@ class Builder:
     def repeat(
         self, count: Dim, state: Sequence[Tensor], step: Callable[..., Sequence[Tensor]]
     ) -> list[Tensor]:
-        """A Loop that runs `state = step(i, *state)`; the shapes must stay as they are."""
+        """A Loop that runs `state = step(i, *state)`; the shapes must stay as they are.
+
+        Any further results of `step` are returned stacked, after the final state.
+        """
         types = [Type(x.dtype, x.shape) for x in state]
         with self.subgraph() as body:
             index, running = self.variable(np.int64, ()), self.variable(bool, ())
             carried = [self.variable(*kind) for kind in types]
             body.inputs = [index, running, *carried]
-            results = [y.hint(x.shape) for x, y in zip(state, step(index, *carried), strict=True)]
-        self.close(body, [running, *results])
+            results = step(index, *carried)
+        self.close(body, [self.constant(True), *results])
+        for x, y in zip(state, body.outputs[1:], strict=False):
+            y.hint(x.shape)
+        types += [Type(y.dtype, None if y.shape is None else (None, *y.shape)) for y in results[len(state) :]]
         inputs = [self.tensor(count, np.int64).long(), self.constant(True), *state]
         return self.raw("Loop", inputs, types, {"body": body})

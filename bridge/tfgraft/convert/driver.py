@@ -1,6 +1,6 @@
 """Walks TensorFlow nodes, runs their handlers and names what they build."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,6 +42,11 @@ class Driver(Builder):
         self.nodes = {node.name: node for node in graph.walk()}
         self.ragged: set[str] = set()
         """The nodes that write to lists whose elements may differ in length."""
+        self.readers: dict[str, set[str]] = defaultdict(set)
+        """For each node, the op types that read it."""
+        for node in self.nodes.values():
+            for name in node.inputs:
+                self.readers[node_of(name)].add(node.op)
         self._handlers = handlers
         self._suffix = ""
         self._tensorflow_types = TensorFlowTypes()

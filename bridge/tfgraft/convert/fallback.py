@@ -12,7 +12,7 @@ from tfgraft.convert.tensor import CannotTranslateError, Scope, Tensor
 
 TF2ONNX_OPS = frozenset(
     """AdjustContrastv2 CudnnRNN DenseToDenseSetOperation DynamicPartition InvertPermutation
-    MatrixDeterminant Multinomial RaggedGather RaggedRange RaggedTensorToSparse RandomShuffle
+    Multinomial RaggedGather RaggedRange RaggedTensorToSparse RandomShuffle
     SampleDistortedBoundingBox SampleDistortedBoundingBoxV2 SoftmaxCrossEntropyWithLogits
     SparseFillEmptyRows SparseReshape Unique UniqueWithCounts""".split()
 )

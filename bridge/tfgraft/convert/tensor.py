@@ -182,6 +182,9 @@ class Tensor:
         return self.slice(-1, -END, axis, -1).hint(self.shape)
 
     def pad(self, axis: int, before: Dim, after: Dim, fill: Operand | None = None) -> Tensor:
+        amounts = self.builder.vector([before, after]).value
+        if amounts is not None and not amounts.any():
+            return self
         pads: list[Dim] = [0] * (2 * self.rank)
         pads[axis % self.rank], pads[axis % self.rank + self.rank] = before, after
         kept = [None if i == axis % self.rank else self.known(i) for i in range(self.rank)]

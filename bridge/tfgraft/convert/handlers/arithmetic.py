@@ -6,6 +6,7 @@ from functools import reduce
 import numpy as np
 
 from tfgraft.convert.builder import Builder
+from tfgraft.convert.handlers.lookup import equal_strings
 from tfgraft.convert.registry import handles
 from tfgraft.convert.tensor import Tensor
 
@@ -57,8 +58,6 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
 @handles("Equal NotEqual")
 def equal(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     if x.dtype.kind == "O":
-        from tfgraft.convert.handlers.lookup import equal_strings
-
         same = equal_strings(b, x, y)
     else:
         same = x.equals(y)

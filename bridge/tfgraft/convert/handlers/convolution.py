@@ -1,6 +1,7 @@
 """Convolutions, plain, grouped, depthwise and transposed."""
 
 from tfgraft.convert.builder import Builder
+from tfgraft.convert.handlers.layout import mirror_pad
 from tfgraft.convert.handlers.windows import (
     Window,
     from_channels_first,
@@ -75,6 +76,4 @@ def transposed_convolution(b: Builder, sizes: Tensor, kernel: Tensor, x: Tensor)
 
 @handles("FusedPadConv2D")
 def fused_pad_convolution(b: Builder, x: Tensor, paddings: Tensor, kernel: Tensor) -> Tensor:
-    from tfgraft.convert.handlers.layout import mirror_pad
-
     return convolution(b, mirror_pad(b, x, paddings), kernel)

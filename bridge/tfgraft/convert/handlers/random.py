@@ -3,6 +3,7 @@
 import numpy as np
 
 from tfgraft.convert.builder import Builder
+from tfgraft.convert.handlers.special import inverse_erf
 from tfgraft.convert.registry import handles
 from tfgraft.convert.tensor import Tensor
 
@@ -27,8 +28,6 @@ def normal(b: Builder, shape: Tensor, *seeds: Tensor) -> Tensor:
 
 @handles("TruncatedNormal StatelessTruncatedNormal StatelessTruncatedNormalV2")
 def truncated_normal(b: Builder, shape: Tensor, *seeds: Tensor) -> Tensor:
-    from tfgraft.convert.handlers.special import inverse_erf
-
     within_two_deviations = 0.9544997361036416
     centred = _draw(b, "RandomUniform", shape).wide() * 2 - 1
     return inverse_erf(centred * within_two_deviations) * 2**0.5
