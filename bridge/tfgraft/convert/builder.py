@@ -78,9 +78,7 @@ class Builder:
         keeps_type = first.dtype == working and kind not in ("ArgMax", "ArgMin", "NonZero")
         return [first.cast(dtype) if keeps_type else first, *rest]
 
-    def _add(
-        self, kind: str, inputs: list[Tensor | None], attrs: dict[str, Any], count: int
-    ) -> list[Tensor]:
+    def _add(self, kind: str, inputs: list[Tensor | None], attrs: dict[str, Any], count: int) -> list[Tensor]:
         types = self._types(kind, inputs, attrs, count)
         value = fold(kind, inputs, attrs, types[0].shape)
         partial = fold_partly(kind, inputs, attrs) if value is None else None

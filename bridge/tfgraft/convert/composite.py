@@ -52,8 +52,6 @@ def rebuilt(values: Sequence[Any], tensors: Sequence[Tensor]) -> list[Any]:
     """Values of the same kinds as `values`, held in `tensors`."""
     rest = iter(tensors)
     return [
-        value.rebuild([next(rest) for _ in value.parts()])
-        if isinstance(value, Composite)
-        else next(rest)
+        value.rebuild([next(rest) for _ in value.parts()]) if isinstance(value, Composite) else next(rest)
         for value in values
     ]

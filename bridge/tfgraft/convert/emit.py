@@ -38,9 +38,7 @@ class _Emitter:
             self.domains.add(op.domain)
             attrs = {k: self._attr(v, f"{op.name}__{k}") for k, v in onnx_attrs(op.attrs).items()}
             inputs, outputs = map(self._tensor, op.inputs), map(self._tensor, op.outputs)
-            nodes.append(
-                gs.Node(op.kind, op.name, attrs, list(inputs), list(outputs), op.domain or None)
-            )
+            nodes.append(gs.Node(op.kind, op.name, attrs, list(inputs), list(outputs), op.domain or None))
         inputs, outputs = map(self._tensor, scope.inputs), map(self._tensor, scope.outputs)
         return gs.Graph(nodes, list(inputs), list(outputs), name=name, opset=self.opset)
 

@@ -98,9 +98,7 @@ _FOLDERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def fold(
-    kind: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], shape: Shape
-) -> Array | None:
+def fold(kind: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], shape: Shape) -> Array | None:
     """The op's value, if its inputs are constant and the result of `shape` is cheap to hold."""
     if kind not in _FOLDERS or any(x is not None and x.value is None for x in inputs):
         return None

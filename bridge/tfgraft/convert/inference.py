@@ -130,9 +130,7 @@ def _partial_shape(kind: str, inputs: Sequence[Tensor | None], found: Shape) -> 
     if x.shape is None:
         return None
     own, dims = [1] * (len(dims) - x.rank) + list(x.shape), [1] * (x.rank - len(dims)) + dims
-    return tuple(
-        n if m == 1 or (m is None and n != 1) else m for m, n in zip(own, dims, strict=True)
-    )
+    return tuple(n if m == 1 or (m is None and n != 1) else m for m, n in zip(own, dims, strict=True))
 
 
 class TensorFlowTypes:

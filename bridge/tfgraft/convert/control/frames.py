@@ -184,7 +184,9 @@ class _Frames:
         branches = [context, (*context[:-1], (predicate, 1))]
         groups: list[tuple[set[str], list[tuple[Node, list[str]]]]] = []
         for merge, pair in self.joins[context]:
-            work = {n for side, y in zip(branches, pair, strict=True) for n in _needed(self.members[side], [y])}
+            work = {
+                n for side, y in zip(branches, pair, strict=True) for n in _needed(self.members[side], [y])
+            }
             joins = [(merge, pair)]
             for group in [group for group in groups if not work.isdisjoint(group[0])]:
                 groups.remove(group)

@@ -130,7 +130,9 @@ class Stacked(TensorList):
 
     def write_all(self, indices: Tensor, values: Tensor, grows: bool) -> "Stacked":
         stack = self.stack
-        if any(not n or n != values.known(axis) for axis in range(1, stack.rank) for n in [stack.known(axis)]):
+        if any(
+            not n or n != values.known(axis) for axis in range(1, stack.rank) for n in [stack.known(axis)]
+        ):
             stack = stack.expand([1, values.sizes().slice(1)])  # settles the sizes that began as 1
         if grows:
             needed = stack.builder.concat([indices + 1, stack.sizes().slice(0, 1)]).reduce("Max")

@@ -66,7 +66,9 @@ class Ragged(TensorList):
 
     def resized(self, length: Tensor) -> "Ragged":
         kept = (self.owners < length).apply("NonZero").flat()
-        return self.rebuild([length, self._rows().gather(kept).flat(), self.owners.gather(kept), self.row_shape])
+        return self.rebuild(
+            [length, self._rows().gather(kept).flat(), self.owners.gather(kept), self.row_shape]
+        )
 
     def joined(self) -> list[Tensor]:
         b = self.size.builder

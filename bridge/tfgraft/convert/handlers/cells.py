@@ -12,7 +12,9 @@ def _gates(x: Tensor, state: Tensor, weights: Tensor, bias: Tensor, count: int) 
 
 
 @handles("LSTMBlockCell")
-def lstm_cell(b: Builder, x: Tensor, cell: Tensor, state: Tensor, weights: Tensor, *rest: Tensor) -> list[Tensor]:
+def lstm_cell(
+    b: Builder, x: Tensor, cell: Tensor, state: Tensor, weights: Tensor, *rest: Tensor
+) -> list[Tensor]:
     *peepholes, bias = rest
 
     def gate(total: Tensor, seen: Tensor, peephole: int) -> Tensor:
@@ -29,7 +31,9 @@ def lstm_cell(b: Builder, x: Tensor, cell: Tensor, state: Tensor, weights: Tenso
 
 
 @handles("BlockLSTM BlockLSTMV2")
-def block_lstm(b: Builder, length: Tensor, x: Tensor, cell: Tensor, state: Tensor, *weights: Tensor) -> list[Tensor]:
+def block_lstm(
+    b: Builder, length: Tensor, x: Tensor, cell: Tensor, state: Tensor, *weights: Tensor
+) -> list[Tensor]:
     kernel, *peepholes, bias = weights
     if b.node.op == "BlockLSTMV2":  # its forget gate comes before the candidate
         order = b.range(bias.static(0)).reshape([4, -1]).gather([0, 2, 1, 3]).flat()

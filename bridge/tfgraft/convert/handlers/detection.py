@@ -17,7 +17,9 @@ def _select(boxes: Tensor, scores: Tensor, limit: Tensor, overlap: Tensor, least
     return boxes.apply("NonMaxSuppression", scores, limit.long().flat(), *thresholds)
 
 
-def _greedy(scores: Tensor, limit: Tensor, least: Tensor, rescore: Callable[[Tensor, Tensor], Tensor]) -> list[Tensor]:
+def _greedy(
+    scores: Tensor, limit: Tensor, least: Tensor, rescore: Callable[[Tensor, Tensor], Tensor]
+) -> list[Tensor]:
     """Take the best box and rescore the rest, over and over: the boxes and their scores."""
     b = scores.builder
     turns = limit.long().minimum(scores.dim(0))
@@ -84,7 +86,13 @@ def suppress_by_overlaps(
 
 @handles("CombinedNonMaxSuppression")
 def combined(
-    b: Builder, boxes: Tensor, scores: Tensor, per_class: Tensor, total: Tensor, overlap: Tensor, least: Tensor
+    b: Builder,
+    boxes: Tensor,
+    scores: Tensor,
+    per_class: Tensor,
+    total: Tensor,
+    overlap: Tensor,
+    least: Tensor,
 ) -> list[Tensor]:
     boxes, scores = boxes.hint([None, None, None, 4]), scores.transpose([0, 2, 1])
     batch, classes, count = scores.dims()

@@ -33,7 +33,9 @@ def _packing(b: Builder, diagonal: Tensor, rows: Tensor, columns: Tensor, longes
     return [length, is_left.where(0, longest - length)]
 
 
-def _placed(b: Builder, packed: Tensor, k: Tensor | None, rows: Tensor, columns: Tensor, rest: Operand) -> Tensor:
+def _placed(
+    b: Builder, packed: Tensor, k: Tensor | None, rows: Tensor, columns: Tensor, rest: Operand
+) -> Tensor:
     low, high = _band(k)
     diagonal, longest = offsets(rows, columns), packed.dim(-1)
     inside = (diagonal >= low) & (diagonal <= high)

@@ -129,9 +129,7 @@ def reverse_sequence(b: Builder, x: Tensor, lengths: Tensor) -> Tensor:
     leading = [b.attr("batch_dim") % x.rank, b.attr("seq_dim") % x.rank]
     perm = leading + [axis for axis in range(x.rank) if axis not in leading]
     # A length of 0 reverses nothing in TensorFlow, but onnxruntime zeroes that row.
-    y = x.transpose(perm).apply(
-        "ReverseSequence", lengths.long().maximum(1), batch_axis=0, time_axis=1
-    )
+    y = x.transpose(perm).apply("ReverseSequence", lengths.long().maximum(1), batch_axis=0, time_axis=1)
     return y.transpose(np.argsort(perm).tolist())
 
 

@@ -146,7 +146,9 @@ def _eigen(matrix: Tensor, descending: bool) -> list[Tensor]:
     own = b.range(size)
 
     def entries(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-        return x.reshape([x.sizes().slice(0, -2), size * size]).gather(rows * size + columns, -1).unsqueeze(-2)
+        return (
+            x.reshape([x.sizes().slice(0, -2), size * size]).gather(rows * size + columns, -1).unsqueeze(-2)
+        )
 
     def step(turn: Tensor, x: Tensor, vectors: Tensor) -> list[Tensor]:
         other = (turn - own) % size

@@ -192,7 +192,9 @@ class _Loop:
         origins = [start.origin() for start in fixed if isinstance(start, Tensor)]
         return x.value is not None or any(x.origin() is origin for origin in origins)
 
-    def _replay(self, log: Recording, arguments: list[Any], indices: Tensor | None, values: Tensor) -> TensorList:
+    def _replay(
+        self, log: Recording, arguments: list[Any], indices: Tensor | None, values: Tensor
+    ) -> TensorList:
         """Apply the writes that the loop recorded."""
         if log.index is None or indices is None:
             indices = self.b.range(values.dim(0))

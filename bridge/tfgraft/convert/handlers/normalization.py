@@ -31,8 +31,7 @@ def fused_batch_norm(
     updated = [batch_mean, spread * (count / (count - 1).maximum(1))]
     if (factor := b.attr("exponential_avg_factor")) != 1:
         updated = [
-            old * (1 - factor) + new * factor
-            for old, new in zip((mean, variance), updated, strict=True)
+            old * (1 - factor) + new * factor for old, new in zip((mean, variance), updated, strict=True)
         ]
     return [y, *updated, batch_mean, spread]
 

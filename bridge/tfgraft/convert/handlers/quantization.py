@@ -40,19 +40,28 @@ def _per_axis(b: Builder, x: Tensor, limit: Tensor) -> Tensor:
 
 
 @handles("QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4")
-def quantize_and_dequantize(b: Builder, x: Tensor, low: Tensor, high: Tensor, bits: Tensor | None = None) -> Tensor:
+def quantize_and_dequantize(
+    b: Builder, x: Tensor, low: Tensor, high: Tensor, bits: Tensor | None = None
+) -> Tensor:
     count = 2 ** (bits.constant("number of bits") if bits else b.attr("num_bits"))
-    first, last = (b.attr("narrow_range") - count // 2, count // 2 - 1) if b.attr("signed_input") else (0, count - 1)
+    first, last = (
+        (b.attr("narrow_range") - count // 2, count // 2 - 1) if b.attr("signed_input") else (0, count - 1)
+    )
     if b.attr("range_given"):
         low, high = _per_axis(b, x, low), _per_axis(b, x, high)
     else:
         others = [axis for axis in range(x.rank) if axis != b.attr("axis")]
         low, high = (x.reduce(kind, *others, keep=True) if others else x for kind in ("Min", "Max"))
     largest = float(np.finfo(x.dtype).max)
-    from_low, from_high = (low * first > 0).where(first / low, largest), (high * last > 0).where(last / high, largest)
+    from_low, from_high = (
+        (low * first > 0).where(first / low, largest),
+        (high * last > 0).where(last / high, largest),
+    )
     step = (from_low < from_high).where(low / (first or 1), high / last)
     if b.attr("range_given"):
-        x = x.clip((from_low < from_high).where(low, step * first), (from_low < from_high).where(step * last, high))
+        x = x.clip(
+            (from_low < from_high).where(low, step * first), (from_low < from_high).where(step * last, high)
+        )
     scaled = x * from_low.minimum(from_high)
     return ((scaled + 0.5).floor() if b.attr("round_mode") == "HALF_UP" else scaled.apply("Round")) * step
 

@@ -59,9 +59,7 @@ def cumsum(b: Builder, x: Tensor, axis: Tensor) -> Tensor:
     return x.apply("CumSum", axis.scalar(), **flags)
 
 
-def prefix_scan(
-    x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor], neutral: float
-) -> Tensor:
+def prefix_scan(x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor], neutral: float) -> Tensor:
     """The running `combine` along an axis, in a logarithmic number of steps."""
     b, size = x.builder, x.dim(axis)
 

@@ -60,7 +60,9 @@ _KERNELS: dict[str, Callable[[Tensor], Tensor]] = {
 
 
 @handles("ScaleAndTranslate")
-def scale_and_translate(b: Builder, images: Tensor, size: Tensor, scale: Tensor, translation: Tensor) -> Tensor:
+def scale_and_translate(
+    b: Builder, images: Tensor, size: Tensor, scale: Tensor, translation: Tensor
+) -> Tensor:
     def weights(axis: int, old: Tensor, new: Tensor) -> Tensor:
         stride = 1 / scale.gather(axis)
         centres = ((_places(new) + 0.5) * stride - stride * translation.gather(axis)).unsqueeze(1)

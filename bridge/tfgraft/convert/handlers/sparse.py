@@ -74,7 +74,9 @@ def ctc_greedy(b: Builder, logits: Tensor, lengths: Tensor) -> list[Tensor]:
 
 
 @handles("RaggedTensorToTensor")
-def ragged_to_dense(b: Builder, shape: Tensor, values: Tensor, default: Tensor, *partitions: Tensor) -> Tensor:
+def ragged_to_dense(
+    b: Builder, shape: Tensor, values: Tensor, default: Tensor, *partitions: Tensor
+) -> Tensor:
     kinds = list(b.attr("row_partition_types"))
     levels = [partition.long() for partition in partitions]
     if kinds[0] == "FIRST_DIM_SIZE":

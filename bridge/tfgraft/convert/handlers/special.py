@@ -55,7 +55,9 @@ def _scaled_erfc(z: float) -> float:
     return math.log((1 - 1 / (2 * z * z) + 3 / (4 * z**4)) / (z * math.sqrt(math.pi)))
 
 
-def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> Callable[[Tensor], Tensor]:
+def _fit(
+    function: Callable[[float], float], low: float, high: float, degree: int
+) -> Callable[[Tensor], Tensor]:
     """The Chebyshev interpolant of a smooth function on an interval."""
     series = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, [low, high])
     coefficients = np.polynomial.chebyshev.cheb2poly(series.coef).round(12).tolist()
@@ -74,7 +76,9 @@ def _is_gelu_argument(x: Tensor) -> bool:
         op = op.inputs[0].producer
     if op is None or op.kind not in ("Mul", "Div"):
         return False
-    factors = [abs(float(y.value.flat[0])) for y in op.inputs if y and y.value is not None and y.value.size == 1]
+    factors = [
+        abs(float(y.value.flat[0])) for y in op.inputs if y and y.value is not None and y.value.size == 1
+    ]
     return any(math.isclose(f, 0.5**0.5 if op.kind == "Mul" else 2**0.5, rel_tol=1e-2) for f in factors)
 
 
@@ -133,7 +137,9 @@ def digamma(x: Tensor) -> Tensor:
     z = (x < 0).where(1 - x, x)
     w = z + _SHIFT
     inverse = 1 / (w * w)
-    total = w.log() - 0.5 / w - inverse * polynomial(inverse, [n / (2 * k) for k, n in enumerate(BERNOULLI, 1)])
+    total = (
+        w.log() - 0.5 / w - inverse * polynomial(inverse, [n / (2 * k) for k, n in enumerate(BERNOULLI, 1)])
+    )
     for k in range(_SHIFT):
         total = total - 1 / (z + k)
     angle = (x - x.apply("Round")) * math.pi
