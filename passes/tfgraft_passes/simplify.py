@@ -6,10 +6,9 @@ from tfgraft_passes import drop_no_ops, reshapes
 from tfgraft_passes.bind_shapes import name_dynamic_dims
 from tfgraft_passes.editor import Rule, editing
 from tfgraft_passes.fold_constants import fold_constants, take_constant_branch
-from tfgraft_passes.fuse import activations, linear, spell_out
+from tfgraft_passes.fuse import activations, linear, normalisation, spell_out, upsampling
 from tfgraft_passes.fuse.einsum import einsum_to_matmul
-from tfgraft_passes.fuse.normalisation import fuse_normalisation
-from tfgraft_passes.fuse.windows import fuse_global_pool, fuse_pad, resize_by_factor
+from tfgraft_passes.fuse.windows import fuse_global_pool, fuse_pad
 from tfgraft_passes.layout import transposes
 from tfgraft_passes.layout.regions import flip_regions
 from tfgraft_passes.merge_duplicates import merge_constants, merge_nodes
@@ -21,7 +20,13 @@ SWEEPS: tuple[tuple[Rule, ...], ...] = (
     # Clear away shape arithmetic and repeats, so that each tensor shows its true readers.
     (einsum_to_matmul, *reshapes.EARLY, transposes.shape_before_transpose, merge_nodes),
     # Fuse spelled-out ops while they are whole, and in the layout that they were written for.
-    (*activations.RULES, fuse_normalisation),
+    (
+        *activations.RULES,
+        *normalisation.RULES,
+        upsampling.repeat_to_resize,
+        upsampling.merge_repeats,
+        reshapes.cancel_reshapes,
+    ),
     # Move each Transpose down a straight chain of nodes until it meets its inverse.
     (*transposes.SINK, reshapes.cancel_reshapes),
     # Bring those round 1-D convolutions to the rank of the nodes between them.
@@ -29,9 +34,9 @@ SWEEPS: tuple[tuple[Rule, ...], ...] = (
     # Branches and joins change layout as a whole, or not at all.
     (flip_regions, transposes.shape_before_transpose, merge_nodes),
     # Convolutions now touch their padding, bias and batch norm.
-    (*reshapes.LATE, fuse_pad, *linear.RULES, fuse_normalisation),
+    (*reshapes.LATE, fuse_pad, *linear.RULES, normalisation.fuse_normalisation),
     # What no layer absorbed gets an op of its own.
-    (linear.fuse_batch_norm, fuse_global_pool, resize_by_factor, merge_nodes),
+    (linear.fuse_batch_norm, fuse_global_pool, upsampling.resize_by_factor, merge_nodes),
 )
 # No clean-up from here on: it would take the neutral gamma out of a pattern that runtimes look for.
 LAST_SWEEP = (*spell_out.RULES, merge_constants)

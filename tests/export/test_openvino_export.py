@@ -83,6 +83,11 @@ def test_a_loop_that_returns_its_input_and_starts_empty(tmp_path):
     assert_same_in_openvino(tmp_path, model)
 
 
+def test_a_later_part_of_a_split_is_not_mistaken_for_the_first(tmp_path):
+    body = "r=Relu(x) a,b=Split<num_outputs=2>(r) y=Cast<to=9>(a) z=Cast<to=9>(b)"
+    assert_same_in_openvino(tmp_path, model_of("float[20] x", body, "y,z"))
+
+
 def test_bad_requests_say_what_there_is(tmp_path, monkeypatch):
     with pytest.raises(RequestError, match=r"no device 'TPU'.*CPU"):
         require_openvino("TPU")

@@ -29,7 +29,8 @@ def classifier(outlier=1.0):
     """Nearest centre, through four dense layers. `outlier` blows up one input of `fragile`."""
     gain = np.float32([outlier] + [1] * 63)
     a, b, c = map(rotation, range(3))
-    body = """[first] p=MatMul(x,a) [fragile] q=MatMul(p,b) [third] r=MatMul(q,c) [head] s=MatMul(r,d) y=Softmax(s)"""
+    body = """[first] p=MatMul(x,a) [fragile] q=MatMul(p,b)
+        [third] r=MatMul(q,c) [head] s=MatMul(r,d) y=Softmax(s)"""
     return graph_of(
         "float[n,64] x", body, a=a * gain, b=b / gain[:, None], c=c, d=(a @ b @ c).T @ CENTRES.T / 8
     )

@@ -13,6 +13,7 @@ NUMBERS = {
     "w": (4, 4, 3, 3), "grouped": (4, 2, 3, 3), "v": (4,), "positive": np.float32([1, 2, 3, 4]),
     "m": (6, 6), "crop": [0, 0, -1, 0, 0, 0, 0, 0],
     "pads": [0, 0, 1, 2, 0, 0, 2, 1], "nhwc_pads": [0, 1, 2, 0, 0, 2, 1, 0],
+    "rows": [1, -1, 6, 1], "but_1": [0, 2, 3], "both": [1, 2],
     "order": [2, 0, 3, 1], "repeats": [0, 0, 1, 2],
     "infinite": np.float32([1, np.inf, 1, 1]).reshape(4, 1, 1), "wide": np.float32([[[[[3]]]]]),
 }  # fmt: skip
@@ -60,6 +61,12 @@ def moments(axes):
     return f"m1=ReduceMean(x,{axes}) e=Sub(x,m1) q=Mul(e,e) m2=ReduceMean(q,{axes}) a=Add(m2,eps) s=Sqrt(a) "
 
 
+SHIFTED = """m1=ReduceMean(x,last) e=Sub(x,m1) q=Mul({0},{0}) m2=ReduceMean(q,last) u=ReduceMean({0},last)
+    k=Mul(u,u) l=Sub(m2,k) p=Max(l,zero) a=Add(p,eps) s=Sqrt(a) """
+KERAS_2_NORM = """r=Reshape(x,rows)
+    m1=ReduceMean<keepdims=0>(r,but_1) u=Unsqueeze(m1,both) e=Sub(r,u) q=Mul(e,e)
+    m2=ReduceMean<keepdims=0>(q,but_1) n=Shape(m1) ones=Expand(one,n) zeros=Expand(zero,n)
+    b=BatchNormalization(r,ones,zeros,m1,m2) s=Shape(x) o=Reshape(b,s) p=Mul(o,g) y=Add(p,h)"""
 KERAS_NORM = "r=Reciprocal(s) i=Mul(r,{0}) p=Mul(x,i) k=Neg(m1) l=Mul(k,i) o=Add(l,{1}) y=Add(p,o)"
 
 
@@ -69,6 +76,12 @@ KERAS_NORM = "r=Reciprocal(s) i=Mul(r,{0}) p=Mul(x,i) k=Neg(m1) l=Mul(k,i) o=Add
         (moments("last") + "y=Div(e,s)", "LayerNormalization"),
         (moments("last") + "o=Div(e,s) p=Mul(o,g) y=Add(p,h)", "LayerNormalization"),
         (moments("last") + KERAS_NORM.format("g", "h"), "LayerNormalization"),
+        (SHIFTED.format("e") + "y=Div(e,s)", "LayerNormalization"),
+        (
+            SHIFTED.format("x").replace("u=ReduceMean(x,last)", "u=Identity(m1)") + "y=Div(e,s)",
+            "LayerNormalization",
+        ),
+        (KERAS_2_NORM, "LayerNormalization"),
         (moments("hw") + KERAS_NORM.format("c", "d"), "InstanceNormalization"),
         (moments("i1") + "y=Div(e,s)", "ReduceMean Sub Mul ReduceMean Add Sqrt Div"),
         (moments("last") + "y=Div(x,s)", "ReduceMean Sub Mul ReduceMean Add Sqrt Div"),
@@ -151,6 +164,39 @@ def test_zeros_stay_in_the_window_of_a_max_pool():
 )
 def test_dense_layers(body, ops):
     check(model_of("float[n,6] x", body, **NUMBERS), ops)
+
+
+@pytest.mark.parametrize(
+    ("second", "ops"),
+    [
+        ("u=Unsqueeze(c,i3) t=Tile(u,across)", "Resize"),
+        ("u=Unsqueeze(c,i2) t=Tile(u,down)", "Resize Unsqueeze Tile Reshape"),
+    ],
+)
+def test_repeated_pixels_are_a_resize(second, ops):
+    body = f"a=Unsqueeze(x,i2) b=Tile(a,down) c=Reshape(b,tall) {second} y=Reshape(t,wide)"
+    numbers = {
+        "down": [1, 1, 2, 1, 1],
+        "across": [1, 1, 1, 2, 1],
+        "tall": [-1, 8, 5, 6],
+        "wide": [-1, 8, 10, 6],
+    }
+    check(model_of(IMAGE, body, i2=[2], i3=[3], **numbers), ops)
+
+
+@pytest.mark.parametrize(("size", "ops"), [([10, 18], "Resize"), ([10, 9], "Shape Concat Resize")])
+def test_whole_factors_need_no_shape_arithmetic(size, ops):
+    check(
+        model_of(
+            IMAGE, 's=Shape<end=2>(x) t=Concat<axis=0>(s,size) y=Resize<mode="linear">(x,,,t)', size=size
+        ),
+        ops,
+    )
+
+
+def test_attention_scores_are_not_transposed():
+    body = 's=Einsum<equation="aecd,abcd->aceb">(x,z) y=Transpose<perm=[0,1,3,2]>(s)'
+    check(model_of("float[n,t,4,3] x, float[n,s,4,3] z", body), "Transpose Transpose MatMul")
 
 
 def test_an_integer_matmul_gets_no_gemm():

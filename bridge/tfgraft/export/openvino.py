@@ -16,11 +16,15 @@ from tfgraft.results import Port
 Feeds = Mapping[str, npt.NDArray[Any]]
 
 
-def start_openvino(worker: str, *packages: str) -> Child:
-    """A child that serves the module `worker` of this package."""
-    for package in ("openvino", *packages):
+def require_packages(*packages: str) -> None:
+    for package in packages:
         if importlib.util.find_spec(package) is None:
             raise RequestError(f"This needs the package {package}. Run: pip install 'tfgraft[openvino]'")
+
+
+def start_openvino(worker: str, *packages: str) -> Child:
+    """A child that serves the module `worker` of this package."""
+    require_packages("openvino", *packages)
     return Child(f"{__package__}.{worker}", "OpenVINO")
 
 
@@ -48,7 +52,6 @@ class OpenVinoRunner:
         device: str = "CPU",
         *,
         time_limit: float | None = None,
-        threads: int | None = None,
     ) -> None:
         self._time_limit = time_limit
         self._child = start_openvino("openvino_runtime")
@@ -58,10 +61,7 @@ class OpenVinoRunner:
                 self._child.create("Runner", xml_path, doing=f"reading {xml_path.name}")
             except UnsupportedError as error:
                 raise ModelError(f"{error} Check that the .xml and its .bin are whole.") from None
-            #: Seconds that reading and compiling took, without the start of the process.
-            self.load_seconds: float = self._child.call(
-                "prepare", device, threads, doing=f"compiling the model for {device}"
-            )
+            self._child.call("prepare", device, doing=f"compiling the model for {device}")
             described = self._child.call("describe", doing=f"reading {xml_path.name}")
         except BaseException:
             self.close()
@@ -78,14 +78,8 @@ class OpenVinoRunner:
         self._child.call("prepare_trace", doing="compiling the model with every tensor as an output")
         return list(self._run("trace", feeds))
 
-    def time(self, feeds: Feeds, runs: int) -> list[float]:
-        """Seconds for each of `runs` runs, measured in the child."""
-        return list(self._run("time_runs", feeds, runs))
-
-    def _run(self, function: str, feeds: Feeds, *args: int) -> Any:
-        return self._child.call(
-            function, dict(feeds), *args, doing="running the model", seconds=self._time_limit
-        )
+    def _run(self, function: str, feeds: Feeds) -> Any:
+        return self._child.call(function, dict(feeds), doing="running the model", seconds=self._time_limit)
 
     def close(self) -> None:
         self._child.close()

@@ -1,6 +1,5 @@
 """The child's side of `OpenVinoRunner`."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +53,7 @@ def port_name(port: Any) -> str:
     return str(port.any_name if port.names else port.node.friendly_name)
 
 
-def _describe(port: Any) -> Port:
+def describe(port: Any) -> Port:
     shape, kind = port.partial_shape, port.element_type
     dims = None if shape.rank.is_dynamic else tuple(d.get_length() if d.is_static else None for d in shape)
     return Port(port_name(port), "string" if kind == ov.Type.string else kind.to_dtype().name, dims)
@@ -72,31 +71,21 @@ def check_device(device: str) -> None:
 
 class Runner:
     def __init__(self, xml_path: Path) -> None:
-        self._started = time.perf_counter()
         self._model = CORE.read_model(xml_path)
         self._traced: Compiled | None = None
         self._traced_nodes: list[tuple[str, str]] = []
 
-    def prepare(self, device: str, threads: int | None) -> float:
-        self._device, self._compiled = device, Compiled(self._model, device, threads)
-        return time.perf_counter() - self._started
+    def prepare(self, device: str) -> None:
+        self._device, self._compiled = device, Compiled(self._model, device)
 
     def describe(self) -> tuple[list[Port], list[Port], dict[str, str]]:
         model = self._model
         stored = model.get_rt_info(["framework"]).value if model.has_rt_info(["framework"]) else {}
         metadata = {key: value for key, value in stored.items() if isinstance(value, str)}
-        return list(map(_describe, model.inputs)), list(map(_describe, model.outputs)), metadata
+        return list(map(describe, model.inputs)), list(map(describe, model.outputs)), metadata
 
     def run(self, feeds: Arrays) -> Arrays:
         return self._compiled(feeds)
-
-    def time_runs(self, feeds: Arrays, runs: int) -> list[float]:
-        inputs, seconds = self._compiled.by_index(feeds), []
-        for _ in range(runs):
-            start = time.perf_counter()
-            self._compiled.request.infer(inputs, share_outputs=True)
-            seconds.append(time.perf_counter() - start)
-        return seconds
 
     def prepare_trace(self) -> None:
         if self._traced is not None:

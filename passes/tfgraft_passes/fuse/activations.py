@@ -6,7 +6,16 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
-from tfgraft_passes.fuse.algebra import Line, close, gates, line_from, line_in, lines, power_of, scalar_beside
+from tfgraft_passes.fuse.algebra import (
+    Line,
+    bounded,
+    close,
+    gates,
+    line_from,
+    line_in,
+    lines,
+    power_of,
+)
 from tfgraft_passes.tensors import (
     Array,
     constant_operand,
@@ -21,24 +30,14 @@ GELU_CUBIC = 0.044715
 GELU_TANH_SCALE = math.sqrt(2 / math.pi)
 
 
-def _bounded(node: gs.Node) -> tuple[gs.Tensor, float] | None:
-    """(x, c) for Max(x, c), Min(x, c) and Relu(x)."""
-    if node.op == "Relu":
-        return node.inputs[0], 0
-    for source, bound in (node.inputs, node.inputs[::-1]) if len(node.inputs) == 2 else ():
-        if (number := scalar_beside(bound, source)) is not None:
-            return source, number
-    return None
-
-
 @rule("Min", "Max")
 def fuse_clip(node: gs.Node, editor: Editor) -> bool:
     """Min(Max(x, low), high) -> Clip(x, low, high)."""
-    outer = _bounded(node) if is_float32(node.outputs[0]) else None
+    outer = bounded(node) if is_float32(node.outputs[0]) else None
     if outer is None:
         return False
     other = editor.private(outer[0], *(("Max", "Relu") if node.op == "Min" else ("Min",)))
-    inner = other and _bounded(other)
+    inner = other and bounded(other)
     if inner is None:
         return False
     low, high = (inner[1], outer[1]) if node.op == "Min" else (outer[1], inner[1])
@@ -132,11 +131,11 @@ def _negative_slope(tensor: gs.Tensor, source: gs.Tensor, editor: Editor) -> Arr
     product = editor.private(tensor, "Mul")
     found = product and constant_operand(product)
     part = found and editor.producer(found[0], "Relu", "Min")
-    bounded = part and _bounded(part)
-    if found is None or part is None or bounded is None or bounded[1] != 0:
+    held = part and bounded(part)
+    if found is None or part is None or held is None or held[1] != 0:
         return None
     sign = -1 if part.op == "Relu" else 1
-    line = line_in(bounded[0], source, editor)
+    line = line_in(held[0], source, editor)
     is_match = line is not None and line.slope == sign and not line.offset
     return sign * found[1] if is_match and np.isfinite(found[1]).all() else None
 
@@ -147,10 +146,10 @@ def fuse_prelu(node: gs.Node, editor: Editor) -> bool:
     output = node.outputs[0]
     for positive, negative in (node.inputs, node.inputs[::-1]) if node.op == "Add" else (node.inputs,):
         relu = editor.private(positive, "Relu", "Max")
-        bounded = relu and _bounded(relu)
-        if bounded is None or bounded[1] != 0 or not is_float32(output):
+        held = relu and bounded(relu)
+        if held is None or held[1] != 0 or not is_float32(output):
             continue
-        source = bounded[0]
+        source = held[0]
         slope = _negative_slope(negative, source, editor)
         if slope is not None and same_dims(source.shape, output.shape):
             # At full rank, since OpenVINO would match a vector against axis 1.

@@ -102,3 +102,13 @@ def power_of(tensor: gs.Tensor, editor: Editor, depth: int = 2) -> tuple[gs.Tens
         if base is single:
             return base, exponent + 1
     return tensor, 1
+
+
+def bounded(node: gs.Node) -> tuple[gs.Tensor, float] | None:
+    """(x, c) for Max(x, c), Min(x, c) and Relu(x)."""
+    if node.op == "Relu":
+        return node.inputs[0], 0
+    for source, bound in (node.inputs, node.inputs[::-1]) if len(node.inputs) == 2 else ():
+        if (number := scalar_beside(bound, source)) is not None:
+            return source, number
+    return None

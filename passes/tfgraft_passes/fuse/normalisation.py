@@ -9,16 +9,20 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
-from tfgraft_passes.fuse.algebra import line_from, power_of
+from tfgraft_passes.fuse.algebra import bounded, lines, power_of
+from tfgraft_passes.op_kinds import RESHAPES
 from tfgraft_passes.tensors import (
     Array,
     axes_of,
+    constant_operand,
     is_float32,
     is_static,
+    operand,
     per_channel,
     rank_of,
     same_dims,
     scalar_of,
+    value_of,
     with_rank,
 )
 
@@ -36,23 +40,39 @@ class _Moments:
     epsilon: float
 
 
+def _mean_of(tensor: gs.Tensor, editor: Editor) -> tuple[gs.Tensor, list[int]] | None:
+    """(x, axes) where `tensor` is ReduceMean(x) with its axes kept."""
+    node = editor.producer(tensor, "ReduceMean")
+    axes = node and axes_of(node, rank_of(node.inputs[0]) or 0)
+    return (node.inputs[0], sorted(axes)) if node and axes and node.attrs.get("keepdims", 1) else None
+
+
 def _moments(root: gs.Node, editor: Editor) -> _Moments | None:
-    found = line_from(root.inputs[0], editor, "ReduceMean")
-    if found is None or found[1].slope != 1 or found[1].offset <= 0:
+    """The variance is mean(d * d), less mean(d) ** 2 unless d is x - mean(x); it may be held above 0."""
+    *_, line = lines(root.inputs[0], editor)
+    if line.slope != 1 or line.offset <= 0:
         return None
-    variance = found[0]
-    deviation, exponent = power_of(variance.inputs[0], editor)
-    difference = editor.producer(deviation, "Sub")
-    if exponent != 2 or difference is None:
+    variance, mean = line.source, None
+    if (floor := editor.producer(variance, "Max", "Relu")) and (held := bounded(floor)) and held[1] == 0:
+        variance = held[0]
+    if correction := editor.producer(variance, "Sub"):
+        variance, (mean, exponent) = correction.inputs[0], power_of(correction.inputs[1], editor)
+        if exponent != 2:
+            return None
+    squares = _mean_of(variance, editor)
+    if squares is None:
         return None
-    source, mean = difference.inputs
-    average, rank = editor.producer(mean, "ReduceMean"), rank_of(source) or 0
-    if average is None or average.inputs[0] is not source:
+    (source, exponent), axes = power_of(squares[0], editor), squares[1]
+
+    def is_mean(tensor: gs.Tensor, of: gs.Tensor) -> bool:
+        found = _mean_of(tensor, editor)
+        return found is not None and found[0] is of and found[1] == axes
+
+    if exponent != 2 or (mean is not None and not is_mean(mean, source)):
         return None
-    axes, other = (sorted(axes_of(node, rank) or ()) for node in (average, variance))
-    if not axes or axes != other or not all(node.attrs.get("keepdims", 1) for node in (average, variance)):
-        return None
-    return _Moments(source, mean, root, axes, found[1].offset)
+    if (centring := editor.producer(source, "Sub")) and is_mean(centring.inputs[1], centring.inputs[0]):
+        source, mean = centring.inputs
+    return None if mean is None else _Moments(source, mean, root, axes, line.offset)
 
 
 def _multiply_out(tensor: gs.Tensor, moments: _Moments, editor: Editor, depth: int) -> Polynomial | None:
@@ -129,3 +149,67 @@ def fuse_normalisation(node: gs.Node, editor: Editor) -> bool:
         return False
     last, (op, gamma, beta, attrs) = best
     return editor.become(last, op, moments.source, gamma, beta, epsilon=float(moments.epsilon), **attrs)
+
+
+def _is_filled_with(tensor: gs.Tensor, number: int, editor: Editor) -> bool:
+    expand = editor.producer(tensor, "Expand")
+    value = value_of(expand.inputs[0] if expand else tensor)
+    return value is not None and bool(np.all(value == number))
+
+
+@rule("Reshape")
+def fuse_batch_norm_of_rows(node: gs.Node, editor: Editor) -> bool:
+    """Keras 2 normalises a layer by a batch norm of [1, rows, width, 1] with its own statistics."""
+    norm = editor.private(node.inputs[0], "BatchNormalization")
+    reshape = norm and editor.producer(norm.inputs[0], "Reshape")
+    if norm is None or reshape is None or not is_float32(node.outputs[0]):
+        return False
+    (rows, gamma, beta, mean, variance), source = norm.inputs, reshape.inputs[0]
+    if not same_dims(source.shape, node.outputs[0].shape) or not source.shape or rank_of(rows) != 4:
+        return False
+    width = source.shape[-1]
+    if not isinstance(width, int) or [rows.shape[0], *rows.shape[2:]] != [1, width, 1]:
+        return False
+    first, second = (editor.producer(tensor, "ReduceMean") for tensor in (mean, variance))
+    if not first or not second or any(axes_of(each, 4) != [0, 2, 3] for each in (first, second)):
+        return False
+    deviation, exponent = power_of(second.inputs[0], editor)
+    centring = editor.producer(deviation, "Sub")
+    spread = centring and editor.producer(centring.inputs[1], *RESHAPES)
+    if not spread or not centring or exponent != 2 or spread.inputs[0] is not mean:
+        return False
+    if first.inputs[0] is not rows or centring.inputs[0] is not rows:
+        return False
+    if not same_dims(spread.outputs[0].shape and spread.outputs[0].shape[-3:], [rows.shape[1], 1, 1]):
+        return False
+    if not _is_filled_with(gamma, 1, editor) or not _is_filled_with(beta, 0, editor):
+        return False
+    ones, zeros, epsilon = (
+        np.ones(width, np.float32),
+        np.zeros(width, np.float32),
+        norm.attrs.get("epsilon", 1e-5),
+    )
+    editor.take_name(node, norm)
+    return editor.become(node, "LayerNormalization", source, ones, zeros, axis=-1, epsilon=epsilon)
+
+
+@rule("Mul", "Add")
+def fold_into_layer_norm(node: gs.Node, editor: Editor) -> bool:
+    """LayerNormalization(x, gamma, beta) * a + b -> LayerNormalization(x, gamma * a, beta * a + b)."""
+    found = constant_operand(node)
+    norm = found and editor.private(found[0], "LayerNormalization")
+    if found is None or norm is None or len(norm.outputs) > 1 or not is_float32(found[0]):
+        return False
+    gamma, beta, vector = (
+        value_of(norm.inputs[1]),
+        value_of(operand(norm, 2)),
+        per_channel(found[1], found[0].shape, -1),
+    )
+    if gamma is None or beta is None or vector is None or not np.isfinite(vector).all():
+        return False
+    gamma, beta = (gamma * vector, beta * vector) if node.op == "Mul" else (gamma, beta + vector)
+    editor.take_name(node, norm)
+    return editor.become(node, "LayerNormalization", norm.inputs[0], gamma, beta, **norm.attrs)
+
+
+RULES = (fuse_normalisation, fuse_batch_norm_of_rows, fold_into_layer_norm)

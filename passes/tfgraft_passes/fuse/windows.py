@@ -1,4 +1,4 @@
-"""Fusions around convolutions and pools: explicit padding, upsampling, and means over the whole image."""
+"""Fusions around convolutions and pools: explicit padding, and means over the whole image."""
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -8,7 +8,6 @@ from tfgraft_passes.tensors import (
     Array,
     axes_of,
     is_float32,
-    is_static,
     operand,
     perm_of,
     rank_of,
@@ -52,18 +51,6 @@ def fuse_pad(node: gs.Node, editor: Editor) -> bool:
     if node.op == "AveragePool":
         node.attrs["count_include_pad"] = 1
     return editor.set_inputs(node, editor.transpose(f"{source.name}__nchw", source, perm), *node.inputs[1:])
-
-
-@rule("Resize")
-def resize_by_factor(node: gs.Node, editor: Editor) -> bool:
-    """Resize(sizes computed from the shape) -> Resize(scales), where they are whole numbers and so exact."""
-    source, sizes = node.inputs[0], operand(node, 3)
-    if sizes is None or source.shape is None or {"axes", "keep_aspect_ratio_policy"} & set(node.attrs):
-        return False
-    scales = [*map(editor.shapes.dims.quotient, node.outputs[0].shape or [None], source.shape)]
-    if not is_static(scales) or 0 in scales:
-        return False
-    return editor.set_inputs(node, source, operand(node, 1), np.array(scales, np.float32))
 
 
 @rule("ReduceMean")

@@ -56,6 +56,19 @@ def sink_transpose(node: gs.Node, editor: Editor) -> bool:
 
 
 @rule("Transpose")
+def swap_matmul_operands(node: gs.Node, editor: Editor) -> bool:
+    """Transpose(MatMul(a, b)) -> MatMul(b transposed, a transposed), where both are Transposes already."""
+    matmul, perm = editor.private(node.inputs[0], "MatMul"), perm_of(node)
+    if matmul is None or not perm or perm != [*range(len(perm) - 2), len(perm) - 1, len(perm) - 2]:
+        return False
+    if not all(editor.private(t, "Transpose") and rank_of(t) == len(perm) for t in matmul.inputs):
+        return False
+    left, right = (editor.transpose(f"{tensor.name}__swapped", tensor, perm) for tensor in matmul.inputs)
+    editor.take_name(node, matmul)
+    return editor.become(node, "MatMul", right, left)
+
+
+@rule("Transpose")
 def transpose_quantised_weights(node: gs.Node, editor: Editor) -> bool:
     """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w transposed)."""
     dequantise, perm = editor.private(node.inputs[0], "DequantizeLinear"), perm_of(node)
@@ -120,5 +133,11 @@ def unsqueeze_after_transpose(node: gs.Node, editor: Editor) -> bool:
     return editor.become(node, "Unsqueeze", moved, ints(added))
 
 
-SINK = (shape_before_transpose, transpose_quantised_weights, sink_transpose, sink_squeeze)
+SINK = (
+    swap_matmul_operands,
+    shape_before_transpose,
+    transpose_quantised_weights,
+    sink_transpose,
+    sink_squeeze,
+)
 LOWER_RANK = (squeeze_before_transpose, unsqueeze_after_transpose)

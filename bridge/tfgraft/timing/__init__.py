@@ -1,0 +1,1 @@
+"""The runtimes that `bench` times, each served from a child process of its own."""
