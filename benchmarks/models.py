@@ -89,6 +89,14 @@ def lstm(units: int = 256) -> Any:
     return _with_trained_looks(keras.Model(frames, keras.layers.Dense(30)(x), name="lstm"))
 
 
+def tiny() -> Any:
+    """One dense layer, to show what a command costs before any work."""
+    import keras
+
+    features = keras.Input((8,), name=INPUT)
+    return _with_trained_looks(keras.Model(features, keras.layers.Dense(4)(features), name="tiny"))
+
+
 def _with_trained_looks(model: Any) -> Any:
     """Move biases and gains off 0 and 1, where a converter could drop them."""
     rng = np.random.default_rng(0)
@@ -98,11 +106,11 @@ def _with_trained_looks(model: Any) -> Any:
     return model
 
 
-_BUILDERS: dict[str, Callable[[], Any]] = {"bert": bert, "lstm": lstm}
+_BUILDERS: dict[str, Callable[[], Any]] = {"bert": bert, "lstm": lstm, "tiny": tiny}
 
 
 def build(name: str) -> Any:
-    """`bert`, `lstm`, or the name of a `keras.applications` function."""
+    """`bert`, `lstm`, `tiny`, or the name of a `keras.applications` function."""
     import keras
 
     keras.backend.clear_session()

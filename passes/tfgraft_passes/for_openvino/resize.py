@@ -20,10 +20,15 @@ def _grid(node: gs.Node) -> str:
 
 @rule("Resize")
 def resize_by_gathering(node: gs.Node, editor: Editor) -> bool:
-    attrs, source, result = node.attrs, node.inputs[0], node.outputs[0]
+    attrs = node.attrs
     is_smooth = attrs.get("mode", "nearest") != "nearest"
-    if _grid(node) != _CROP and not (is_smooth and (attrs.get("exclude_outside") or attrs.get("antialias"))):
-        return False
+    is_misread = is_smooth and (attrs.get("exclude_outside") or attrs.get("antialias"))
+    return bool(is_misread or _grid(node) == _CROP) and gather_pixels(node, editor)
+
+
+def gather_pixels(node: gs.Node, editor: Editor) -> bool:
+    """Replace any float32 Resize of known rank."""
+    attrs, source, result = node.attrs, node.inputs[0], node.outputs[0]
     if not is_float32(source) or source.shape is None or result.shape is None:
         return False
     if attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch":
