@@ -1,9 +1,51 @@
 """Convert TensorFlow models to verified ONNX and OpenVINO files."""
 
 import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 # Both libraries read these once, while they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
+# Two subpackages share their names with functions. Importing them first lets the functions keep the names.
+import_module("tfgraft.convert")
+import_module("tfgraft.verify")
+
+from tfgraft.api import convert, get, inspect, verify  # noqa: E402
+from tfgraft.errors import (  # noqa: E402
+    LimitError,
+    ModelError,
+    ParityError,
+    RequestError,
+    TfgraftError,
+    UnsupportedError,
+)
+
+if TYPE_CHECKING:
+    from tfgraft.recipe import Recipe
+    from tfgraft.results import Inspection, Result
+
 __version__ = "0.1.0"
+__all__ = [
+    "Inspection",
+    "LimitError",
+    "ModelError",
+    "ParityError",
+    "Recipe",
+    "RequestError",
+    "Result",
+    "TfgraftError",
+    "UnsupportedError",
+    "convert",
+    "get",
+    "inspect",
+    "verify",
+]
+_LAZY = {"Recipe": "tfgraft.recipe", "Result": "tfgraft.results", "Inspection": "tfgraft.results"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'tfgraft' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

@@ -61,3 +61,8 @@ def gist(error: BaseException) -> str:
     text = str(getattr(error, "message", None) or error) or type(error).__name__
     text = text.rsplit("Node: '", 1)[-1] if "Detected at node" in text else text
     return " ".join(text.split())[:400]
+
+
+def printable(text: str) -> str:
+    """Text from a model or a user, with its control characters spelled out for a terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)

@@ -17,7 +17,9 @@ _MODE_ATTRS = ("nearest_mode", "cubic_coeff_a", "exclude_outside", "antialias")
 
 def resize_sites(graph: gs.Graph) -> list[gs.Node]:
     """Every Resize but those that only help to spell out another op."""
-    return [node for node in walk(graph) if node.op == "Resize" and not node.name.partition("__")[2][:1].isalpha()]
+    return [
+        node for node in walk(graph) if node.op == "Resize" and not node.name.partition("__")[2][:1].isalpha()
+    ]
 
 
 def grid_of(node: gs.Node) -> str:
@@ -38,7 +40,9 @@ class SwapResize:
         sites = resize_sites(graph)
         for glob, _ in self.rules:
             if not any(matches(node.name, glob) for node in sites):
-                known = f"Its sites are: {', '.join(node.name for node in sites)}." if sites else "Drop --resize."
+                known = (
+                    f"Its sites are: {', '.join(node.name for node in sites)}." if sites else "Drop --resize."
+                )
                 which = "" if glob == "*" else f" that matches {glob!r}"
                 raise PassError(f"--resize has nothing to change: the model has no resize op{which}. {known}")
         for node in sites:
@@ -49,7 +53,9 @@ class SwapResize:
             if modes[-1] == before:
                 yield Skip(node.name, f"it is {before} already")
             elif dtype is not None and dtype.kind != "f":
-                yield Skip(node.name, f"it resizes {dtype} values, such as labels, which cannot be interpolated")
+                yield Skip(
+                    node.name, f"it resizes {dtype} values, such as labels, which cannot be interpolated"
+                )
             else:
                 grid = grid_of(node)
                 node.attrs = {key: value for key, value in node.attrs.items() if key not in _MODE_ATTRS}

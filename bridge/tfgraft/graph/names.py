@@ -1,6 +1,5 @@
-"""From the names that users type to tensors, and from nodes to the names of their layers."""
+"""From the names that users type to tensors."""
 
-import re
 from collections.abc import Mapping
 
 from tfgraft.errors import RequestError, suggestion
@@ -40,11 +39,3 @@ def _layer_output(graph: Graph, layer: str) -> str | None:
         if node_of(tensor) in inside and graph.origin(tensor).inputs
     }
     return leaving.pop() if len(leaving) == 1 else None
-
-
-def layer_of(node: str) -> str:
-    """The scope of a node, less the inner scopes that TensorFlow's own helpers open."""
-    scopes = node.split("/")[:-1]
-    while len(scopes) > 1 and re.fullmatch(r"(batchnorm|moments|Tensordot|resize|Cast)(_\d+)*", scopes[-1]):
-        scopes.pop()
-    return "/".join(scopes) or node

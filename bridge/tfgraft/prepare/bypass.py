@@ -17,7 +17,9 @@ def bypass_layers(graph: Graph, layers: Iterable[str], outputs: list[str]) -> It
         needed = Graph(graph.upstream(map(node_of, outputs)))
         if not layer_nodes(needed, layer):
             scopes = {scope for name in needed.nodes for scope in name.split("/")[:-1]}
-            raise RequestError(f"--bypass {layer}: the model has no such layer.{suggestion(layer, sorted(scopes))}")
+            raise RequestError(
+                f"--bypass {layer}: the model has no such layer.{suggestion(layer, sorted(scopes))}"
+            )
         ends = layer_ends(needed, layer, outputs)
         if ends is None:
             raise RequestError(
@@ -36,7 +38,12 @@ def layer_ends(graph: Graph, layer: str, outputs: list[str]) -> tuple[str, str] 
     data = data_nodes(graph, sources)
     # An inlined call has no scope in its name, and belongs to the layer that both feeds and reads it.
     inside |= graph.downstream(inside).intersection(graph.upstream(inside))
-    entering = {x for name in inside for x in graph.nodes[name].inputs if node_of(x) in data and node_of(x) not in inside}
+    entering = {
+        x
+        for name in inside
+        for x in graph.nodes[name].inputs
+        if node_of(x) in data and node_of(x) not in inside
+    }
     read = [*outputs, *(x for node in graph.nodes.values() if node.name not in inside for x in node.inputs)]
     leaving = {tensor for tensor in read if node_of(tensor) in inside}
     if len(entering) != 1 or len(leaving) != 1:

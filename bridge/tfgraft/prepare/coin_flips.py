@@ -28,8 +28,13 @@ def flatten_coin_flips(graph: Graph, outputs: list[str]) -> Iterator[Edit]:
         elif node.op in kinds.MERGES and len(node.inputs) == 2:
             arms, switches = {}, set[str]()
             for tensor in node.inputs:
-                branch = graph.upstream([node_of(tensor)], controls=True, stop=lambda n: n.op in kinds.SWITCHES)
-                reads = [tensor, *(x for n in branch.values() if n.op not in kinds.SWITCHES for x in n.inputs)]
+                branch = graph.upstream(
+                    [node_of(tensor)], controls=True, stop=lambda n: n.op in kinds.SWITCHES
+                )
+                reads = [
+                    tensor,
+                    *(x for n in branch.values() if n.op not in kinds.SWITCHES for x in n.inputs),
+                ]
                 gated = [x for x in reads if is_gate(graph.producer(x))]
                 switches |= set(map(node_of, gated))
                 arms |= {port_of(x): tensor for x in gated}
@@ -37,5 +42,7 @@ def flatten_coin_flips(graph: Graph, outputs: list[str]) -> Iterator[Edit]:
                 claims.append({"join": node.name, "switches": sorted(switches), "arms": [arms[1], arms[0]]})
     for claim in claims:
         compute_both_branches(graph, **claim)  # type: ignore[arg-type]
-        yield Edit("coin", str(claim["join"]), "a branch taken at random", "both branches computed", claim=claim)
+        yield Edit(
+            "coin", str(claim["join"]), "a branch taken at random", "both branches computed", claim=claim
+        )
     trim_bundles(graph, outputs)

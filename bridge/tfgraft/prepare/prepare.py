@@ -22,7 +22,7 @@ from tfgraft.prepare.branches import prune_branches, trim_bundles
 from tfgraft.prepare.freeze import drop_control_edges, freeze, read_tables, require_values
 from tfgraft.prepare.outputs import data_nodes, find_outputs
 from tfgraft.prepare.shapes import apply_shapes
-from tfgraft.prepare.state import expose_state, freeze_quantisation_ranges
+from tfgraft.prepare.state import expose_state, freeze_quantisation_ranges, reseeded_noise
 from tfgraft.prepare.switches import pin_switches
 from tfgraft.prepare.upsampling import raise_upsampling
 from tfgraft.recipe import Recipe
@@ -41,6 +41,8 @@ class Prepared:
     outputs: dict[str, str] = field(default_factory=dict)
     tables: dict[str, tuple[Array, Array]] = field(default_factory=dict)
     skipped: list[Skip] = field(default_factory=list)
+    # The random ops whose seed is a variable, and so moves on with each call.
+    reseeded: set[str] = field(default_factory=set)
     stored_shapes: dict[str, tuple[Dim, ...] | None] = field(default_factory=dict)
 
     def record(self, records: Iterable[Edit | Skip]) -> None:
@@ -73,6 +75,7 @@ def prepare(
         done.record(restore_statistics(source, graph, outputs, data))
     done.record(freeze_quantisation_ranges(graph, outputs))
     _keep_inference_path(source, done)
+    done.reseeded = reseeded_noise(graph)
     if load_weights:
         require_values(source, graph)
         done.tables = read_tables(source, graph, recipe.time_limit)
@@ -190,8 +193,8 @@ def _settle_shapes(
             shape = find.with_channels(graph, port.tensor, shape) if None in shape[1:] else shape  # type: ignore[arg-type]
         elif port.dtype == "bool" or find.only_scales_noise(graph, port.tensor):
             shape = ()
-        elif name in data_ranks:
-            shape = find.with_channels(graph, port.tensor, (None,) * data_ranks[name])
+        elif (rank := data_ranks.get(name, data_ranks.get(""))) is not None:
+            shape = find.with_channels(graph, port.tensor, (None,) * rank)
         else:
             shape = find.discover_shape(graph, port.tensor, name, list(done.outputs.values()))
         working.inputs[name] = replace(port, shape=shape)

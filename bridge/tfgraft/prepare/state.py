@@ -23,6 +23,15 @@ def freeze_quantisation_ranges(graph: Graph, outputs: list[str]) -> Iterator[Edi
                     yield Edit("range", update.name, "range follows each batch", "stored range", claim=claim)
 
 
+def reseeded_noise(graph: Graph) -> set[str]:
+    found = set()
+    for scope in graph.scopes():
+        if noise := [node for node in scope.nodes.values() if node.op in kinds.RANDOM]:
+            read = scope.downstream(node.name for node in scope.nodes.values() if node.op == "ReadVariableOp")
+            found |= {node.name for node in noise if read.intersection(map(node_of, node.inputs[1:]))}
+    return found
+
+
 def _value_inputs(node: Node) -> list[str]:
     """The inputs that shape the result, which a random op's seed and a training op's averages do not."""
     if node.op in kinds.RANDOM:

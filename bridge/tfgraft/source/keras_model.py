@@ -1,15 +1,22 @@
 """Keras models, live or in `.h5` and `.keras` files, traced for inference."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 from unittest import mock
 
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager.context import eager_mode
 
 from tfgraft.errors import ModelError, RequestError, gist
+from tfgraft.graph import kinds
+from tfgraft.graph.effects import is_unsafe
+from tfgraft.graph.ir import Array, Graph, node_of
+from tfgraft.graph.session import tensorflow_errors
 from tfgraft.recipe import Recipe
+from tfgraft.results import DropoutSite
 from tfgraft.source.keras_file import load_keras_file
 from tfgraft.source.locate import Located
 from tfgraft.source.model import Source
@@ -51,7 +58,24 @@ def read_keras_model(model: Any, recipe: Recipe) -> Source:
     ]
     named = names and len(set(names)) == len(function.outputs)
     keyed = isinstance(function.structured_outputs, Mapping)
-    return from_concrete(function, "Keras model", names if named and not keyed else None)
+    source = from_concrete(function, "Keras model", names if named and not keyed else None)
+    source.dropout_layers = [
+        DropoutSite(layer.name, type(layer).__name__, False, keep, "Keras's training flag")
+        for layer, keep in _noise_layers(model)
+    ]
+
+    def call_eagerly(tensors: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:
+        with tensorflow_errors(), eager_mode(), tf.device("CPU"):
+            results = forward(*(tf.constant(feeds[tensor]) for tensor in source.inputs.values()))
+        flat = [result for result in tf.nest.flatten(results, expand_composites=True) if result is not None]
+        by_tensor = dict(zip(source.outputs.values(), flat, strict=True))
+        return [np.asarray(by_tensor[tensor]) for tensor in tensors]
+
+    # A call must neither change the caller's variables nor reach outside.
+    inference = source.graph.upstream(map(node_of, source.outputs.values()), controls=True)
+    if not any(is_unsafe(node) or node.op in kinds.ASSIGNMENTS for node in Graph(inference).walk()):
+        source.open_untouched = lambda seconds: call_eagerly
+    return source
 
 
 def _input_specs(model: Any, recipe: Recipe) -> tuple[list[Any], Any]:
@@ -82,6 +106,16 @@ def _has_foreign_code(model: Any) -> bool:
     )
 
 
+def _noise_layers(model: Any) -> Iterator[tuple[Any, float | None]]:
+    """Each layer that adds noise in training, with its keep probability."""
+    for layer in model._flatten_layers():
+        cell = getattr(layer, "cell", None)
+        if any(base.__name__ in _NOISE_LAYERS for base in type(layer).__mro__):
+            yield layer, round(1 - float(layer.rate), 6) if hasattr(layer, "rate") else None
+        elif rate := getattr(cell, "dropout", 0) or getattr(cell, "recurrent_dropout", 0):
+            yield layer, round(1 - float(rate), 6)
+
+
 @contextmanager
 def _noise_on(model: Any) -> Iterator[None]:
     """Trace the dropout layers in training mode and all else in inference mode."""
@@ -90,11 +124,6 @@ def _noise_on(model: Any) -> Iterator[None]:
         return call(*args, **{**kwargs, "training": True})
 
     with ExitStack() as stack:
-        for layer in model._flatten_layers():
-            is_noise = any(base.__name__ in _NOISE_LAYERS for base in type(layer).__mro__)
-            drops_inside = hasattr(layer, "cell") and (
-                getattr(layer.cell, "dropout", 0) or getattr(layer.cell, "recurrent_dropout", 0)
-            )
-            if is_noise or drops_inside:
-                stack.enter_context(mock.patch.dict(vars(layer), call=partial(call_in_training, layer.call)))
+        for layer, _ in _noise_layers(model):
+            stack.enter_context(mock.patch.dict(vars(layer), call=partial(call_in_training, layer.call)))
         yield

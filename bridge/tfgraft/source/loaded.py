@@ -22,20 +22,19 @@ def open_session(source: Source, graph: Graph, tensors: Iterable[str], seconds: 
         for name in source.table_ops
         if _is(needed, source.graph.origin(source.graph.nodes[name].inputs[0]).name, kinds.TABLES)
     ]
-    our_restores = set()
     for node in source.graph.upstream(loaders).values():
         if node.name not in needed:
             graph.add(node.copy())
             graph.nodes[node.name].controls = []
+    for node in list(graph.nodes.values()):
         if node.op in kinds.RESTORES and source.checkpoint is not None:
             # Whatever path the graph holds, only our checkpoint is read.
             prefix = constant(f"{node.name}/our_prefix", bytes(source.checkpoint.prefix), tf.string)
-            graph.nodes[node.name].inputs[0] = graph.add(prefix)
-            our_restores.add(node.name)
+            node.inputs[0] = graph.add(prefix)
 
     def reads_own_files(node: Node) -> bool:
         if node.op in kinds.RESTORES:
-            return node.name in our_restores
+            return source.checkpoint is not None
         return node.op.startswith("InitializeTableFromTextFile") and _is_asset(source, graph, node.inputs[1])
 
     roots = [*tensors, *(f"{name}:0" for name in loaders)]

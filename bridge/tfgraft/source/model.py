@@ -8,6 +8,7 @@ from pathlib import Path
 from tfgraft.errors import ModelError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, Graph, Node, port_of
+from tfgraft.results import DropoutSite
 from tfgraft.source.checkpoint import Checkpoint
 
 # Runs the model exactly as TensorFlow loads it: (tensors to fetch, feeds by tensor) -> values.
@@ -30,6 +31,8 @@ class Source:
     table_ops: list[str] = field(default_factory=list)
     checkpoint: Checkpoint | None = None
     assets: Path | None = None
+    # The dropout layers of a Keras model, which leave no node in a trace for inference.
+    dropout_layers: list[DropoutSite] = field(default_factory=list)
     # Opens the model with its calls intact, for a reference that owes nothing to our own reading.
     open_untouched: Callable[[float | None], Untouched] | None = None
 

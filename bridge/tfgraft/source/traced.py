@@ -7,9 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfgraft.errors import RequestError, UnsupportedError
-from tfgraft.graph.effects import is_unsafe
 from tfgraft.graph.inline import inline_calls
-from tfgraft.graph.ir import Array, Graph, constant, make_node
+from tfgraft.graph.ir import Graph, constant, make_node
 from tfgraft.graph.protos import from_graph_def
 from tfgraft.source.checkpoint import add_assignment
 from tfgraft.source.model import Source
@@ -50,16 +49,6 @@ def from_concrete(function: Any, format: str, output_names: Sequence[str] | None
         else:
             graph.add(constant(tensor.op.name, captured.numpy(), captured.dtype))
     inline_calls(graph)
-
-    def run(tensors: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:
-        values = [tf.constant(feeds[tensor.name], tensor.dtype) for tensor in arguments]
-        with tf.device("CPU"):
-            flat = tf.nest.flatten(function._call_flat(values, function.captured_inputs), True)
-        by_tensor = dict(zip(source.outputs.values(), (x for x in flat if x is not None), strict=True))
-        return [np.asarray(by_tensor[tensor]) for tensor in tensors]
-
-    if not any(map(is_unsafe, graph.walk())):
-        source.open_untouched = lambda seconds: run
     return source
 
 

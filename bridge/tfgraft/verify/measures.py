@@ -27,7 +27,11 @@ def comparable(value: Array) -> Array:
     if value.dtype.kind in "OSU":
         texts = [item.encode() if isinstance(item, str) else item for item in value.ravel().tolist()]
         return np.array(texts, object).reshape(value.shape)
-    return value.astype(np.result_type(value.dtype if value.itemsize > 2 else "f4", "f4")) if is_inexact(value) else value
+    return (
+        value.astype(np.result_type(value.dtype if value.itemsize > 2 else "f4", "f4"))
+        if is_inexact(value)
+        else value
+    )
 
 
 def scale_of(want: Array) -> float:
@@ -69,7 +73,9 @@ def mismatch(got: Array, want: Array) -> str | None:
 class Tally:
     """One output's measures. Which ones apply follows from its shape and dtype."""
 
-    def __init__(self, name: str, rtol: float = 1e-3, atol: float = 1e-4, threshold: Threshold | None = None) -> None:
+    def __init__(
+        self, name: str, rtol: float = 1e-3, atol: float = 1e-4, threshold: Threshold | None = None
+    ) -> None:
         self.name, self.threshold = name, threshold or Threshold()
         self.rtol = rtol if self.threshold.rtol is None else self.threshold.rtol
         self.atol = atol if self.threshold.atol is None else self.threshold.atol
@@ -98,8 +104,14 @@ class Tally:
         worst = float(ratio.max(initial=0))
         self.worst = max(self.worst, worst)
         by_row = want.ndim > 0 and len(want) == len(names) and want.size > 0
-        rows = zip(ratio.reshape(len(names), -1).max(axis=1), names, strict=True) if by_row else [(worst, names[0])]
-        self._worst_rows = heapq.nlargest(_WORST_KEPT, [*self._worst_rows, *((float(r), n) for r, n in rows if r)])
+        rows = (
+            zip(ratio.reshape(len(names), -1).max(axis=1), names, strict=True)
+            if by_row
+            else [(worst, names[0])]
+        )
+        self._worst_rows = heapq.nlargest(
+            _WORST_KEPT, [*self._worst_rows, *((float(r), n) for r, n in rows if r)]
+        )
         if want.size and is_inexact(want):
             self._add_floats(got, want, error)
         elif want.size:
@@ -173,7 +185,9 @@ class Tally:
         problem = self.problem or "; ".join(self.shortfalls()) or None
         passed = problem is None and (self.worst <= 1 or not self.judges_elements)
         names = tuple(name for _, name in self._worst_rows)
-        return OutputCheck(self.name, passed, self.worst, self.needed_atol, self.measures, names, problem, internal)
+        return OutputCheck(
+            self.name, passed, self.worst, self.needed_atol, self.measures, names, problem, internal
+        )
 
 
 def is_image(value: Array) -> bool:

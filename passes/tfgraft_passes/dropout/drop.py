@@ -53,7 +53,9 @@ class DropDropout:
             claim = {"input": name, "value": value}
             yield Edit("switch", name, "rate input", f"pinned to {value:g}", claim=claim)
         for site in sites:
-            yield _record(site, gone, is_switched=bool(site.settings) and site.settings.keys() <= switches.keys())
+            yield _record(
+                site, gone, is_switched=bool(site.settings) and site.settings.keys() <= switches.keys()
+            )
         yield from self._what_stays(graph)
 
     def _is_kept(self, node: gs.Node) -> bool:
@@ -62,9 +64,13 @@ class DropDropout:
     def _what_stays(self, graph: gs.Graph) -> Iterator[Edit]:
         view, left = Pointwise(graph), [node for node in walk(graph) if is_random(node)]
         if unclear := [node for node in left if not self._is_kept(node) and not is_wanted(view, node)]:
-            raise UnclearNoiseError([node.name for node in unclear], [x.name for x in view.parameters.values()])
+            raise UnclearNoiseError(
+                [node.name for node in unclear], [x.name for x in view.parameters.values()]
+            )
         for node in left:
-            yield Edit("random", node.name, "random", "stays, as asked" if self._is_kept(node) else "stays: a sample")
+            yield Edit(
+                "random", node.name, "random", "stays, as asked" if self._is_kept(node) else "stays: a sample"
+            )
 
 
 def _use_expectation(scope: gs.Graph, site: Site) -> None:
@@ -74,13 +80,16 @@ def _use_expectation(scope: gs.Graph, site: Site) -> None:
     for index, (tensor, weight) in enumerate(zip(site.inputs, site.weights, strict=True)):
         if weight != 1:
             name = f"{last.name}__term{index}"
-            factor, term = gs.Constant(f"{name}_weight", np.array(weight, dtype)), gs.Variable(f"{name}:0", dtype)
+            factor, term = (
+                gs.Constant(f"{name}_weight", np.array(weight, dtype)),
+                gs.Variable(f"{name}:0", dtype),
+            )
             scope.nodes.append(gs.Node("Mul", name, inputs=[tensor, factor], outputs=[term]))
             tensor = term
         terms.append(tensor)
     last.op, last.inputs = "Identity" if len(terms) == 1 else "Add", terms
     last.attrs.clear()
-    del last.outputs[1:]
+    last.outputs = [site.output]
 
 
 def _record(site: Site, gone: set[str], is_switched: bool) -> Edit:
@@ -92,9 +101,14 @@ def _record(site: Site, gone: set[str], is_switched: bool) -> Edit:
         "output": site.output.name,
         "law": law.kind,
         "keep": law.keep,
+        "noise": [site.source.name],
         "switched": is_switched,
     }
     before = law.form if law.keep is None else f"{law.form}, keep {law.keep:g}"
-    after = "removed" if site.weights == (1.0,) else f"its mean, times {' and '.join(f'{w:g}' for w in site.weights)}"
+    after = (
+        "removed"
+        if site.weights == (1.0,)
+        else f"its mean, times {' and '.join(f'{w:g}' for w in site.weights)}"
+    )
     names = dict.fromkeys(name.partition("__")[0] for name in removed)
     return Edit("dropout", site.nodes[0].name, before, after, tuple(names), claim)

@@ -15,7 +15,18 @@ from tfgraft_passes.tensors import Array, is_standard
 
 SOURCES = {"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli"}
 # These rearrange their first input, so they leave the law of its elements as it is.
-MOVES = {"Reshape", "Expand", "Tile", "Squeeze", "Unsqueeze", "Transpose", "Flatten", "Slice", "Split", "Gather"}
+MOVES = {
+    "Reshape",
+    "Expand",
+    "Tile",
+    "Squeeze",
+    "Unsqueeze",
+    "Transpose",
+    "Flatten",
+    "Slice",
+    "Split",
+    "Gather",
+}
 LINEAR = {"Add", "Sub", "Mul", "Div", "Neg", "Sum", "Where", "Identity", "Cast"}
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,
@@ -126,7 +137,9 @@ class Pointwise:
             self._roles[id(output)] = Role.NOISE if sources else Role.SCALAR
             self._sources.update((id(output), source) for source in sources.values())
 
-    def evaluate(self, tensor: gs.Tensor, given: Mapping[int, Any], quantiles: Array, depth: int = 0) -> Array:
+    def evaluate(
+        self, tensor: gs.Tensor, given: Mapping[int, Any], quantiles: Array, depth: int = 0
+    ) -> Array:
         """One element of `tensor`, in float64, with each random op at the `quantiles` of its law."""
         if id(tensor) in given:
             return np.asarray(given[id(tensor)], np.float64)

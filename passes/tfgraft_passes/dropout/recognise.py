@@ -8,7 +8,15 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.dropout.laws import GRID, Law, Noisy, law_of, two_outcomes
-from tfgraft_passes.dropout.pointwise import LINEAR, MOVES, NotPointwiseError, Pointwise, Role, operands, producer
+from tfgraft_passes.dropout.pointwise import (
+    LINEAR,
+    MOVES,
+    NotPointwiseError,
+    Pointwise,
+    Role,
+    operands,
+    producer,
+)
 from tfgraft_passes.graphs import scopes, walk
 from tfgraft_passes.tensors import Array, dtype_of, scalar_of
 
@@ -114,7 +122,9 @@ def _examine(view: Pointwise, source: gs.Node, x: gs.Tensor, y: gs.Tensor) -> Si
     except NotPointwiseError:
         return None
     law = laws[0]
-    if law is None or any(other is None or (other.kind, other.weight) != (law.kind, law.weight) for other in laws):
+    if law is None or any(
+        other is None or (other.kind, other.weight) != (law.kind, law.weight) for other in laws
+    ):
         return None
     settings = {}
     for values in itertools.product((1.0, 0.0), repeat=min(len(parameters), 4)) if parameters else ():
@@ -174,13 +184,27 @@ def is_wanted(view: Pointwise, source: gs.Node) -> bool:
         for reader in tensor.outputs:
             is_read = any(other is tensor for other in operands(reader))
             stays_noise = view.role(reader.outputs[0]) is Role.NOISE
-            if is_read and not stays_noise and source.op.startswith("RandomUniform") and reader.op not in _SAMPLE_USES:
+            if (
+                is_read
+                and not stays_noise
+                and source.op.startswith("RandomUniform")
+                and reader.op not in _SAMPLE_USES
+            ):
                 return False
             stack += reader.outputs
     return True
 
 
-_SAMPLE_USES = LINEAR | {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "MatMul", "Gemm", "Conv", "Concat"}
+_SAMPLE_USES = LINEAR | {
+    "Less",
+    "LessOrEqual",
+    "Greater",
+    "GreaterOrEqual",
+    "MatMul",
+    "Gemm",
+    "Conv",
+    "Concat",
+}
 
 
 def _is_discrete(values: Array) -> bool:

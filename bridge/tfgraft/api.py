@@ -1,0 +1,80 @@
+"""The Python API. Heavy libraries are imported only once a call needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from tfgraft.progress import Progress
+    from tfgraft.recipe import Recipe
+    from tfgraft.results import Inspection, Result
+    from tfgraft_passes.records import Pass
+
+
+def convert(
+    model: Any = None,
+    output: str | Path | None = None,
+    *,
+    recipe: Recipe | str | Path | None = None,
+    passes: Sequence[Pass] = (),
+    handlers: Mapping[str, Any] | None = None,
+    custom_objects: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """Convert a path, a Keras model or a `tf.function` to a verified ONNX file.
+
+    `options` are the fields of `Recipe`, and override `recipe`; `data` may also be arrays or an iterable.
+    Raises `ParityError` if the numbers do not match, and another `TfgraftError` for a bad model or request.
+    """
+    from tfgraft.commands.convert import convert_job
+    from tfgraft.job import make_job
+
+    options |= {} if output is None else {"output": output}
+    objects = {"passes": passes, "handlers": handlers, "custom_objects": custom_objects, "progress": progress}
+    return convert_job(make_job(model, recipe, options, **objects))
+
+
+def verify(
+    model: Any,
+    converted: str | Path,
+    *,
+    recipe: Recipe | str | Path | None = None,
+    custom_objects: Mapping[str, Any] | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """Check an ONNX or OpenVINO file from any converter against its model. Raises `ParityError` if it fails."""
+    from tfgraft.commands.verify import verify_job
+    from tfgraft.job import make_job
+
+    job = make_job(model, recipe, options, custom_objects=custom_objects, progress=progress)
+    return verify_job(job, Path(converted))
+
+
+def inspect(
+    model: Any,
+    *,
+    recipe: Recipe | str | Path | None = None,
+    custom_objects: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Inspection:
+    """Describe a model, and what `convert` would do to it."""
+    from tfgraft.commands.inspect import inspect_job
+    from tfgraft.job import make_job
+
+    return inspect_job(make_job(model, recipe, options, custom_objects=custom_objects))
+
+
+def get(
+    model: Any, *names: str, custom_objects: Mapping[str, Any] | None = None, **options: Any
+) -> dict[str, NDArray[Any]]:
+    """Variables, constants and computed tensors, by name or glob. Computed ones may need `data` or `set`."""
+    from tfgraft.commands.get import get_job
+    from tfgraft.job import make_job
+
+    return get_job(make_job(model, None, options, custom_objects=custom_objects), names)

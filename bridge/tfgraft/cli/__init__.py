@@ -1,0 +1,1 @@
+"""The `tfgraft` command."""

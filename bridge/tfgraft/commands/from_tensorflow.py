@@ -1,0 +1,108 @@
+"""The first half of the pipeline, for a TensorFlow model."""
+
+import shlex
+from collections.abc import Iterator
+
+import onnx_graphsurgeon as gs
+
+from tfgraft.commands.operate import Operated, bind_shapes, surgery
+from tfgraft.convert.translate import translate
+from tfgraft.errors import RequestError, UnsupportedError, some
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph, node_of
+from tfgraft.graph.session import Session
+from tfgraft.job import Job
+from tfgraft.prepare.bypass import layer_ends
+from tfgraft.prepare.prepare import Prepared, prepare
+from tfgraft.source.read import read_source
+from tfgraft.verify.data_files import stored_ranks
+from tfgraft.verify.reference import TensorFlowReference
+from tfgraft_passes.dropout.drop import UnclearNoiseError
+from tfgraft_passes.graphs import replace_uses, walk
+from tfgraft_passes.records import Edit
+
+
+def to_onnx(job: Job, prepared: Prepared) -> gs.Graph:
+    return translate(
+        prepared.graph,
+        prepared.inputs,
+        prepared.outputs,
+        opset=job.recipe.opset,
+        tables=prepared.tables,
+        handlers=job.handlers,
+    )
+
+
+def operate_on_tensorflow(job: Job) -> Operated:
+    recipe = job.recipe
+    source = read_source(job.model, recipe, job.custom_objects)
+    prepared = prepare(source, recipe, data_ranks=stored_ranks(job.data))
+    job.progress("Converting")
+    operated = Operated(source.format, to_onnx(job, prepared), prepared.plan, prepared.skipped)
+    operated.reference = lambda folder: TensorFlowReference(source, operated.plan, recipe)
+    try:
+        operated.run(surgery(recipe))
+    except RequestError as error:
+        if isinstance(error.__cause__, UnclearNoiseError):
+            raise unclear_noise(prepared, error.__cause__) from None
+        raise
+    if not recipe.keep_dropout:
+        _settle_seeded_noise(prepared, operated)
+    bind_shapes(operated, prepared.stored_shapes)
+    return operated
+
+
+def unclear_noise(prepared: Prepared, error: UnclearNoiseError) -> RequestError:
+    """Name the flags that settle it."""
+    nodes, outputs = [name.partition("__")[0] for name in error.nodes], list(prepared.outputs.values())
+    layers: dict[str, None] = {}
+    for name in nodes:
+        parts = name.split("/")
+        scopes = ["/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1)]
+        layers |= dict.fromkeys([scope for scope in scopes if layer_ends(prepared.graph, scope, outputs)][:1])
+    choices = [("to keep it random", " ".join(f"--keep-random {shlex.quote(name)}" for name in nodes))]
+    if layers:
+        choices.append(
+            ("if it is for training only", " ".join(f"--bypass {shlex.quote(name)}" for name in layers))
+        )
+    if error.inputs:
+        choices.append(("if an input sets its rate", f"--set {shlex.quote(error.inputs[0])}=VALUE"))
+    return RequestError(
+        f"The random op {some(nodes)} is neither dropout nor plainly a sample; it may be augmentation. Add:"
+        + "".join(f"\n  {flags}    {when}" for when, flags in choices)
+    )
+
+
+def _settle_seeded_noise(prepared: Prepared, operated: Operated) -> None:
+    """A stateless op gives the same numbers on every call, which ONNX's random ops cannot."""
+    graph, staying = prepared.graph, {edit.node for edit in operated.plan.edits_of("random")}
+    kept = {edit.node for edit in operated.plan.edits_of("random") if "asked" in edit.after}
+    fixed = [node for node in graph.walk() if node.name in staying - kept and node.op.startswith("Stateless")]
+    values = dict(_fixed_values(graph, [node.name for node in fixed if node.name not in prepared.reseeded]))
+
+    def fold(onnx_graph: gs.Graph) -> Iterator[Edit]:
+        for tensor in [
+            tensor for node in walk(onnx_graph) for tensor in node.outputs if tensor.name in values
+        ]:
+            replace_uses(onnx_graph, tensor, gs.Constant(f"{tensor.name}__fixed", values[tensor.name]))
+            yield Edit(
+                "fixed_noise", node_of(tensor.name), "random with a fixed seed", "TensorFlow's own numbers"
+            )
+
+    if values:
+        operated.plan.edits[:] = [
+            x for x in operated.plan.edits if not (x.kind == "random" and f"{x.node}:0" in values)
+        ]
+        operated.run([fold])
+
+
+def _fixed_values(graph: Graph, names: list[str]) -> Iterator[tuple[str, object]]:
+    for name in names:
+        part = Graph(graph.upstream([name])) if name in graph.nodes else None
+        if part is None or any(node.op == "Placeholder" for node in part.nodes.values()):
+            raise UnsupportedError(
+                f"{name} draws repeatable random numbers for a seed or shape that is known only at run time, which "
+                f"ONNX cannot do. Bind the shapes with --input, or accept fresh numbers with --keep-random {name}."
+            )
+        if sum(node.op in kinds.RANDOM for node in part.nodes.values()) == 1:
+            yield f"{name}:0", Session.of(part).run([f"{name}:0"])[0]

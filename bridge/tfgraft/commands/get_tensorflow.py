@@ -1,0 +1,98 @@
+"""`get` on a TensorFlow model."""
+
+from collections.abc import Sequence
+
+from tfgraft.commands.get import expand, over_samples
+from tfgraft.errors import RequestError, suggestion
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Array, Graph, as_tensor, node_of, short
+from tfgraft.graph.names import find_tensor
+from tfgraft.graph.signature import dtype_of, output_dtypes
+from tfgraft.job import Job
+from tfgraft.plan import Input, Plan
+from tfgraft.prepare.freeze import require_values
+from tfgraft.prepare.inputs import declared_shape
+from tfgraft.source.loaded import open_session
+from tfgraft.source.model import Source
+from tfgraft.source.read import read_source
+from tfgraft.verify.cpu import for_any_cpu
+from tfgraft.verify.intended import with_interface
+from tfgraft_passes.records import Edit
+
+_BOOKKEEPING = ("_CHECKPOINTABLE_OBJECT_GRAPH",)
+
+
+def get_from_tensorflow(job: Job, names: Sequence[str]) -> dict[str, Array]:
+    source = read_source(job.model, job.recipe, job.custom_objects)
+    graph, checkpoint = source.graph, source.checkpoint
+    nodes = {node.name: node for node in graph.walk()}
+    keys = [key for key in (checkpoint.shapes if checkpoint else ()) if key not in _BOOKKEEPING]
+    loading = graph.upstream(source.restore_ops, controls=True)
+    variables = [name for name in source.loaders if name in nodes]
+    constants = [name for name, node in nodes.items() if node.value is not None and name not in loading]
+    computed = [name for name, node in graph.nodes.items() if output_dtypes(node) and name not in loading]
+    # A Saver's keys are mostly the variables' own names, and TensorFlow 2's are second names for them.
+    extra_keys = [key for key in keys if key not in nodes and not (variables and "/.ATTRIBUTES/" in key)]
+    values: dict[str, Array] = {}
+    tensors: dict[str, str] = {}
+    wanted = expand(names, dict.fromkeys([*nodes, *keys]), [*variables, *extra_keys, *constants], computed)
+    for name in wanted:
+        plain = short(name.strip())
+        if plain in nodes and nodes[plain].value is not None:
+            values[name] = nodes[plain].value  # type: ignore[assignment]
+        elif checkpoint and plain in keys and plain not in source.loaders:
+            values[name] = checkpoint.read(plain)
+        elif plain in nodes and plain not in graph.nodes:
+            raise RequestError(
+                f"{name} lies within a loop or a branch, so it has no one value. Get that loop's output."
+            )
+        elif checkpoint and not graph.nodes:
+            raise RequestError(
+                f"The checkpoint holds no {name!r}.{suggestion(plain, keys)} '*' lists what it holds."
+            )
+        else:
+            tensor = find_tensor(graph, name, source.inputs | source.outputs, "Cannot get")
+            if graph.producer(tensor).op in kinds.VARIABLES:
+                require_values(source, Graph({node_of(tensor): graph.producer(tensor)}))
+                values[name] = source.stored_value(node_of(tensor))  # type: ignore[assignment]
+            else:
+                tensors[name] = tensor
+    values |= _evaluate(job, source, tensors) if tensors else {}
+    return {name: values[name] for name in wanted}
+
+
+def _evaluate(job: Job, source: Source, tensors: dict[str, str]) -> dict[str, Array]:
+    graph, recipe, aliases = source.graph, job.recipe, source.outputs | source.inputs
+    settings = {find_tensor(graph, name, aliases, "--set"): value for name, value in recipe.set.items()}
+    cuts = {find_tensor(graph, spec.name, aliases, "--input") for spec in recipe.input_specs}
+    cuts |= {as_tensor(tensor) for tensor in source.inputs.values()}
+    ends = {node_of(tensor) for tensor in (*settings, *cuts)}
+    is_open = kinds.PIPELINES | {"Placeholder"}
+    needed = graph.upstream(
+        map(node_of, tensors.values()), stop=lambda node: node.name in ends or node.op in is_open
+    )
+    require_values(source, Graph({name: node for name, node in needed.items() if name not in ends}))
+    inner = [node for node in needed.values() if node.name not in ends and node.op not in is_open]
+    read = dict.fromkeys([*tensors.values(), *(tensor for node in inner for tensor in node.inputs)])
+    names = {tensor: name for name, tensor in source.inputs.items()}
+    inputs = {
+        names.get(x, short(x)): Input(x, dtype_of(graph, x).name, declared_shape(graph, x))
+        for x in read
+        if x not in settings and (x in cuts or graph.producer(x).op in is_open)
+    }
+    pins = [
+        Edit("set", tensor, "", "", claim={"tensor": tensor, "value": value})
+        for tensor, value in settings.items()
+    ]
+    model = with_interface(source, Plan(inputs, tensors, pins))
+    roots = model.trim()
+    for_any_cpu(model.graph)
+    session = open_session(source, model.graph, roots, recipe.time_limit)
+
+    def run(feeds: dict[str, Array]) -> dict[str, Array]:
+        fetched = session.run(
+            list(model.outputs.values()), {model.inputs[name]: x for name, x in feeds.items()}
+        )
+        return dict(zip(tensors, fetched, strict=True))
+
+    return over_samples(job, inputs, list(tensors), run)

@@ -1,0 +1,180 @@
+"""`inspect` on a TensorFlow model. It prepares the graph as `convert` would, without the weights."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tfgraft.commands.inspect import suggested_command
+from tfgraft.commands.inspect_noise import describe_noise
+from tfgraft.errors import ModelError, TfgraftError
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph, node_of, short
+from tfgraft.graph.signature import dtype_of
+from tfgraft.graph.types import infer_types
+from tfgraft.job import Job
+from tfgraft.prepare.freeze import require_values
+from tfgraft.prepare.inputs import declared_shape
+from tfgraft.prepare.outputs import AmbiguousOutputsError, data_nodes
+from tfgraft.prepare.prepare import Prepared, prepare
+from tfgraft.prepare.upsampling import raise_upsampling
+from tfgraft.results import Inspection, Port, ResizeSite
+from tfgraft.source.model import Source
+from tfgraft.source.read import read_source
+from tfgraft.source.saved_model import AmbiguousSignatureError
+from tfgraft.specs import format_shape
+
+
+def inspect_tensorflow(job: Job) -> Inspection:
+    problems, flags, recipe = [], [], job.recipe
+    try:
+        source = read_source(job.model, recipe, job.custom_objects)
+    except AmbiguousSignatureError as error:
+        problems.append(f"{error}\nWhat follows describes the first.")
+        flags += ["--signature", error.keys[0]]
+        recipe = recipe.with_options(signature=error.keys[0])
+        source = read_source(job.model, recipe, job.custom_objects)
+    found = Inspection(job.name, source.format, source.written_by, source.signatures, problems=problems)
+    graph = source.graph
+    found.pipelines = [
+        f"{node.name} ({node.op})" for node in graph.nodes.values() if node.op in kinds.PIPELINES
+    ]
+    prepared = _prepare(source, replace(job, recipe=recipe), found, flags)
+    if prepared is None:
+        _describe_stored(source, found)
+    else:
+        _describe_prepared(source, replace(job, recipe=recipe), prepared, found, flags)
+    found.command = suggested_command(job, flags)
+    return found
+
+
+def _prepare(source: Source, job: Job, found: Inspection, flags: list[str]) -> Prepared | None:
+    """Note what stops conversion, and go on as if it were settled."""
+    recipe = job.recipe
+    for _ in range(3):
+        try:
+            return prepare(source, recipe, load_weights=False)
+        except AmbiguousOutputsError as error:
+            found.problems.append(str(error))
+            if not error.candidates:
+                break
+            flags += ["--output", error.candidates[0]]
+            recipe = recipe.with_options(outputs=error.candidates[:1])
+        except TfgraftError as error:
+            found.problems.append(str(error))
+            if "--keep-batch-stats" not in str(error):
+                break
+            flags += ["--checkpoint", "PREFIX"]
+            recipe = recipe.with_options(keep_batch_stats=True)
+    return None
+
+
+def _describe_stored(source: Source, found: Inspection) -> None:
+    graph = source.graph
+    found.inputs = [
+        Port(node.name, node.attr("dtype").name, declared_shape(graph, node.output))
+        for node in graph.nodes.values()
+        if node.op == "Placeholder"
+    ]
+    _count(graph, found)
+    if source.checkpoint:
+        found.parameters = sum(map(math.prod, source.checkpoint.shapes.values()))
+
+
+def _count(graph: Graph, found: Inspection) -> None:
+    nodes = list(graph.walk())
+    found.ops = dict(Counter(node.op for node in nodes).most_common())
+    stored = [
+        node.value
+        for node in nodes
+        if node.value is not None and node.value.dtype.name not in ("int32", "int64", "object")
+    ]
+    found.parameters = sum(value.size for value in stored if value.ndim)
+    found.resize = [
+        ResizeSite(node.name, kinds.RESIZES[node.op], _grid(node.attr))
+        for node in nodes
+        if node.op in kinds.RESIZES
+    ]
+    found.quantisation = list(_quantisation(graph))
+
+
+def _grid(attr: Any) -> str:
+    return (
+        "align_corners"
+        if attr("align_corners")
+        else "half_pixel"
+        if attr("half_pixel_centers")
+        else "asymmetric"
+    )
+
+
+def _describe_prepared(
+    source: Source, job: Job, prepared: Prepared, found: Inspection, flags: list[str]
+) -> None:
+    plan, graph = prepared.plan, prepared.graph
+    try:
+        require_values(
+            source,
+            Graph(
+                {
+                    name: source.graph.nodes[name]
+                    for name in graph.nodes
+                    if name in source.graph.nodes
+                    and name not in {node_of(e.claim["tensor"]) for e in plan.edits_of("set")}
+                }
+            ),
+        )
+    except ModelError as error:
+        found.problems.append(str(error))
+        flags += ["--checkpoint", "PREFIX"]
+    _count(graph, found)
+    repeats = [] if job.recipe.resize else list(raise_upsampling(graph.copy()))
+    found.resize += [
+        ResizeSite(edit.node, "nearest", f"half_pixel, written as {edit.before}") for edit in repeats
+    ]
+    found.edits = list(plan.edits)
+    found.switches = {edit.node: edit.claim["value"] for edit in plan.edits_of("switch")}
+    describe_noise(source, job, prepared, found)
+    found.inputs = [
+        Port(name, x.dtype, x.shape) for name, x in plan.inputs.items() if name not in found.switches
+    ]
+    try:
+        types = infer_types(graph)
+    except ValueError:
+        types = {}
+    found.outputs = [
+        Port(name, dtype_of(graph, tensor).name, types[tensor].shape if tensor in types else None)
+        for name, tensor in prepared.outputs.items()
+    ]
+    if not job.recipe.inputs:
+        for edit in plan.edits_of("input"):
+            name = next(name for name, port in plan.inputs.items() if short(port.tensor) == edit.node)
+            flags += ["--input", name + format_shape(plan.inputs[name].shape)]
+
+
+def _quantisation(graph: Graph) -> Iterator[str]:
+    data = data_nodes(graph, [node.name for node in graph.nodes.values() if node.op == "Placeholder"])
+    fakes = [node for node in graph.nodes.values() if node.op in kinds.FAKE_QUANTS]
+    if fakes:
+        activations = sum(node.name in data for node in fakes)
+        bits = " and ".join(sorted({str(node.attr("num_bits", 8)) for node in fakes}))
+        ranges = {
+            name
+            for node in fakes
+            for name in graph.upstream(map(node_of, node.inputs[1:]))
+            if name not in data
+        }
+        yield (
+            f"Trained for quantisation: {len(fakes) - activations} weight and {activations} activation tensors are "
+            f"rounded to {bits} bits but still stored as floats. That accounts for {len(fakes)} fake-quant nodes "
+            f"and {len(ranges)} nodes that hold their ranges. Conversion keeps the rounding."
+        )
+    stored = [node for node in graph.nodes.values() if node.op == "Dequantize" and node.name not in data]
+    if stored:
+        yield (
+            f"{len(stored)} weight tensors are stored as integers and turned back into floats when the model runs. "
+            f"Each adds a Dequantize node and two constants for its range: {3 * len(stored)} extra nodes."
+        )
+    if integer := sorted({node.op for node in graph.walk() if node.op.startswith(("Quantized", "Requant"))}):
+        yield f"Some layers compute in integers, with {', '.join(integer)}; each passes a minimum and a maximum along."

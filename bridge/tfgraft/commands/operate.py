@@ -1,0 +1,97 @@
+"""From a model to the ONNX graph that the user means: read, prepare, translate and operate."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import onnx_graphsurgeon as gs
+
+from tfgraft.errors import RequestError
+from tfgraft.job import Job
+from tfgraft.plan import Plan
+from tfgraft.recipe import Recipe
+from tfgraft.specs import Dim
+from tfgraft.verify.sides import Reference
+from tfgraft_passes.bind_shapes import BindShapes
+from tfgraft_passes.channels_first import ChannelsFirst
+from tfgraft_passes.dropout.drop import DropDropout
+from tfgraft_passes.image_input import ImageInput
+from tfgraft_passes.records import Edit, Pass, PassError, Skip
+from tfgraft_passes.rename import Rename
+from tfgraft_passes.runner import run_passes
+from tfgraft_passes.swap_resize import SwapResize
+
+
+@dataclass
+class Operated:
+    """`reference` opens the intended model, and may write to the folder that it is given."""
+
+    format: str
+    graph: gs.Graph
+    plan: Plan
+    skipped: list[Skip] = field(default_factory=list)
+    reference: Callable[[Path], Reference] = field(init=False)
+
+    def run(self, passes: Iterable[Pass]) -> None:
+        with pass_errors():
+            for record in run_passes(self.graph, passes):
+                self.skipped.append(record) if isinstance(record, Skip) else self._add(record)
+
+    def _add(self, edit: Edit) -> None:
+        if edit.kind == "switch" and "input" in edit.claim:
+            port = self.plan.inputs.pop(edit.claim["input"])
+            edit = replace(edit, claim={"tensor": port.tensor, "value": edit.claim["value"]})
+        self.plan.edits.append(edit)
+
+
+@contextmanager
+def pass_errors() -> Iterator[None]:
+    try:
+        yield
+    except PassError as error:
+        text = str(error)
+        raise RequestError(text[0].upper() + text[1:] + ("" if text.endswith(".") else ".")) from error
+
+
+def surgery(recipe: Recipe) -> list[Pass]:
+    """The passes that change what the model computes."""
+    keep = ("*",) if recipe.keep_dropout else recipe.keep_random
+    passes: list[Pass] = [DropDropout(keep, [spec.name.removesuffix(":0") for spec in recipe.input_specs])]
+    return [*passes, SwapResize(recipe.resize_rules)] if recipe.resize else passes
+
+
+def interface(recipe: Recipe) -> list[Pass]:
+    """The passes that change only how the model is called."""
+    passes: list[Pass] = [
+        ImageInput(name, **pixels.model_dump()) for name, pixels in recipe.image_input.items()
+    ]
+    passes += [ChannelsFirst(recipe.nchw)] if recipe.nchw else []
+    return [*passes, Rename(recipe.rename)] if recipe.rename else passes
+
+
+def bind_shapes(operated: Operated, stored: dict[str, tuple[Dim, ...] | None]) -> None:
+    """Bind each input whose shape in the plan is not the `stored` one."""
+    shapes = {name: port.shape for name, port in operated.plan.inputs.items()}
+    changed = {
+        name: shape
+        for name, shape in shapes.items()
+        if shape is not None and shape != stored.get(name, shape)
+    }
+    for tensor in operated.graph.inputs:
+        if tensor.name in changed:
+            old = stored[tensor.name]
+            tensor.shape = None if old is None or len(old) != len(changed[tensor.name]) else list(old)
+    if changed:
+        operated.run([BindShapes(changed)])
+
+
+def operate(job: Job) -> Operated:
+    job.progress("Reading the model")
+    if job.is_onnx:
+        from tfgraft.commands.from_onnx import operate_on_onnx
+
+        return operate_on_onnx(job)
+    from tfgraft.commands.from_tensorflow import operate_on_tensorflow
+
+    return operate_on_tensorflow(job)

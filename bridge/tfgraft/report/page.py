@@ -1,0 +1,113 @@
+"""One self-contained web page about a run. It has no script, and the template escapes every name."""
+
+import base64
+import io
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from tfgraft import __version__
+from tfgraft.report.findings import against_tolerance, measures_of
+from tfgraft.results import Result
+from tfgraft.specs import format_shape
+from tfgraft.verify.measures import HISTOGRAM_EDGES, Array, comparable, errors, is_image
+from tfgraft.verify.parity import Trial
+
+_PLOT_WIDTH, _PLOT_HEIGHT = 820, 200
+_LOWEST, _HIGHEST = -9, 1
+_MOST_POINTS = 1500
+_THUMBNAIL = 256
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float
+    y: float
+    label: str
+    is_first_fault: bool
+
+
+def _height(error: float) -> float:
+    power = min(max(math.log10(error) if error > 0 else _LOWEST, _LOWEST), _HIGHEST)
+    return round(_PLOT_HEIGHT * (_HIGHEST - power) / (_HIGHEST - _LOWEST), 1)
+
+
+def _points(profile: Sequence[tuple[str, float]], result: Result) -> list[Point]:
+    fault = result.first_divergence
+    first = next((i for i, (_, error) in enumerate(profile) if fault and error == fault.error_after), None)
+    step = 1 + len(profile) // _MOST_POINTS
+    return [
+        Point(
+            round(_PLOT_WIDTH * (i + 0.5) / len(profile), 1),
+            _height(error),
+            f"{node}: {error:.2g}",
+            i == first,
+        )
+        for i, (node, error) in enumerate(profile)
+        if i % step == 0 or i == first
+    ]
+
+
+def _png(image: Array, low: float, high: float) -> str:
+    pixels = np.nan_to_num((image - low) / ((high - low) or 1)).clip(0, 1) * 255
+    picture = Image.fromarray(
+        pixels.astype(np.uint8).squeeze(-1) if image.shape[-1] == 1 else pixels[..., :3].astype(np.uint8)
+    )
+    picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    buffer = io.BytesIO()
+    picture.save(buffer, "png")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _pictures(trial: Trial) -> Iterator[tuple[str, list[tuple[str, str]]]]:
+    """For each image output, its worst row in the worst sample."""
+    for name, want in trial.worst.expected.items() if trial.worst else ():
+        got = trial.worst.got.get(name) if trial.worst else None
+        if got is None or got.shape != want.shape or want.dtype.kind not in "fu" or not want.size:
+            continue
+        if want.ndim == 4 and not is_image(want):
+            want, got = want.transpose(0, 2, 3, 1), got.transpose(0, 2, 3, 1)
+        if is_image(want):
+            want, got = comparable(want).astype("f4"), comparable(got).astype("f4")
+            error = np.nan_to_num(errors(got, want), posinf=0).max(axis=-1, keepdims=True)
+            row = int(error.reshape(len(error), -1).max(axis=1).argmax())
+            low, high = float(np.nanmin(want[row])), float(np.nanmax(want[row]))
+            largest = float(error[row].max())
+            yield (
+                name,
+                [
+                    ("Reference", _png(want[row], low, high)),
+                    (trial.file.file, _png(got[row], low, high)),
+                    (f"Difference (white is {largest:.2g})", _png(error[row], 0, largest)),
+                ],
+            )
+
+
+def render_page(result: Result, trials: Sequence[Trial], profile: Sequence[tuple[str, float]]) -> str:
+    loader = jinja2.PackageLoader("tfgraft.report", ".")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    histograms = [
+        (f"{name} in {trial.file.file}", (tally.histogram / tally.histogram.max()).round(3).tolist())
+        for trial in trials
+        for name, tally in trial.tallies.items()
+        if tally.histogram.any()
+    ]
+    shown = [trial for trial, check in zip(trials, result.checks, strict=True) if not check.passed] or trials
+    return environment.get_template("page.html").render(
+        result=result,
+        version=__version__,
+        format_shape=format_shape,
+        against_tolerance=against_tolerance,
+        measures_of=measures_of,
+        points=_points(profile, result),
+        ticks=[(f"1e{power}", _height(10.0**power)) for power in range(_LOWEST + 1, _HIGHEST, 2)],
+        width=_PLOT_WIDTH,
+        height=_PLOT_HEIGHT,
+        histograms=histograms,
+        edges=HISTOGRAM_EDGES,
+        pictures=list(_pictures(shown[0])) if shown else [],
+    )

@@ -1,0 +1,124 @@
+"""Results as terminal text. Names from a model are never markup, and never control characters."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rich.text import Text
+
+from tfgraft.errors import printable, some
+from tfgraft.report.findings import against_tolerance, measures_of
+from tfgraft.results import Inspection, Port, Result
+from tfgraft.specs import format_shape
+from tfgraft_passes.records import Edit
+
+_LABEL_WIDTH = 11
+_MOST_EDITS = 8
+
+
+def _block(label: str, lines: Iterable[str], style: str = "bold") -> Iterator[Text]:
+    for index, line in enumerate(lines):
+        heading = ("" if index else label).ljust(_LABEL_WIDTH)
+        yield Text.assemble((heading, style), printable(line.replace("\n", "\\n")))
+
+
+def _ports(ports: Sequence[Port]) -> list[str]:
+    return [f"{port.name}  {port.dtype} {format_shape(port.shape)}" for port in ports]
+
+
+def _edits(edits: Sequence[Edit], is_brief: bool) -> Iterator[str]:
+    for kind in dict.fromkeys(edit.kind for edit in edits):
+        same = [edit for edit in edits if edit.kind == kind]
+        shown = same[:3] if is_brief and len(same) > _MOST_EDITS else same
+        for edit in shown:
+            yield f"{kind.replace('_', ' ')}  {edit.node}: {edit.before} -> {edit.after}"
+            if len(edit.removed) > 1:
+                scope = edit.node.rpartition("/")[0] + "/"
+                yield f"    gone: {some([name.removeprefix(scope) for name in edit.removed], 5 if is_brief else 99)}"
+        if len(shown) < len(same):
+            yield f"    and {len(same) - len(shown)} more of this kind; -v lists them"
+
+
+def summary(result: Result, is_brief: bool = True) -> Iterator[Text]:
+    yield from _block("Model", [f"{result.model} ({result.format})"])
+    yield from _block("Inputs", _ports(result.inputs))
+    yield from _block("Outputs", _ports(result.outputs))
+    yield from _block("Edits", _edits(result.edits, is_brief))
+    yield from _block(
+        "Left",
+        (f"{skip.node}: {skip.reason}" for skip in result.skipped[: _MOST_EDITS if is_brief else None]),
+    )
+    for check in (check for check in result.checks if check.passed):
+        count = f"{check.samples} {check.data} sample{'s' * (check.samples != 1)}"
+        lines = [f"{check.file} in {check.runtime} against {check.against}; {count}"]
+        for output in check.outputs:
+            measures = ", ".join(" ".join(pair) for pair in measures_of(output) if not output.internal)
+            lines.append(
+                f"  {'inner ' * output.internal}{output.name}: {against_tolerance(output)}"
+                + (f" ({measures})" if measures else "")
+            )
+        yield from _block("Verified", [*lines, *(f"  note: {note}" for note in check.notes)], "bold green")
+    if result.verdict == "not verified":
+        yield from _block("Unverified", ["--no-verify: nothing was compared"], "bold yellow")
+    yield from _block(
+        "Drift", (f"the new resize moves {name} by {x:.2g} of its range" for name, x in result.drift.items())
+    )
+    for reduced in result.precision:
+        kept = [f"  in float: {some(reduced.returned_to_float)}"] if reduced.returned_to_float else []
+        yield from _block("Precision", [str(reduced), *kept], "bold green")
+    yield from _block("Wrote", map(str, result.files))
+
+
+def inspection(found: Inspection) -> Iterator[Text]:
+    writer = f", written by {found.written_by}" if found.written_by else ""
+    states = {True: "LIVE", False: "not live", None: "live unless fed off"}
+    yield from _block("Model", [f"{found.model} ({found.format}{writer})"])
+    yield from _block("Signatures", [", ".join(found.signatures)] if found.signatures else [])
+    yield from _block("Inputs", _ports(found.inputs))
+    yield from _block("Outputs", _ports(found.outputs))
+    yield from _block("Parameters", [f"{found.parameters:,}"])
+    ops = some([f"{op} {count}" for op, count in found.ops.items()], 12)
+    yield from _block("Ops", [f"{sum(found.ops.values()):,} nodes: {ops}"] if found.ops else [])
+    sites = [
+        f"{site.node}: {site.form}, {states[site.live]}"
+        + ("" if site.keep_probability is None else f", keep probability {site.keep_probability:g}")
+        + f", set by {site.controlled_by}"
+        for site in found.dropout
+    ]
+    yield from _block("Dropout", sites or ["none"])
+    yield from _block("Resize", (f"{site.node}: {site.mode}, grid {site.grid}" for site in found.resize))
+    yield from _block("Pipelines", found.pipelines)
+    yield from _block(
+        "Switches", (f"{name}: {str(x).lower()} at inference" for name, x in found.switches.items())
+    )
+    yield from _block(
+        "Repairs", _edits([edit for edit in found.edits if edit.kind not in ("dropout", "switch")], True)
+    )
+    yield from _block("Quantised", found.quantisation)
+    yield from _block(
+        "Problems", (line for text in found.problems for line in text.split("\n")), "bold yellow"
+    )
+    yield from _block("Next", [found.command])
+
+
+def values(arrays: Mapping[str, Any]) -> Iterator[Text]:
+    import numpy as np
+
+    for name, value in arrays.items():
+        kind = f"  {value.dtype if value.dtype != object else 'string'} {format_shape(value.shape)}"
+        shown = printable(np.array2string(value, threshold=200, max_line_width=110, floatmode="unique"))
+        yield Text.assemble((printable(name), "bold"), (kind, "dim"), "\n" if value.ndim else " = ", shown)
+
+
+def timings(rows: Sequence[Any]) -> Any:
+    from rich.table import Table
+
+    table = Table("File", "Runtime", "Size MB", "Load s", "Median ms", "p95 ms", "Samples/s", box=None)
+    for row in rows:
+        numbers = (row.size_bytes / 1e6, row.load_seconds, row.median_ms, row.p95_ms)
+        table.add_row(
+            Text(printable(row.file)),
+            row.runtime,
+            *(f"{x:.3g}" if x < 100 else f"{x:.0f}" for x in numbers),
+            f"{row.throughput:,.1f}",
+        )
+    return table

@@ -1,0 +1,144 @@
+"""Checks each edit's claim on the original graph, with TensorFlow's kernels."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from statistics import NormalDist
+
+import numpy as np
+
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Array
+from tfgraft.plan import Plan
+from tfgraft.verify.intended import Intended
+from tfgraft.verify.sides import ClaimError
+from tfgraft.verify.pointwise import NotPointwiseError, Region, value_dependents
+from tfgraft.verify.scopes import Scopes
+from tfgraft_passes.records import Edit
+
+_POINTS = 2**14
+_QUANTILES = ((np.arange(_POINTS) + 0.5) / _POINTS).reshape(-1, 1)
+_VALUES = np.array([-1.5, 0.0, 0.5, 2.0]).reshape(-1, 1, 1)
+_OTHER_VALUES = np.array([0.75, 1.0, -2.5, 0.0]).reshape(-1, 1, 1)
+
+Judge = Callable[[Array], str | None]
+
+
+class Claims:
+    """Adds a probe for each claim to a copy of the graph. `judge` takes their values."""
+
+    def __init__(self, original: Intended, plan: Plan) -> None:
+        self.probed = original.copy()
+        self._scopes = Scopes(self.probed.graph)
+        # A scalar input that stays, such as a rate, is no data.
+        arrays = [x for name, x in original.inputs.items() if plan.inputs[name].shape not in ((), (1,))]
+        self._data = value_dependents(self.probed.graph, arrays)
+        self._normals = np.vectorize(NormalDist().inv_cdf)(_QUANTILES)
+        self._probes: list[tuple[Edit, str, Judge]] = []
+        self.confirmed_inputs: list[tuple[Edit, list[str]]] = []
+        for edit in plan.edits:
+            try:
+                if edit.kind == "dropout" and not edit.claim["switched"]:
+                    self._probe_noise(edit)
+                elif edit.kind == "batch_norm":
+                    self._probe_updates(edit)
+            except NotPointwiseError as error:
+                raise ClaimError(edit.node, f"the region also reads {error}") from None
+
+    @property
+    def tensors(self) -> list[str]:
+        return [tensor for _, tensor, _ in self._probes]
+
+    def judge(self, values: list[Array]) -> None:
+        for (edit, _, judge), value in zip(self._probes, values, strict=True):
+            if reason := judge(value):
+                raise ClaimError(edit.node, reason)
+
+    def _region(self, given: Mapping[str, Array]) -> Region:
+        if unknown := [tensor for tensor in given if tensor not in self._scopes]:
+            raise NotPointwiseError(f"{unknown[0]}, which the graph does not have")
+        return Region(self._scopes, self._data, given, _QUANTILES, self._normals)
+
+    def _probe_noise(self, edit: Edit) -> None:
+        claim = edit.claim
+        inputs = [self.probed.tensor(name) for name in claim["inputs"]]
+        grids = [_VALUES, _OTHER_VALUES][: len(inputs)]
+        region = self._region(dict(zip(inputs, grids, strict=True)))
+        if claim["output"] not in self._scopes:
+            raise ClaimError(edit.node, f"the graph has no tensor {claim['output']}")
+        probe = region.copy(claim["output"])
+        roots = [self._scopes.root(tensor) for tensor in inputs]
+        if not region.noise or not set(roots) <= region.local_names.keys():
+            raise ClaimError(edit.node, "it is not a random function of its input")
+        wanted = sum(weight * grid for weight, grid in zip(claim["weights"], grids, strict=True))
+        self._probes.append(
+            (edit, probe, _is_alpha_dropout if claim["law"] == "alpha" else _has_mean(wanted))
+        )
+        self.confirmed_inputs.append((edit, [region.local_names[root] for root in roots]))
+
+    def _probe_updates(self, edit: Edit) -> None:
+        graph, pairs = self.probed.graph, edit.claim["pairs"]
+        for statistic, stored, update in pairs:
+            if update is None:
+                continue
+            if graph.origin(graph.nodes[update].inputs[0]).name != stored:
+                raise ClaimError(edit.node, f"{update} does not update {stored}")
+            region = self._region({statistic: np.array([1.0, 3.0]).reshape(2, 1, 1)})
+            self._probes.append((edit, region.copy(f"{update}:0"), _follows(stored)))
+
+
+def _precision(values: Array) -> float:
+    return 1e-5 if values.itemsize >= 4 else 1e-2
+
+
+def _has_mean(wanted: Array) -> Judge:
+    def judge(values: Array) -> str | None:
+        if values.ndim != 3:
+            return "its output does not depend on its input"
+        wide = values.astype(np.float64)
+        # A threshold may fall up to one point of the grid from where it should.
+        allowed = np.ptp(wide, axis=1, keepdims=True) / _POINTS + _precision(values) * np.abs(_VALUES).max()
+        mean = wide.mean(axis=1, keepdims=True)
+        if not np.all(np.abs(mean - wanted) <= allowed):
+            return (
+                f"over the noise, an input of {_VALUES[-1].item():g} gives {mean[-1].mean():.6g} on average"
+            )
+        return None
+
+    return judge
+
+
+def _is_alpha_dropout(values: Array) -> str | None:
+    wide = values.astype(np.float64)
+    offset = wide[1]
+    slope = (wide[-1] - offset) / _VALUES[-1]
+    is_affine = np.allclose(wide, slope * _VALUES + offset, atol=10 * _precision(values))
+    moments = [offset.mean(), (slope**2 + offset**2).mean()]
+    if (
+        is_affine
+        and len(np.unique(slope.round(2))) == 2
+        and np.allclose(moments, [0, 1], atol=1e-3 + _precision(values))
+    ):
+        return None
+    return "it does not keep the mean and variance of a standard normal input"
+
+
+def _follows(variable: str) -> Judge:
+    def judge(values: Array) -> str | None:
+        rises = values.ndim == 3 and np.all(values[1] > values[0])
+        return None if rises else f"the update does not move {variable} toward that statistic"
+
+    return judge
+
+
+def is_mask(intended: Intended, name: str) -> bool:
+    """Whether a random op meets a threshold that does not depend on the data."""
+    scopes = Scopes(intended.graph.copy())
+    scope = scopes.home(f"{name}:0")
+    data = value_dependents(scopes.top, list(intended.inputs.values()))
+    near = scope.downstream([name], stop=lambda node: node.op not in kinds.ELEMENTWISE | kinds.RESHAPERS)
+    for other in sorted(near):
+        if scope.nodes[other].op in ("Floor", "Round", "Sign", *kinds.COMPARISONS):
+            with suppress(NotPointwiseError):
+                Region(scopes, data, {}, _QUANTILES, _QUANTILES).copy(f"{other}:0")
+                return True
+    return False

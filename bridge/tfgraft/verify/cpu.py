@@ -1,0 +1,83 @@
+"""Forms of a graph that compute the same, for TensorFlow's CPU kernels or at a wider precision."""
+
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph, Node, constant, make_node, node_of
+from tfgraft.graph.signature import output_dtypes
+
+_LAST = {"NCHW": "NHWC", "NCDHW": "NDHWC"}
+_IMAGE_OPS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MaxPool", "AvgPool", "MaxPool3D", "AvgPool3D"}
+_IMAGE_OPS |= {"DepthToSpace", "SpaceToDepth"}
+_TRANSPOSED = {"Conv2DBackpropInput", "Conv3DBackpropInputV2"}
+_HALVES = (tf.float16, tf.bfloat16)
+
+
+def for_any_cpu(graph: Graph) -> None:
+    """Most CPU kernels take channels last only, so channels-first ops run between transposes."""
+    for scope in graph.scopes():
+        for node in list(scope.nodes.values()):
+            if node.op in _IMAGE_OPS | _TRANSPOSED and node.attr("data_format") in _LAST:
+                _channels_last(scope, node)
+
+
+def _channels_last(graph: Graph, node: Node) -> None:
+    name, dtype, rank = node.name, node.attr("T"), len(node.attr("data_format"))
+    to_last, image = [0, *range(2, rank), 1], 2 if node.op in _TRANSPOSED else 0
+
+    def numbers(role: str, values: list[int] | int) -> str:
+        made = constant(f"{name}/{role}", values, tf.int32)
+        anchor = node.inputs[image]
+        made.controls = [] if anchor in graph.args else [node_of(anchor)]
+        return graph.add(made)
+
+    inner = replace(node.copy(), name=f"{name}/channels_last").set(
+        data_format=_LAST[node.attr("data_format")]
+    )
+    for key in ("strides", "ksize", "dilations"):
+        if key in node.attrs:
+            inner.set(**{key: [node.attr(key)[axis] for axis in to_last]})
+    if pads := node.attr("explicit_paddings"):
+        inner.set(explicit_paddings=[pads[2 * axis + end] for axis in to_last for end in (0, 1)])
+    order = numbers("to_last", to_last)
+    inner.inputs[image] = graph.add(
+        make_node(f"{name}/input", "Transpose", node.inputs[image], order, T=dtype)
+    )
+    if image:
+        types = dict.fromkeys(("Tparams", "Tindices", "Taxis"), tf.int32)
+        sizes = make_node(f"{name}/sizes", "GatherV2", node.inputs[0], order, numbers("axis", 0), **types)
+        inner.inputs[0] = graph.add(sizes)
+    back = numbers("to_first", [0, rank - 1, *range(1, rank - 1)])
+    graph.add(make_node(name, "Transpose", graph.add(inner), back, T=dtype))
+
+
+def widen(graph: Graph) -> bool:
+    """Compute in float32 what the graph computes in half precision. False if there is nothing to widen."""
+    changed = False
+    for scope in graph.scopes():
+        for node in list(scope.nodes.values()):
+            is_stored = node.op in ("ReadVariableOp", "ResourceGather", *kinds.VARIABLES)
+            if is_stored and output_dtypes(node)[0] in _HALVES:
+                cast = make_node(
+                    node.name, "Cast", f"{node.name}/half:0", SrcT=node.attr("dtype"), DstT=tf.float32
+                )
+                scope.add(replace(node, name=f"{node.name}/half"))
+                scope.add(cast)
+            elif not is_stored:
+                for key, attr in list(node.attrs.items()):
+                    value = node.attr(key) if attr.type or attr.list.type else None
+                    if any(
+                        dtype in _HALVES for dtype in np.ravel(np.array(value, object)) if dtype is not None
+                    ):
+                        wide = (
+                            [tf.float32 if x in _HALVES else x for x in value]
+                            if attr.list.type
+                            else tf.float32
+                        )
+                        node.set(**{key: wide})
+                        node.value = None if node.value is None else node.value.astype(np.float32)
+                        changed = True
+    return changed

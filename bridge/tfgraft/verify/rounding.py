@@ -1,0 +1,105 @@
+"""Tells rounding that the reference itself shows from faults, by evidence."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tfgraft.errors import ModelError
+from tfgraft.verify.localise import Pair
+from tfgraft.verify.measures import Array, comparable, errors, is_inexact, mismatch, scale_of
+from tfgraft.verify.sides import Reference, Values
+
+_TRIALS = 6
+_LAST_BITS = 2e-7
+_MARGIN = 4
+# Past this share of its scale, the reference's own noise leaves nothing to compare.
+_CHAOS = 0.05
+# What the two sides may differ by, as a share of scale, where they enter a step function.
+_ROUNDING = {2: 4e-3, 4: 2e-5, 8: 2e-5}
+_STEPS = {"ArgMax", "ArgMin", "TopKV2", "Floor", "Ceil", "Round", "Rint", "Sign", "Bucketize", "FloorDiv"}
+_STEPS |= {"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual", "Cast", "FloorMod"}
+_STEP_FAMILIES = ("FakeQuant", "Quantize", "NonMaxSuppression", "CombinedNonMax", "CTCGreedy")
+
+
+@dataclass
+class Excuse:
+    """Other expected values, or extra error allowed, with the evidence in words."""
+
+    reason: str
+    expected: Values
+    slack: dict[str, Array | float] = field(default_factory=dict)
+    is_chaotic: bool = False
+
+
+def excuses(
+    reference: Reference, feeds: Values, expected: Values, pairs: Callable[[], list[Pair]]
+) -> Iterator[Excuse]:
+    """The cheapest evidence first."""
+    if wider := reference.run_wider(feeds):
+        yield _spread("half precision rounds as much in TensorFlow itself", expected, [wider], quantile=1)
+    if forced := _same_steps(reference, feeds, pairs()):
+        yield Excuse(
+            "ties: given the same values at each step function, the reference breaks them alike", forced
+        )
+    if reference.rounds() and any(value.dtype.kind == "f" for value in feeds.values()):
+        reason = "the reference moves as much when its inputs change in the last bits"
+        yield _spread(reason, expected, list(_nudged(reference, feeds)), quantile=0.9)
+
+
+def _spread(reason: str, expected: Values, runs: list[Values], quantile: float) -> Excuse:
+    excuse = Excuse(reason, expected)
+    for name, value in expected.items():
+        want = comparable(value)
+        others = [comparable(run[name]) for run in runs if run[name].shape == want.shape]
+        if not (others and want.size and is_inexact(want)):
+            continue
+        spread = _MARGIN * np.max([errors(other, want) for other in others], axis=0)
+        if spread.max() > _CHAOS * scale_of(want):
+            excuse.is_chaotic = True
+        else:
+            excuse.slack[name] = np.maximum(spread, np.quantile(spread, quantile))
+    return excuse
+
+
+def _nudged(reference: Reference, feeds: Values) -> Iterator[Values]:
+    random = np.random.default_rng(0)
+
+    def nudge(value: Array) -> Array:
+        if value.dtype.kind != "f":
+            return value
+        return np.asarray(value * (1 + _LAST_BITS * random.choice([-1, 1], value.shape)), value.dtype)
+
+    for _ in range(_TRIALS):
+        with suppress(ModelError):
+            yield reference.run({name: nudge(value) for name, value in feeds.items()})
+
+
+def _same_steps(reference: Reference, feeds: Values, pairs: list[Pair]) -> Values | None:
+    """The reference's outputs when each step function gets the converted side's input.
+
+    That input must be the reference's own but for rounding. A wrong step still shows.
+    """
+    by_tensor = {pair.ours.tensor: pair for pair in pairs}
+    forced = {
+        tensor: source.view.astype(source.ours.value.dtype)
+        for pair in pairs
+        if pair.ours.op in _STEPS or pair.ours.op.startswith(_STEP_FAMILIES)
+        if not (pair.ours.op == "Cast" and is_inexact(pair.ours.value))
+        for tensor in pair.ours.reads
+        if (source := by_tensor[tensor]).view is not None
+        and source.is_related
+        and is_inexact(source.ours.value)
+    }
+    values = reference.run_forced(feeds, forced) if forced else None
+    if values is None:
+        return None
+    for tensor, theirs in forced.items():
+        ours = values.pop(tensor)
+        if mismatch(theirs, ours):
+            return None
+        error = errors(comparable(theirs), comparable(ours)).max(initial=0)
+        if error > _ROUNDING[ours.itemsize] * scale_of(comparable(ours)):
+            return None
+    return values

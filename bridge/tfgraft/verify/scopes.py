@@ -1,0 +1,65 @@
+"""Follows tensors across bodies, frames and branches."""
+
+from collections.abc import Iterator
+
+from tfgraft.graph import kinds
+from tfgraft.graph.edits import outer_tensors
+from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of, port_of
+
+_HANDS_ON = {"Identity", "Snapshot", "StopGradient", "Enter", "Switch", "PlaceholderWithDefault"}
+
+
+class Scopes:
+    def __init__(self, graph: Graph) -> None:
+        self.top = graph
+        self._homes = {name: scope for scope in graph.scopes() for name in scope.nodes}
+        self._outer = {
+            arg: tensor
+            for node in graph.walk()
+            for body in node.bodies.values()
+            for arg, tensor in outer_tensors(node, body).items()
+        }
+
+    def __contains__(self, tensor: str) -> bool:
+        return node_of(tensor) in self._homes
+
+    def home(self, tensor: str) -> Graph:
+        return self._homes[node_of(tensor)]
+
+    def producer(self, tensor: str) -> Node:
+        return self.home(tensor).producer(tensor)
+
+    def aliases(self, tensor: str) -> Iterator[str]:
+        """The tensor, then each earlier one that holds the same value."""
+        for _ in self._homes:
+            yield tensor
+            node = self.producer(tensor)
+            if tensor in self._outer:
+                tensor = self._outer[tensor]
+            elif node.op == "IdentityN":
+                tensor = node.inputs[port_of(tensor)]
+            elif node.op in _HANDS_ON:
+                tensor = node.inputs[0]
+            else:
+                return
+
+    def root(self, tensor: str) -> str:
+        *_, last = self.aliases(tensor)
+        return last
+
+
+def always_computed(graph: Graph) -> list[Node]:
+    """The nodes outside every TensorFlow 1 loop and branch, which are those that a run can fetch."""
+    depth: dict[str, int] = {}
+    order = graph.sorted_nodes()
+    for node in order:
+        reads = [graph.producer(tensor) for tensor in node.inputs]
+        level = max((depth.get(name, 0) for name in (*map(node_of, node.inputs), *node.controls)), default=0)
+        if node.op in ("Enter", "RefEnter") or (node.op in kinds.SWITCHES and reads[1].op != "LoopCond"):
+            level += 1
+        elif node.op == "Exit" or (
+            node.op in kinds.MERGES and not any(x.op in NEXT_ITERATION for x in reads)
+        ):
+            level -= 1
+        depth[node.name] = level
+    return [node for node in order if depth[node.name] <= 0]

@@ -1,0 +1,91 @@
+"""The two sides of a check, and what passes between them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from tfgraft.errors import ParityError
+from tfgraft.results import Port
+from tfgraft.verify.measures import Array
+
+Values = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Inputs for one run. `names` holds a name for each row, or one for the whole."""
+
+    names: tuple[str, ...]
+    feeds: Values
+    labels: Array | None = None
+    # Rows at the end that only fill a fixed batch.
+    padding: int = 0
+
+
+class Traced(NamedTuple):
+    """A tensor's value in one run, with its producer and the traced tensors that it comes from."""
+
+    tensor: str
+    node: str
+    op: str
+    value: Array
+    reads: tuple[str, ...] = ()
+
+
+class ClaimError(ParityError):
+    """The original graph does not bear out what an edit claims."""
+
+    def __init__(self, node: str, reason: str) -> None:
+        super().__init__(f"The original graph does not confirm the edit at {node}: {reason}.")
+        self.node = node
+
+
+class Hint(NamedTuple):
+    """What an input is used for, where that limits its values."""
+
+    limit: int | None = None
+    is_length: bool = False
+    choices: Array | None = None
+    is_number: bool = False
+
+
+class Reference(Protocol):
+    """The intended model, by the names of its own interface."""
+
+    against: str
+    inputs: list[Port]
+    outputs: dict[str, str]
+    # The op type of each random node that stays, by name.
+    noise: dict[str, str]
+
+    def run(self, feeds: Mapping[str, Array]) -> Values: ...
+
+    def trace(self, feeds: Mapping[str, Array]) -> list[Traced]: ...
+
+    def hint(self, name: str) -> Hint: ...
+
+    def rounds(self) -> bool:
+        """Whether the model holds sums or functions, whose rounding differs between runtimes."""
+
+    def run_wider(self, feeds: Mapping[str, Array]) -> Values | None:
+        """The outputs with half precision raised to float32; None if the model has none."""
+
+    def run_forced(self, feeds: Mapping[str, Array], forced: Values) -> Values | None:
+        """The outputs when the readers of some tensors get other values, and what those tensors were."""
+
+    def reads_values(self, output: str) -> bool:
+        """Whether the output depends on the inputs' values."""
+
+    def drift(self, feeds: Mapping[str, Array]) -> dict[str, float]:
+        """How far a Resize swap moves each output, relative to its largest value."""
+
+
+class Runner(Protocol):
+    """A converted file, by the names in that file."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+
+    def run(self, feeds: Mapping[str, Array]) -> Values: ...
+
+    def trace(self, feeds: Mapping[str, Array]) -> list[tuple[str, str, Array]] | list[Traced]: ...
