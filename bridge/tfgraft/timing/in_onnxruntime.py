@@ -8,7 +8,7 @@ import onnxruntime
 
 from tfgraft.onnx_file import data_path
 from tfgraft.timing.timed import Arrays, Timed
-from tfgraft.verify.onnx_runner import _as_text, _port
+from tfgraft.verify.onnx_runner import as_text, runtime_port
 
 
 class Model(Timed):
@@ -20,7 +20,7 @@ class Model(Timed):
         # Threads that went on spinning would take the cores from the next model.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        self.inputs, self.files = list(map(_port, self._session.get_inputs())), [path, data_path(path)]
+        self.inputs, self.files = list(map(runtime_port, self._session.get_inputs())), [path, data_path(path)]
 
     def bind(self, feeds: Arrays) -> Callable[[], object]:
-        return partial(self._session.run, None, {name: _as_text(value) for name, value in feeds.items()})
+        return partial(self._session.run, None, {name: as_text(value) for name, value in feeds.items()})

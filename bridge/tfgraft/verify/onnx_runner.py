@@ -40,8 +40,8 @@ class OnnxRunner:
         """`seconds` limits each run, and is for files with loops."""
         self.path, self._seconds = path, seconds
         self._session = self._open(str(path), onnxruntime.SessionOptions())
-        self.inputs = [_port(found) for found in self._session.get_inputs()]
-        self.outputs = [_port(found) for found in self._session.get_outputs()]
+        self.inputs = [runtime_port(found) for found in self._session.get_inputs()]
+        self.outputs = [runtime_port(found) for found in self._session.get_outputs()]
 
     def _open(self, model: str | bytes, options: Any) -> Any:
         options.log_severity_level = 4
@@ -62,7 +62,7 @@ class OnnxRunner:
                 return dict(
                     zip(
                         names,
-                        session.run(names, {k: _as_text(v) for k, v in feeds.items()}, options),
+                        session.run(names, {k: as_text(v) for k, v in feeds.items()}, options),
                         strict=True,
                     )
                 )
@@ -116,7 +116,7 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
             yield from _reads(inner)
 
 
-def _as_text(value: Array) -> Array:
+def as_text(value: Array) -> Array:
     if value.dtype.kind not in "OS":
         return value.astype(object) if value.dtype.kind == "U" else value
     texts = [
@@ -125,6 +125,6 @@ def _as_text(value: Array) -> Array:
     return np.array(texts, object).reshape(value.shape)
 
 
-def _port(found: Any) -> Port:
+def runtime_port(found: Any) -> Port:
     dtype = found.type.removeprefix("tensor(").removesuffix(")")
     return Port(found.name, _DTYPES.get(dtype, dtype), tuple(found.shape))
