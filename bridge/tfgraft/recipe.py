@@ -7,10 +7,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from tfgraft import limits
+from tfgraft.convert import opsets
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.specs import InputSpec, ResizeMode, format_shape, parse_input, parse_resize
-
-MIN_OPSET = 13
 
 
 def _listed(value: Any) -> Any:
@@ -81,7 +80,7 @@ class Recipe(_Options):
     keep_random: Names = ()
     bypass: Names = ()
     keep_batch_stats: bool = False
-    opset: Annotated[int, Field(ge=MIN_OPSET)] = 18
+    opset: Annotated[int, Field(ge=opsets.OLDEST, le=opsets.NEWEST)] = 18
 
     nchw: Names = ()
     image_input: dict[str, Pixels] = {}

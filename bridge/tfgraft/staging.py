@@ -12,7 +12,6 @@ from pathlib import Path
 
 from tfgraft.errors import RequestError
 
-
 # Held while files are renamed, for a thread that is about to end the process.
 DELIVERING = threading.Lock()
 

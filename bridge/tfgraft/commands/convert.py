@@ -18,6 +18,7 @@ from tfgraft.onnx_file import data_path, save_onnx
 from tfgraft.record import write_record
 from tfgraft.results import Result
 from tfgraft.staging import deliver, staged
+from tfgraft.verify.feeder import Feeder
 from tfgraft.verify.parity import Parity
 from tfgraft.verify.ports import Converted
 from tfgraft.verify.samples import Bounds
@@ -92,8 +93,9 @@ class _Conversion:
         }
 
     def _start_reference(self, operated: Operated, bounds: Bounds) -> Parity:
-        parity = Parity(operated.reference(self.scratch), operated.plan, self.recipe, self.job.data, bounds)
-        parity.run_ahead()
+        reference, is_reduced = operated.reference(self.scratch), self.recipe.precision != "fp32"
+        parity = Parity(Feeder(reference, operated.plan, self.recipe, self.job.data, bounds, keep=is_reduced))
+        parity.feeder.run_ahead()
         return parity
 
     def _write(self, operated: Operated, result: Result) -> None:
@@ -120,7 +122,7 @@ class _Conversion:
             job.progress("Exporting to OpenVINO")
             exported.result()
             files[self.xml] = open_file(self.xml, job, self.has_loops, self.stack)
-        if (twin := with_fixed_noise(self.onnx, parity.reference, self.scratch)) != self.onnx:
+        if (twin := with_fixed_noise(self.onnx, parity.feeder.reference, self.scratch)) != self.onnx:
             files[self.onnx] = open_file(twin, job, self.has_loops, self.stack)
             if self.xml:
                 self._export(twin, twin.with_suffix(".xml"))
@@ -128,7 +130,9 @@ class _Conversion:
         converted = [Converted(path.name, *opened, operated.plan, {}) for path, opened in files.items()]
         judge.check(parity, converted)
         if self.recipe.precision != "fp32":
-            samples = [GuardSample(*converted[0].as_file(feeds, expected)) for feeds, expected in parity.kept]
+            samples = [
+                GuardSample(*converted[0].as_file(feeds, expected)) for feeds, expected in parity.feeder.kept
+            ]
             judge.result.precision = reduce_precision(self.onnx, self.xml, self.recipe, samples, job.progress)
 
     def _deliver(self, judge: Judge) -> None:

@@ -9,11 +9,12 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft.commands.operate import Operated, bind_shapes, pass_errors, surgery
+from tfgraft.convert.opsets import OLDEST
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.job import Job
 from tfgraft.onnx_file import load_onnx, save_onnx
 from tfgraft.plan import Input, Plan
-from tfgraft.recipe import MIN_OPSET, Recipe
+from tfgraft.recipe import Recipe
 from tfgraft.results import Port
 from tfgraft.verify.onnx_reference import OnnxReference
 from tfgraft_passes.graphs import relink, replace_uses, tidy
@@ -94,7 +95,7 @@ def read_onnx(job: Job) -> Operated:
                 f"--{option.replace('_', '-')} is for TensorFlow models, and {path} is ONNX. Drop it."
             )
     is_asked = "opset" in recipe.model_fields_set
-    graph, _ = load_onnx(path, recipe.opset if is_asked else MIN_OPSET)
+    graph, _ = load_onnx(path, recipe.opset if is_asked else OLDEST)
     if is_asked and graph.opset > recipe.opset:
         raise RequestError(
             f"{path} has opset {graph.opset}, which cannot be lowered. Drop --opset, or convert its source."

@@ -7,6 +7,7 @@ import onnx_graphsurgeon as gs
 
 from tfgraft.commands.operate import Operated, bind_shapes, surgery
 from tfgraft.convert.translate import translate
+from tfgraft.convert.unsupported import opset_needed
 from tfgraft.errors import RequestError, UnsupportedError, some
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, node_of
@@ -20,14 +21,15 @@ from tfgraft.verify.reference import TensorFlowReference
 from tfgraft_passes.dropout.drop import UnclearNoiseError
 from tfgraft_passes.graphs import replace_uses, walk
 from tfgraft_passes.records import Edit
+from tfgraft_passes.recurrent import FuseRecurrent
 
 
-def to_onnx(job: Job, prepared: Prepared) -> gs.Graph:
+def to_onnx(job: Job, prepared: Prepared, opset: int | None = None) -> gs.Graph:
     return translate(
         prepared.graph,
         prepared.inputs,
         prepared.outputs,
-        opset=job.recipe.opset,
+        opset=opset or job.recipe.opset,
         tables=prepared.tables,
         handlers=job.handlers,
     )
@@ -38,8 +40,14 @@ def operate_on_tensorflow(job: Job) -> Operated:
     source = read_source(job.model, recipe, job.custom_objects)
     prepared = prepare(source, recipe, data_ranks=stored_ranks(job.data))
     job.progress("Converting")
-    operated = Operated(source.format, to_onnx(job, prepared), prepared.plan, prepared.skipped)
-    operated.reference = lambda folder: TensorFlowReference(source, operated.plan, recipe)
+    plan, graph = prepared.plan, to_onnx(job, prepared)
+    if "opset" not in recipe.model_fields_set and (needed := opset_needed(graph)):
+        graph = to_onnx(job, prepared, needed)
+        plan.edits.append(
+            Edit("opset", "model", f"{recipe.opset}, the default", f"{needed}, which its ops need")
+        )
+    operated = Operated(source.format, graph, plan, prepared.skipped)
+    operated.reference = lambda folder: TensorFlowReference(source, plan, recipe)
     try:
         operated.run(surgery(recipe))
     except RequestError as error:
@@ -49,6 +57,7 @@ def operate_on_tensorflow(job: Job) -> Operated:
     if not recipe.keep_dropout:
         _settle_seeded_noise(prepared, operated)
     bind_shapes(operated, prepared.stored_shapes)
+    operated.run([FuseRecurrent(portable=recipe.openvino)])
     return operated
 
 

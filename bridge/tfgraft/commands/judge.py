@@ -65,7 +65,7 @@ class Judge:
             raise ParityError(explain_failure(result, job.recipe))
         result.verdict = "verified"
         if self._plan.edits_of("resize") and (worst := self.trials[0].worst):
-            result.drift = parity.reference.drift(parity.model_feeds(worst.sample.feeds))
+            result.drift = parity.feeder.reference.drift(parity.feeder.model_feeds(worst.sample.feeds))
 
     @contextmanager
     def reporting_failure(self) -> Iterator[None]:

@@ -16,6 +16,7 @@ from tfgraft.recipe import Recipe
 from tfgraft.record import recorded_options
 from tfgraft.results import Result
 from tfgraft.staging import write_atomically
+from tfgraft.verify.feeder import Feeder
 from tfgraft.verify.parity import Parity
 from tfgraft.verify.ports import Converted
 from tfgraft_passes.graphs import walk
@@ -59,13 +60,14 @@ def verify_job(job: Job, path: Path) -> Result:
                 opened = open_file(with_fixed_noise(path, reference, scratch), job, has_loops, stack)
             result.inputs, result.outputs = opened[1].inputs, opened[1].outputs
             converted = Converted(path.name, *opened, operated.plan, job.recipe.map)
-            parity = Parity(reference, operated.plan, job.recipe, job.data, converted.bounds())
-            if is_reduced and job.recipe.precision != "fp32":
-                parity.budget = lambda expected: default_budget([expected])
+            feeder = Feeder(reference, operated.plan, job.recipe, job.data, converted.bounds())
+            if is_reduced := is_reduced and job.recipe.precision != "fp32":
                 converted.notes.append(
                     f"the file is {job.recipe.precision}, so the default accuracy budget applies"
                 )
-            judge.check(parity, [converted])
+            judge.check(
+                Parity(feeder, (lambda want: default_budget([want])) if is_reduced else None), [converted]
+            )
         if report := job.recipe.report:
             result.files.append(report)
             write_atomically(report, judge.page())

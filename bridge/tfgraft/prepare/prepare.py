@@ -16,9 +16,9 @@ from tfgraft.graph.signature import dtype_of
 from tfgraft.plan import Input, Plan
 from tfgraft.prepare import inputs as find
 from tfgraft.prepare.batch_norm import restore_statistics
+from tfgraft.prepare.branches import prune_branches, trim_bundles
 from tfgraft.prepare.bypass import bypass_layers
 from tfgraft.prepare.coin_flips import flatten_coin_flips
-from tfgraft.prepare.branches import prune_branches, trim_bundles
 from tfgraft.prepare.freeze import drop_control_edges, freeze, read_tables, require_values
 from tfgraft.prepare.outputs import data_nodes, find_outputs
 from tfgraft.prepare.shapes import apply_shapes

@@ -166,10 +166,23 @@ def _is_keras_function(module: str) -> bool:
     return not any(part in ("utils", "saving", "config", "datasets", "models") for part in module.split("."))
 
 
-_PURE_NAMESPACES = (
-    "math nn linalg image signal strings bitwise sparse ragged random quantization dtypes __operators__ "
-    "keras.backend experimental.numpy"
-).split()
+_PURE_NAMESPACES = [
+    "math",
+    "nn",
+    "linalg",
+    "image",
+    "signal",
+    "strings",
+    "bitwise",
+    "sparse",
+    "ragged",
+    "random",
+    "quantization",
+    "dtypes",
+    "__operators__",
+    "keras.backend",
+    "experimental.numpy",
+]
 _IMPURE_WORDS = ("file", "load", "save", "print", "func", "import", "library", "device", "config", "py_")
 
 

@@ -16,10 +16,10 @@ from tfgraft.verify import intended as build
 from tfgraft.verify.claims import Claims, is_mask
 from tfgraft.verify.cpu import for_any_cpu
 from tfgraft.verify.intended import Intended
-from tfgraft.verify.sides import ClaimError
 from tfgraft.verify.live import live_nodes
 from tfgraft.verify.noise import fix_in_tensorflow
 from tfgraft.verify.scopes import Scopes
+from tfgraft.verify.sides import ClaimError
 from tfgraft_passes.globs import matches
 
 

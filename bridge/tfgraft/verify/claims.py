@@ -10,9 +10,9 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array
 from tfgraft.plan import Plan
 from tfgraft.verify.intended import Intended
-from tfgraft.verify.sides import ClaimError
 from tfgraft.verify.pointwise import NotPointwiseError, Region, value_dependents
 from tfgraft.verify.scopes import Scopes
+from tfgraft.verify.sides import ClaimError
 from tfgraft_passes.records import Edit
 
 _POINTS = 2**14

@@ -1,6 +1,8 @@
 """Forms of a graph that compute the same, for TensorFlow's CPU kernels or at a wider precision."""
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -17,11 +19,42 @@ _HALVES = (tf.float16, tf.bfloat16)
 
 
 def for_any_cpu(graph: Graph) -> None:
-    """Most CPU kernels take channels last only, so channels-first ops run between transposes."""
+    """Most CPU kernels take channels last only, and the transposed convolutions no dilation."""
     for scope in graph.scopes():
         for node in list(scope.nodes.values()):
+            if node.op in _TRANSPOSED and max(node.attr("dilations")) > 1:
+                _spread_filter(scope, node)
             if node.op in _IMAGE_OPS | _TRANSPOSED and node.attr("data_format") in _LAST:
                 _channels_last(scope, node)
+
+
+def _numbers(graph: Graph, name: str, values: Any, beside: str) -> str:
+    """A constant in the same TensorFlow 1 frame as the tensor `beside`."""
+    made = constant(name, values, tf.int32)
+    made.controls = [] if beside in graph.args else [node_of(beside)]
+    return graph.add(made)
+
+
+def _spread_filter(graph: Graph, node: Node) -> None:
+    """A dilated filter is a plain one with zeros between its taps."""
+    dilations, weights, dtype = node.attr("dilations"), node.inputs[1], node.attr("T")
+    rates = dilations[2:] if node.attr("data_format") in _LAST else dilations[1:-1]
+
+    def add(op: str, *inputs: Any, **attrs: Any) -> str:
+        name = graph.fresh_name(f"{node.name}/spread")
+        tensors = [
+            x if isinstance(x, str) else _numbers(graph, f"{name}/{i}", x, weights)
+            for i, x in enumerate(inputs)
+        ]
+        return graph.add(make_node(name, op, *tensors, T=dtype, **attrs))
+
+    # Each tap heads a block of its own, and the other members of the block are zeros.
+    blocks = add(
+        "Pad", add("ExpandDims", weights, 0), [[0, math.prod(rates) - 1]] + [[0, 0]] * len(dilations)
+    )
+    spread = add("BatchToSpaceND", blocks, rates, [[0, rate - 1] for rate in rates])
+    node.inputs[1] = add("Squeeze", spread, squeeze_dims=[0])
+    node.set(dilations=[1] * len(dilations))
 
 
 def _channels_last(graph: Graph, node: Node) -> None:
@@ -29,10 +62,7 @@ def _channels_last(graph: Graph, node: Node) -> None:
     to_last, image = [0, *range(2, rank), 1], 2 if node.op in _TRANSPOSED else 0
 
     def numbers(role: str, values: list[int] | int) -> str:
-        made = constant(f"{name}/{role}", values, tf.int32)
-        anchor = node.inputs[image]
-        made.controls = [] if anchor in graph.args else [node_of(anchor)]
-        return graph.add(made)
+        return _numbers(graph, f"{name}/{role}", values, node.inputs[image])
 
     inner = replace(node.copy(), name=f"{name}/channels_last").set(
         data_format=_LAST[node.attr("data_format")]

@@ -37,6 +37,7 @@ class Evidence:
     def __init__(self, outputs: Iterable[str]) -> None:
         self.weak = set(outputs)
         self.void = set(self.weak)
+        self.flat = set(self.weak)
         self.differing: set[str] = set()
         self._last: Values = {}
 
@@ -45,6 +46,8 @@ class Evidence:
             value = expected[name]
             if not is_void(value):
                 self.void.discard(name)
+            if value.size == 1 or np.any(value != value.flat[:1]):
+                self.flat.discard(name)
             others = [(value, self._last[name])] if name in self._last else []
             others += [(value[:-1], value[1:])] if value.ndim > 1 and len(value) > 1 and not others else []
             if any(varies(a, b) for a, b in others):

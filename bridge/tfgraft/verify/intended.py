@@ -7,7 +7,7 @@ import tensorflow as tf
 from tfgraft.graph import edits, kinds
 from tfgraft.graph.effects import confine, is_unsafe
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node, node_of
-from tfgraft.graph.signature import dtype_of
+from tfgraft.graph.signature import dtype_of, output_dtypes
 from tfgraft.plan import Plan
 from tfgraft.source.checkpoint import add_restore
 from tfgraft.source.model import Source
@@ -42,7 +42,21 @@ class Intended:
 
         tensors = [*self.inputs.values(), *self.outputs.values(), *(extra or ())]
         confine(graph, tensors, is_unwanted)
+        # TensorFlow wants every input fed, even one that only a branch not taken reads.
+        for node in list(graph.nodes.values()):
+            if is_unwanted(node) and (node.op in ("Placeholder", *kinds.PIPELINES)):
+                _leave_blank(graph, node)
+        graph.prune(tensors)
         return tensors
+
+
+def _leave_blank(graph: Graph, node: Node) -> None:
+    blanks, dtypes = [], output_dtypes(node)
+    for port, dtype in enumerate(dtypes):
+        name, unknown = f"{node.name}/blank_{port}", tf.TensorShape(None)
+        value = graph.add(constant(f"{name}/value", b"" if dtype == tf.string else 0, dtype))
+        blanks.append(graph.add(make_node(name, "PlaceholderWithDefault", value, dtype=dtype, shape=unknown)))
+    graph.add(make_node(node.name, "IdentityN", *blanks, T=dtypes))
 
 
 def with_interface(source: Source, plan: Plan) -> Intended:

@@ -100,7 +100,7 @@ class Tally:
             return math.inf
         got, want = comparable(got), comparable(want)
         error = errors(got, want)
-        ratio = np.where(np.isinf(slack), 0.0, ratios(error, tolerances(want, self.rtol, self.atol) + slack))
+        ratio = ratios(error, tolerances(want, self.rtol, self.atol) + slack)
         worst = float(ratio.max(initial=0))
         self.worst = max(self.worst, worst)
         by_row = want.ndim > 0 and len(want) == len(names) and want.size > 0

@@ -13,6 +13,7 @@ from tfgraft.recipe import Recipe
 from tfgraft.results import Port
 from tfgraft.verify.measures import Array, Tally
 from tfgraft.verify.onnx_runner import OnnxRunner, RunnerError
+from tfgraft.verify.rounding import CUBIC_TABLE
 from tfgraft.verify.sides import ClaimError, Hint, Traced, Values
 from tfgraft_passes.records import Edit
 
@@ -117,13 +118,8 @@ class OnnxReference:
         flags = {"align_corners": grid == "align_corners", "half_pixel_centers": "half_pixel" in grid}
         result = graph.add(make_node("y", op, *operands, T=tf.float32, **flags))
         [want] = Session.of(graph).run([result])
-        # TensorFlow reads its cubic weights from a table of 1024 steps.
-        if (
-            Tally(edit.node, atol=3e-3 if edit.claim["mode"] == "cubic" else 1e-4).add(
-                got.transpose(0, 2, 3, 1), want
-            )
-            > 1
-        ):
+        tally = Tally(edit.node, atol=CUBIC_TABLE) if edit.claim["mode"] == "cubic" else Tally(edit.node)
+        if tally.add(got.transpose(0, 2, 3, 1), want) > 1:
             raise ClaimError(edit.node, f"it does not equal {op} on the {grid} grid")
 
     @cached_property
@@ -147,7 +143,7 @@ class OnnxReference:
     def run_wider(self, feeds: Mapping[str, Array]) -> Values | None:
         return None
 
-    def run_forced(self, feeds: Mapping[str, Array], forced: Values) -> Values | None:
+    def run_forced(self, feeds: Mapping[str, Array], forced: Values) -> tuple[Values, Values] | None:
         return None
 
     def reads_values(self, output: str) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import tensorflow as tf
 
+from tfgraft.errors import ParityError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, Graph, make_node, node_of, placeholder
 from tfgraft.graph.session import RunError, Session, loop_seconds
@@ -25,7 +26,7 @@ from tfgraft.verify.pointwise import value_dependents
 from tfgraft.verify.scopes import always_computed
 from tfgraft.verify.sides import Hint, Traced, Values
 
-_INTERFACE_EDITS = {"shape", "nchw", "image_input", "rename"}
+_INTERFACE_EDITS = {"shape", "nchw", "image_input", "rename", "opset"}
 _ROUNDING = (
     kinds.WEIGHTED - {"Gather", "GatherV2", "ResourceGather"} | kinds.FUSED_BATCH_NORMS | set(kinds.RESIZES)
 )
@@ -111,7 +112,12 @@ class TensorFlowReference:
 
     @cached_property
     def _loaded(self) -> _Loaded:
-        return self._load(self._audit.intended.copy())
+        try:
+            return self._load(self._audit.intended.copy())
+        except RunError as error:
+            raise ParityError(
+                f"A match cannot be shown. {error} --no-verify converts without the check."
+            ) from error
 
     def _load(self, model: Intended) -> _Loaded:
         return _Loaded(self._source, model, self._plan, self._recipe.time_limit)
@@ -130,7 +136,10 @@ class TensorFlowReference:
                 return values
         values = self._batches.run(self._loaded.run, feeds)
         if not self._is_confirmed:
-            self._audit.confirm(self._batches.fill(feeds))
+            try:
+                self._audit.confirm(self._batches.fill(feeds))
+            except RunError as error:
+                raise ParityError(f"The edits could not be checked. {error}") from error
             self._is_confirmed = True
         return values
 
@@ -183,7 +192,7 @@ class TensorFlowReference:
         except RunError:
             return None
 
-    def run_forced(self, feeds: Mapping[str, Array], forced: Values) -> Values | None:
+    def run_forced(self, feeds: Mapping[str, Array], forced: Values) -> tuple[Values, Values] | None:
         if self._batches.size or self._plan.edits_of("state"):
             return None
         model = self._audit.intended.copy()
@@ -192,13 +201,17 @@ class TensorFlowReference:
         }
         model.graph.rewire({tensor: node.output for tensor, node in stand_ins.items()})
         model.inputs |= {node.name: model.graph.add(node) for node in stand_ins.values()}
-        model.outputs |= {tensor: tensor for tensor in forced}
+        outputs = {name: stand_ins[x].output if x in forced else x for name, x in model.outputs.items()}
+        model.outputs = outputs | {node.name: tensor for tensor, node in stand_ins.items()}
         try:
-            return self._load(model).run(
+            values = self._load(model).run(
                 {**feeds, **{stand_ins[x].name: value for x, value in forced.items()}}
             )
         except RunError:
             return None
+        return {name: values[name] for name in outputs}, {
+            x: values[node.name] for x, node in stand_ins.items()
+        }
 
     def reads_values(self, output: str) -> bool:
         intended = self._audit.intended

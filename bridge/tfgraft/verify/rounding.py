@@ -8,7 +8,7 @@ import numpy as np
 
 from tfgraft.errors import ModelError
 from tfgraft.verify.localise import Pair
-from tfgraft.verify.measures import Array, comparable, errors, is_inexact, mismatch, scale_of
+from tfgraft.verify.measures import Array, Tally, comparable, errors, is_inexact, mismatch, scale_of
 from tfgraft.verify.sides import Reference, Values
 
 _TRIALS = 6
@@ -18,6 +18,8 @@ _MARGIN = 4
 _CHAOS = 0.05
 # What the two sides may differ by, as a share of scale, where they enter a step function.
 _ROUNDING = {2: 4e-3, 4: 2e-5, 8: 2e-5}
+# What TensorFlow's table of bicubic weights is off by, as a share of scale.
+CUBIC_TABLE = 3e-3
 _STEPS = {"ArgMax", "ArgMin", "TopKV2", "Floor", "Ceil", "Round", "Rint", "Sign", "Bucketize", "FloorDiv"}
 _STEPS |= {"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual", "Cast", "FloorMod"}
 _STEP_FAMILIES = ("FakeQuant", "Quantize", "NonMaxSuppression", "CombinedNonMax", "CTCGreedy")
@@ -32,6 +34,12 @@ class Excuse:
     slack: dict[str, Array | float] = field(default_factory=dict)
     is_chaotic: bool = False
 
+    def covers(self, got: Values) -> bool:
+        return all(
+            Tally(name).add(got[name], want, slack=self.slack.get(name, 0.0)) <= 1
+            for name, want in self.expected.items()
+        )
+
 
 def excuses(
     reference: Reference, feeds: Values, expected: Values, pairs: Callable[[], list[Pair]]
@@ -39,10 +47,8 @@ def excuses(
     """The cheapest evidence first."""
     if wider := reference.run_wider(feeds):
         yield _spread("half precision rounds as much in TensorFlow itself", expected, [wider], quantile=1)
-    if forced := _same_steps(reference, feeds, pairs()):
-        yield Excuse(
-            "ties: given the same values at each step function, the reference breaks them alike", forced
-        )
+    if excuse := _same_steps(reference, feeds, pairs()):
+        yield excuse
     if reference.rounds() and any(value.dtype.kind == "f" for value in feeds.values()):
         reason = "the reference moves as much when its inputs change in the last bits"
         yield _spread(reason, expected, list(_nudged(reference, feeds)), quantile=0.9)
@@ -76,30 +82,43 @@ def _nudged(reference: Reference, feeds: Values) -> Iterator[Values]:
             yield reference.run({name: nudge(value) for name, value in feeds.items()})
 
 
-def _same_steps(reference: Reference, feeds: Values, pairs: list[Pair]) -> Values | None:
+def _is_step(pair: Pair) -> bool:
+    op = pair.ours.op
+    return (op in _STEPS or op.startswith(_STEP_FAMILIES)) and not (
+        op == "Cast" and is_inexact(pair.ours.value)
+    )
+
+
+def _same_steps(reference: Reference, feeds: Values, pairs: list[Pair]) -> Excuse | None:
     """The reference's outputs when each step function gets the converted side's input.
 
-    That input must be the reference's own but for rounding. A wrong step still shows.
+    That input must be the reference's own but for rounding, so a wrong step still shows.
     """
-    by_tensor = {pair.ours.tensor: pair for pair in pairs}
+    cubics = {pair.ours.tensor for pair in pairs if pair.ours.op == "ResizeBicubic"}
+    wanted = cubics | {tensor for pair in filter(_is_step, pairs) for tensor in pair.ours.reads}
     forced = {
-        tensor: source.view.astype(source.ours.value.dtype)
+        pair.ours.tensor: pair.view.astype(pair.ours.value.dtype)
         for pair in pairs
-        if pair.ours.op in _STEPS or pair.ours.op.startswith(_STEP_FAMILIES)
-        if not (pair.ours.op == "Cast" and is_inexact(pair.ours.value))
-        for tensor in pair.ours.reads
-        if (source := by_tensor[tensor]).view is not None
-        and source.is_related
-        and is_inexact(source.ours.value)
+        if pair.ours.tensor in wanted
+        and pair.view is not None
+        and pair.is_related
+        and is_inexact(pair.ours.value)
     }
-    values = reference.run_forced(feeds, forced) if forced else None
-    if values is None:
+    found = reference.run_forced(feeds, forced) if forced else None
+    if found is None:
         return None
+    outputs, own = found
     for tensor, theirs in forced.items():
-        ours = values.pop(tensor)
-        if mismatch(theirs, ours):
+        ours, allowed = (
+            comparable(own[tensor]),
+            CUBIC_TABLE if tensor in cubics else _ROUNDING[theirs.itemsize],
+        )
+        if mismatch(theirs, own[tensor]) or errors(comparable(theirs), ours).max(
+            initial=0
+        ) > allowed * scale_of(ours):
             return None
-        error = errors(comparable(theirs), comparable(ours)).max(initial=0)
-        if error > _ROUNDING[ours.itemsize] * scale_of(comparable(ours)):
-            return None
-    return values
+    if cubics:
+        return Excuse("TensorFlow reads its bicubic weights from a table of 1024 steps", outputs)
+    return Excuse(
+        "ties: given the same values at each step function, the reference breaks them alike", outputs
+    )

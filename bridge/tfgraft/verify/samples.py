@@ -1,5 +1,6 @@
 """Generates inputs that fit their use and are likely to show a fault."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ Bounds = Mapping[tuple[str, int], tuple[int, int]]
 # Zeros and negatives first; then the ranges of images; then values for models that are hard to please.
 _STYLES = ("normal", "0..255", "0..1", "small", "wide", "ones")
 _SIZES = (32, 16, 64, 8, 96, 128, 224, 256, 299, 384, 512, 1024, 4, 3, 2, 1, 4096, 16000)
-_MOST_FREE_ELEMENTS = 2**20
+_MOST_ELEMENTS = 2**20
 _WORDS = np.array([b"the cat", b"Hello, World!", b"a", b"", b"one two  three", "café".encode()], object)
 
 
@@ -114,12 +115,16 @@ class Generator:
 
     def _first_sizes(self) -> Iterator[Sizes]:
         """A leading axis is a batch, or else a length or a height."""
-        sizes = [size for size in _SIZES if size**self._free_axes <= _MOST_FREE_ELEMENTS]
-        for size in sizes if self._free_axes else sizes[:1]:
-            yield _sizes(1, size, size)
-        for size in sizes if self._has_batch else ():
-            if size ** (self._free_axes + 1) <= _MOST_FREE_ELEMENTS:
-                yield _sizes(size, size, size)
+        yield _sizes(1, _SIZES[0] if self._free_axes < 4 else 8, _SIZES[0] if self._free_axes < 4 else 8)
+        others = [_sizes(1, size, size) for size in _SIZES[1:] if self._free_axes]
+        others += [_sizes(size, size, size) for size in _SIZES if self._has_batch]
+        for sizes in others:
+            shapes = [
+                [x if isinstance(x, int) else sizes(i) for i, x in enumerate(port.shape or ())]
+                for port in self._ports
+            ]
+            if max(map(math.prod, shapes)) <= _MOST_ELEMENTS:
+                yield sizes
 
     def _second_sizes(self, first: Sizes) -> Iterator[Sizes]:
         lead, size = first(0), first(1)
@@ -147,7 +152,7 @@ class Generator:
     ) -> Iterator[tuple[Sample, Values]]:
         """Samples that the reference takes, with its answers. Free dimensions get two sizes."""
         tries = ((style, sizes) for style in ("normal", "0..1", "ones") for sizes in self._first_sizes())
-        for first_style, sizes in tries:  # noqa: B007 - the first that works is kept
+        for first_style, sizes in tries:
             if first := self._attempt(run, first_style, sizes):
                 break
         else:

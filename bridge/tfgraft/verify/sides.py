@@ -20,6 +20,8 @@ class Sample:
     labels: Array | None = None
     # Rows at the end that only fill a fixed batch.
     padding: int = 0
+    # Made from one of the user's samples, and so not counted among them.
+    is_derived: bool = False
 
 
 class Traced(NamedTuple):
@@ -70,7 +72,7 @@ class Reference(Protocol):
     def run_wider(self, feeds: Mapping[str, Array]) -> Values | None:
         """The outputs with half precision raised to float32; None if the model has none."""
 
-    def run_forced(self, feeds: Mapping[str, Array], forced: Values) -> Values | None:
+    def run_forced(self, feeds: Mapping[str, Array], forced: Values) -> tuple[Values, Values] | None:
         """The outputs when the readers of some tensors get other values, and what those tensors were."""
 
     def reads_values(self, output: str) -> bool:

@@ -176,7 +176,7 @@ class Pointwise:
                 parameters[id(tensor)] = tensor
             elif node is not None and id(node) not in nodes and node.op in READABLE:
                 nodes[id(node)] = node
-                if self.role(tensor) is not Role.DATA or node.op in LINEAR and len(nodes) <= _MAX_DEPTH:
+                if self.role(tensor) is not Role.DATA or (node.op in LINEAR and len(nodes) <= _MAX_DEPTH):
                     stack += operands(node)
         return list(nodes.values()), list(parameters.values())
 

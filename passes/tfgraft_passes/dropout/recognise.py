@@ -51,7 +51,7 @@ def find_sites(graph: gs.Graph) -> list[Site]:
         elif node.op in LINEAR and id(node) not in covered:
             noise = [tensor for tensor in node.inputs if view.role(tensor) is Role.NOISE]
             data = [tensor for tensor in node.inputs if view.role(tensor) is Role.DATA]
-            if noise and data and (site := _site_at(view, node, noise[0], data, results)):
+            if noise and data and (site := _site_at(view, node, noise[0], data, results, covered)):
                 sites.append(site)
                 covered |= {id(other) for other in site.nodes}
     return _without_augmentation(sites)
@@ -65,12 +65,20 @@ def _builtin_site(node: gs.Node) -> Site:
 
 
 def _site_at(
-    view: Pointwise, meeting: gs.Node, noise: gs.Tensor, data: list[gs.Tensor], results: set[int]
+    view: Pointwise,
+    meeting: gs.Node,
+    noise: gs.Tensor,
+    data: list[gs.Tensor],
+    results: set[int],
+    covered: set[int],
 ) -> Site | None:
     """The smallest region that leaves its input as it is on average; failing that, the meeting alone."""
     source = view.source(noise)
-    starts, ends = list(_scaled_from(view, data[0])), list(_continued(view, meeting, source, results))
-    pairs = sorted(itertools.product(range(len(starts)), range(len(ends))), key=sum)
+    starts, ends = (
+        list(_scaled_from(view, data[0], covered)),
+        list(_continued(view, meeting, source, results)),
+    )
+    pairs = sorted(itertools.product(range(len(starts)), range(len(ends))), key=lambda pair: pair[::-1])
     fallback = None
     for x, y in ((starts[i], ends[j]) for i, j in pairs):
         # A name with `__` belongs to a helper tensor, which the original graph does not have.
@@ -83,13 +91,15 @@ def _site_at(
     return fallback or _examine(view, source, starts[0], ends[0])
 
 
-def _scaled_from(view: Pointwise, tensor: gs.Tensor) -> Iterator[gs.Tensor]:
-    """The tensor, and those that it comes from by arithmetic with scalars."""
+def _scaled_from(view: Pointwise, tensor: gs.Tensor, covered: set[int]) -> Iterator[gs.Tensor]:
+    """The tensor, and those that it comes from by arithmetic with scalars that no other site holds."""
     for _ in range(_STEPS):
         yield tensor
         node = producer(tensor)
         others = [other for other in node.inputs if view.role(other) is not Role.SCALAR] if node else []
-        if node is None or node.op not in LINEAR or len(others) != 1 or view.role(others[0]) is Role.NOISE:
+        if node is None or id(node) in covered or node.op not in LINEAR:
+            return
+        if len(others) != 1 or view.role(others[0]) is Role.NOISE:
             return
         tensor = others[0]
 
