@@ -34,7 +34,7 @@ def _classifier(name: str) -> Any:
 
 def main(folder: Path) -> None:
     import keras
-    from sklearn.datasets import load_digits
+    from sklearn.datasets import load_digits  # type: ignore[import-untyped]
 
     digits = load_digits()
     images, labels = (digits.images[..., None] / 16).astype(np.float32), digits.target

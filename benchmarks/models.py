@@ -35,7 +35,7 @@ def application(name: str, **options: Any) -> Any:
     if None in model.input_shape[1:]:
         model = getattr(keras.applications, name)(weights=None, input_shape=(224, 224, 3), **options)
     rng = np.random.default_rng(0)
-    layers = list(model._flatten_layers())
+    layers = list(_with_trained_looks(model)._flatten_layers())
     norms = [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
     for layer in norms:
         layer.momentum = 0.0
@@ -101,7 +101,7 @@ def _with_trained_looks(model: Any) -> Any:
     """Move biases and gains off 0 and 1, where a converter could drop them."""
     rng = np.random.default_rng(0)
     for weight in model.weights:
-        if weight.name in ("bias", "beta", "gamma"):
+        if len(weight.shape) == 1 and weight.trainable:
             weight.assign_add(rng.normal(0, 0.05, weight.shape).astype(np.float32))
     return model
 

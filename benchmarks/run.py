@@ -8,6 +8,7 @@ Models are built once, in the folder that TFGRAFT_BENCHMARK_CACHE names or else 
 import argparse
 import os
 import tempfile
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -46,7 +47,7 @@ def main() -> None:
         def each(*formats: str, models: tuple[str, ...] = arguments.models) -> list[peers.Contest]:
             return [contest(model, kind) for model in models for kind in formats or ["saved_model"]]
 
-        tables = {
+        tables: dict[str, tuple[str, Sequence[str], Callable[[], sizes.Rows]]] = {
             "convert": ("Converting", peers.CONVERT, lambda: peers.convert_rows(each(*arguments.formats))),
             "openvino": ("Converting to OpenVINO", peers.OPENVINO, lambda: peers.openvino_rows(each())),
             "runtime": ("Running one sample", peers.RUNTIME, lambda: peers.runtime_rows(each())),

@@ -36,7 +36,13 @@ SWEEPS: tuple[tuple[Rule, ...], ...] = (
     # Convolutions now touch their padding, bias and batch norm.
     (*reshapes.LATE, fuse_pad, *linear.RULES, normalisation.fuse_normalisation),
     # What no layer absorbed gets an op of its own.
-    (linear.fuse_batch_norm, fuse_global_pool, upsampling.resize_by_factor, merge_nodes),
+    (
+        transposes.transpose_before_preprocessing,
+        linear.fuse_batch_norm,
+        fuse_global_pool,
+        upsampling.resize_by_factor,
+        merge_nodes,
+    ),
 )
 # No clean-up from here on: it would take the neutral gamma out of a pattern that runtimes look for.
 LAST_SWEEP = (*spell_out.RULES, merge_constants)

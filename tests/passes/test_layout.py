@@ -78,6 +78,12 @@ def test_three_dimensional_convolutions_share_a_layout():
     check(model_of("float[n,4,2,3,5] x", body, **NUMBERS), "Conv Relu Add Conv")
 
 
+def test_an_image_changes_layout_before_its_arithmetic():
+    body = "a=Div(x,k) b=Sub(a,c) t=NCHW(b) y=Conv<pads=[1,1,1,1]>(t,w)"
+    graph = check(model_of("float[n,5,6,4] x", body, **NUMBERS), "Transpose Add Conv")
+    assert graph.nodes[0].op == "Transpose"
+
+
 def test_names_say_which_layout_a_tensor_is_in():
     graph = assert_simplify_keeps(between_convolutions("e=Add(a,c) b=Relu(e)"))
     assert [node.outputs[0].name for node in graph.nodes] == ["e__nchw", "q", "y"]

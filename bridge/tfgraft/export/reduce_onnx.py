@@ -116,6 +116,8 @@ class OnnxReducer(Reducer):
             op_types_to_quantize=[*sorted(WEIGHTED), *_GLUE],
             nodes_to_quantize=chosen,
             per_channel=True,
+            # 7-bit weights: with all 8, products saturate on x86 CPUs that lack VNNI.
+            reduce_range=True,
             activation_type=quantization.QuantType.QUInt8,
             use_external_data_format=data_path(self.path).exists(),
             # Logits rounded to 256 levels would tie.

@@ -70,6 +70,8 @@ class OpenVinoReducer(Reducer):
             preset=nncf.QuantizationPreset.MIXED,
             model_type=nncf.ModelType.TRANSFORMER if _has_attention(model) else None,
             ignored_scope=ignored,
+            # 7-bit weights, as in the ONNX file.
+            advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=nncf.OverflowFix.ENABLE),
         )
 
 

@@ -1,10 +1,11 @@
-"""Single ops that OpenVINO reads differently from the ONNX specification."""
+"""Single ops that OpenVINO reads differently from the ONNX specification, or runs slowly."""
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
-from tfgraft_passes.tensors import dtype_of, ints, value_of
+from tfgraft_passes.fuse.algebra import close
+from tfgraft_passes.tensors import dtype_of, ints, is_float32, value_of
 
 # For these, an empty input means one that is left out.
 _EMPTY_IS_ABSENT = ("Resize", "Reshape", "Expand", "ConstantOfShape", "Reduce", "Squeeze")
@@ -36,4 +37,13 @@ def compare_instead_of_casting(node: gs.Node, editor: Editor) -> bool:
     return editor.become(node, "Not", editor.stepper(node)("Equal", source, np.zeros((), dtype)))
 
 
-RULES = (compare_instead_of_casting,)
+@rule("HardSigmoid")
+def spell_out_hard_sigmoid(node: gs.Node, editor: Editor) -> bool:
+    """OpenVINO fuses this arithmetic into the convolution before it, but runs HardSigmoid by itself."""
+    alpha, beta, step = node.attrs.get("alpha", 0.2), node.attrs.get("beta", 0.5), editor.stepper(node)
+    if not is_float32(node.inputs[0]) or not close(alpha, 1 / 6) or beta != 0.5:
+        return False
+    return editor.become(node, "Mul", step("Clip", step("Add", node.inputs[0], 3), 0, 6), np.float32(1 / 6))
+
+
+RULES = (compare_instead_of_casting, spell_out_hard_sigmoid)

@@ -163,6 +163,26 @@ def bias_before_reshape(node: gs.Node, editor: Editor) -> bool:
     return False
 
 
+@rule("Add", "Sub")
+def shift_before_scale(node: gs.Node, editor: Editor) -> bool:
+    """image * a + b -> (image + b / a) * a, so that the convolution after it can take the scale."""
+    reader = next(iter(editor.readers(node.outputs[0]))) if editor.is_private(node.outputs[0]) else None
+    if reader is None or reader.op != "Transpose" or perm_of(reader) != [0, 3, 1, 2]:
+        return False
+    shift = _affine(node, -1) if is_float32(node.outputs[0]) else None
+    product = shift and editor.private(shift.source, "Mul", "Div")
+    scale = product and _affine(product, -1)
+    if shift is None or scale is None or scale.scale is None:
+        return False
+    if (
+        any(each.op != "Conv" for each in editor.readers(reader.outputs[0]))
+        or np.abs(scale.scale).min() < 1e-6
+    ):
+        return False
+    shifted = editor.add("Add", f"{node.name}__unscaled", scale.source, shift.shift / scale.scale)
+    return editor.become(node, "Mul", shifted, scale.scale)
+
+
 @rule("Conv")
 def fold_preprocessing(node: gs.Node, editor: Editor) -> bool:
     """Conv(x * scale, w) -> Conv(x, w * scale), and likewise for a reordering of the channels."""
@@ -204,4 +224,4 @@ def fuse_batch_norm(node: gs.Node, editor: Editor) -> bool:
     return editor.become(node, "BatchNormalization", *inputs, epsilon=epsilon)
 
 
-RULES = (fold_preprocessing, fold_into_layer, scale_matmul, bias_before_reshape)
+RULES = (shift_before_scale, fold_preprocessing, fold_into_layer, scale_matmul, bias_before_reshape)

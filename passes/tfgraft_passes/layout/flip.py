@@ -99,7 +99,7 @@ def without_axes(perm: Sequence[int], dropped: Sequence[int]) -> list[int]:
 def flip(node: gs.Node, perm: Sequence[int], editor: Editor) -> gs.Node:
     """Replace `node` by one that works on inputs as they were before Transpose(perm)."""
     operands = _operands(node)
-    inputs: list[Operand] = [_untransposed(tensor, perm, editor) for tensor in operands]
+    inputs: list[Operand] = [untransposed(tensor, perm, editor) for tensor in operands]
     inputs += node.inputs[len(operands) :]
     attrs = dict(node.attrs)
     _move_arguments(node, perm, inputs, attrs, editor)
@@ -110,7 +110,7 @@ def flip(node: gs.Node, perm: Sequence[int], editor: Editor) -> gs.Node:
     return flipped
 
 
-def _untransposed(tensor: gs.Tensor, perm: Sequence[int], editor: Editor) -> Operand:
+def untransposed(tensor: gs.Tensor, perm: Sequence[int], editor: Editor) -> Operand:
     if _is_single(tensor):
         return tensor
     if isinstance(tensor, gs.Constant):

@@ -6,9 +6,11 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, Operand, rule
-from tfgraft_passes.layout.flip import data_inputs, flip, layout_rank, without_axes
+from tfgraft_passes.layout.flip import data_inputs, flip, layout_rank, untransposed, without_axes
 from tfgraft_passes.op_kinds import ELEMENTWISE, REDUCTIONS
 from tfgraft_passes.tensors import Shape, axes_of, ints, perm_of, rank_of, value_of, with_rank
+
+_COLOURS = 4
 
 
 def compose(first: Sequence[int], then: Sequence[int]) -> list[int]:
@@ -80,6 +82,20 @@ def transpose_quantised_weights(node: gs.Node, editor: Editor) -> bool:
     if rank_of(dequantise.inputs[1]) != 0:
         attrs["axis"] = perm.index(attrs.get("axis", 1) % len(perm))
     return editor.become(node, "DequantizeLinear", weights.transpose(perm), *dequantise.inputs[1:], **attrs)
+
+
+@rule("Transpose")
+def transpose_before_preprocessing(node: gs.Node, editor: Editor) -> bool:
+    """Transpose(image * a + b) -> Transpose(image) * a + b: a last axis of 3 does not vectorise."""
+    step, shape = editor.private(node.inputs[0], "Add", "Sub", "Mul", "Div"), node.inputs[0].shape
+    if step is None or perm_of(node) != [0, 3, 1, 2] or len(data_inputs(step)) != 1 or layout_rank(step) != 4:
+        return False
+    if not isinstance(shape[-1], int) or shape[-1] > _COLOURS:
+        return False
+    editor.take_name(node, step)
+    return editor.become(
+        node, step.op, *(untransposed(tensor, [0, 2, 3, 1], editor) for tensor in step.inputs)
+    )
 
 
 # TensorFlow runs a 1-D convolution as Unsqueeze -> 2-D convolution -> Squeeze.
