@@ -7,7 +7,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, Step, rewrite, rule
-from tfgraft_passes.for_openvino.resize import resize_by_gathering
+from tfgraft_passes.for_openvino.resize import gather_pixels
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.records import Edit
 from tfgraft_passes.tensors import Array, Dim, operand
@@ -45,9 +45,7 @@ def _repair(node: gs.Node, editor: Editor) -> bool:
     sizes = [_numbers(editor, before[axis], after[axis]) for axis in (2, 3)]
     grid, mode = node.attrs.get("coordinate_transformation_mode"), node.attrs.get("mode", "nearest")
     if mode == "cubic":
-        return not all(pair and pair[0] <= pair[1] for pair in sizes) and resize_by_gathering.apply(
-            node, editor
-        )
+        return not all(pair and pair[0] <= pair[1] for pair in sizes) and gather_pixels(node, editor)
     if mode != "nearest" or grid not in _ROUNDING or node.attrs.get("nearest_mode") != _ROUNDING[grid]:
         return False
     is_known = grid != "align_corners" or all(isinstance(size, int) for size in before[2:])

@@ -10,7 +10,6 @@ import tensorflow as tf
 from tfgraft.convert.builder import Builder
 from tfgraft.convert.composite import Complex, Composite, parts_of
 from tfgraft.convert.emit import OPAQUE_DOMAIN
-from tfgraft.convert.fallback import TF2ONNX_OPS, run_tf2onnx
 from tfgraft.convert.inference import TensorFlowTypes, Type
 from tfgraft.convert.registry import COMPLEX_HANDLERS, HANDLERS, Handler
 from tfgraft.convert.tensor import Array, CannotTranslateError, Scope, Tensor
@@ -42,19 +41,20 @@ class Driver(Builder):
         self.nodes = {node.name: node for node in graph.walk()}
         self.ragged: set[str] = set()
         """The nodes that write to lists whose elements may differ in length."""
-        self.readers: dict[str, set[str]] = defaultdict(set)
-        """For each node, the op types that read it."""
+        self.readers: dict[str, list[Node]] = defaultdict(list)
+        """For each node, the nodes that read it."""
         for node in self.nodes.values():
             for name in node.inputs:
-                self.readers[node_of(name)].add(node.op)
+                self.readers[node_of(name)].append(node)
         self._handlers = handlers
         self._suffix = ""
         self._tensorflow_types = TensorFlowTypes()
-        self._ports: Counter[str] = Counter()
+        self.ports: Counter[str] = Counter()
+        """For each node, how many of its first outputs are needed."""
         bodies = [body for node in self.nodes.values() for body in node.bodies.values()]
         used = [name for node in self.nodes.values() for name in node.inputs]
         for name in used + [name for body in (graph, *bodies) for name in body.results]:
-            self._ports[node_of(name)] = max(self._ports[node_of(name)], port_of(name) + 1)
+            self.ports[node_of(name)] = max(self.ports[node_of(name)], port_of(name) + 1)
 
     def run(self, graph: Graph, arguments: Sequence[Any] = (), suffix: str = "") -> list[Any]:
         """Translate a graph whose nodes are in running order.
@@ -103,8 +103,8 @@ class Driver(Builder):
             inputs = [x.wide() if isinstance(x, Tensor) and x.dtype == BFLOAT16 else x for x in inputs]
         results = self._handler(node, inputs)(self, *inputs)
         results = list(results) if isinstance(results, Sequence) else [results]
-        if len(results) < self._ports[node.name]:
-            raise CannotTranslateError(f"its output {self._ports[node.name] - 1} is not supported")
+        if len(results) < self.ports[node.name]:
+            raise CannotTranslateError(f"its output {self.ports[node.name] - 1} is not supported")
         return results
 
     def _handler(self, node: Node, inputs: list[Any]) -> Handler:
@@ -119,15 +119,15 @@ class Driver(Builder):
             return COMPLEX_HANDLERS[node.op]
         if node.op in HANDLERS:
             return HANDLERS[node.op]
-        if node.op in TF2ONNX_OPS:
-            return run_tf2onnx
         raise CannotTranslateError("it has no ONNX translation")
 
     def _conform(self, results: list[Any]) -> list[Any]:
         """Give the results TensorFlow's element types and what it knows of their shapes."""
         for port, (result, kind) in enumerate(zip(results, self.result_types, strict=False)):
             if isinstance(result, Tensor):
-                results[port] = result.cast(kind.dtype).hint(kind.shape)
+                results[port] = result.cast(kind.dtype)
+                if result.shape is None or any(kind.shape or ()):  # TensorFlow misjudges some open ranks
+                    results[port].hint(kind.shape)
             elif isinstance(result, Complex):
                 real = np.finfo(kind.dtype).dtype
                 results[port] = Complex(*(x.cast(real).hint(kind.shape) for x in result.parts()))
@@ -154,7 +154,7 @@ class Driver(Builder):
         if not isinstance(error, CannotTranslateError):
             reason = f"its handler failed ({type(error).__name__}: {' '.join(reason.split())})"
         types = list(self.result_types)
-        types += [Type(np.dtype("f4"), None)] * (self._ports[node.name] - len(types))
+        types += [Type(np.dtype("f4"), None)] * (self.ports[node.name] - len(types))
         tensors = [part for value in inputs for part in parts_of(value)]
         self.main = None
         return self.raw(node.op, tensors, types, {"reason": reason}, OPAQUE_DOMAIN)

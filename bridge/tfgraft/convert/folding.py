@@ -1,7 +1,9 @@
 """Constant folding of ONNX ops, as far as translation needs it."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -111,7 +113,7 @@ def fold(kind: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], shap
     try:
         with np.errstate(all="ignore"):
             return np.asarray(_FOLDERS[kind](*(x and x.value for x in inputs), **attrs))
-    except (ValueError, IndexError):  # a branch that never runs may hold an impossible op
+    except (ValueError, IndexError, TypeError):  # a rare attribute, or a branch that can never run
         return None
 
 
@@ -143,3 +145,31 @@ def fold_partly(kind: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any
         return None
     result = np.asarray(_MOVES[kind](*known, **attrs), dtype=object)
     return result if result.ndim <= 1 else None
+
+
+def cancelled(x: Tensor) -> Tensor:
+    """A small integer tensor as a constant, if the unknown terms of its sums all cancel."""
+    unit, unknowns = 1 << 64, itertools.count(1)
+
+    @cache
+    def spelt(x: Tensor) -> Array | None:
+        """In Python integers, in which each unknown stands as a power of `unit` of its own."""
+        if x.value is not None:
+            return x.value.astype(object)
+        if x.dtype.kind != "i" or x.shape is None or not all(n and n <= SHORT for n in x.shape):
+            return None
+        op = x.producer
+        if op is not None and op.kind in (*_MOVES, "Add", "Sub", "Cast"):
+            data = len(op.inputs) if op.kind in ("Add", "Sub", "Concat") else 1
+            inputs: list[Any] = [y and (spelt(y) if i < data else y.value) for i, y in enumerate(op.inputs)]
+            if all(array is not None for array in inputs):
+                return (
+                    inputs[0]
+                    if op.kind == "Cast"
+                    else np.asarray(_FOLDERS[op.kind](*inputs, **op.attrs), object)
+                )
+        shape = [n or 0 for n in x.shape]
+        return np.array([unit ** next(unknowns) for _ in range(math.prod(shape))], object).reshape(shape)
+
+    result = spelt(x)
+    return x if result is None or abs(result).max() > unit // 2 else x.builder.constant(result, x.dtype)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfgraft.convert.folding import SHORT, entries
 from tfgraft.convert.tensor import CannotTranslateError, Shape, Tensor
+from tfgraft.graph.attrs import op_def
 from tfgraft.graph.ir import Node
 
 ML_DOMAIN = "ai.onnx.ml"
@@ -24,7 +25,7 @@ def numpy_type(dtype: tf.DType) -> np.dtype[Any]:
     """Strings and handles are objects; quantised types are their plain integers."""
     dtype = dtype.base_dtype
     if dtype.is_quantized:
-        return np.dtype(dtype.name.removeprefix("q"))
+        return np.dtype(str(dtype.name).removeprefix("q"))
     return np.dtype(dtype.as_numpy_dtype if dtype.is_numpy_compatible else object)
 
 
@@ -83,6 +84,7 @@ class OnnxTypes:
     def _infer(
         self, kind: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], count: int
     ) -> list[Type]:
+        kind = kind.removesuffix("OrEqual")  # before opset 16 these lack shape inference
         given = {f"in{i}": x for i, x in enumerate(inputs) if x is not None}
         names = [f"in{i}" if x is not None else "" for i, x in enumerate(inputs)]
         outputs = [f"out{i}" for i in range(count)]
@@ -150,16 +152,14 @@ class TensorFlowTypes:
         return self._seen[key]
 
     def _infer(self, node: Node, attrs: dict[str, Any], inputs: Sequence[Any]) -> list[Type]:
-        try:
-            signature = self._graph.op_def_for_type(node.op)
-        except tf.errors.NotFoundError:
+        if (signature := op_def(node.op)) is None:
             return []
         dtypes = _argument_types(node, signature.input_arg)
         with self._graph.as_default():
             try:
                 feeds = [_stand_in(x, dtype) for x, dtype in zip(inputs, dtypes, strict=True)]
                 op = self._graph.create_op(node.op, feeds, attrs=attrs, name=f"n{len(self._seen)}")
-            except (ValueError, TypeError):  # retired, or in a branch that never runs
+            except (ValueError, TypeError, tf.errors.OpError):  # retired, or in a branch that never runs
                 outputs = _argument_types(node, signature.output_arg)
                 return [Type(numpy_type(dtype), None) for dtype in outputs]
         return [Type(numpy_type(y.dtype), static_shape(y.shape)) for y in op.outputs]

@@ -8,14 +8,13 @@ _KERNEL_TYPES = {
     "f2 f4": """Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Det Elu Erf
         GlobalAveragePool LRN LeakyRelu Selu Sinh Softplus Softsign Tan""",
     "f2 f4 f8": "Ceil Floor MaxPool Round",
-    "f2 f4 f8 i4 i8": """CumSum Einsum MatMul Pow ReduceMean ReduceProd ReduceSum ReduceMax
+    "f2 f4 f8 i4 i8": """Einsum MatMul Pow ReduceMean ReduceProd ReduceSum ReduceMax
         ReduceMin TopK ArgMax ArgMin""",
-    "f4 f8 i4 i8": "Range",
-    "f2 f4 f8 i4 i8 u4 u8": "Clip Max Min",
+    "f4 f8 i4 i8": "CumSum Range",
     "f2 f4 f8 i1 i2 i4 i8": "Neg",
     "f2 f4 f8 i4 i8 u1 O8": "Where",
     "f2 f4 f8 i4 i8 u1 i1 u4 u8": "Pad",
-    "f2 f4 f8 i4 i8 u4 u8": "Add Sub Mul Div",
+    "f2 f4 f8 i4 i8 u4 u8": "Add Clip Div Max Min Mul Sub",
     "f2 f4 f8 i4 i8 b1 O8": "Equal",
     "f2 f4 f8 i4 i8 u8": "Greater GreaterOrEqual Less LessOrEqual",
     "f4 f8": "IsInf DFT DepthToSpace SpaceToDepth",
@@ -33,7 +32,18 @@ _DATA_INPUTS = {
     "Where": (1, 2),
     "Pad": (0, 2),
     **dict.fromkeys(
-        "CumSum DFT ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Resize TopK".split(), (0,)
+        [
+            "CumSum",
+            "DFT",
+            "ReduceMax",
+            "ReduceMean",
+            "ReduceMin",
+            "ReduceProd",
+            "ReduceSum",
+            "Resize",
+            "TopK",
+        ],
+        (0,),
     ),
 }
 

@@ -1,11 +1,14 @@
 """One report of every op that could not be translated."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
 import onnx_graphsurgeon as gs
 
+from tfgraft.convert.opsets import NEWEST_RANDOM
 from tfgraft.errors import UnsupportedError
+from tfgraft_passes.graphs import walk
 
 _OPAQUE_DOMAIN = "tensorflow"
 _SHOWN = 5
@@ -15,7 +18,7 @@ def require_supported(onnx_graph: gs.Graph) -> None:
     """Raise `UnsupportedError` if the graph still holds an opaque TensorFlow op."""
     blocked = [node for node in onnx_graph.nodes if any(_opaque_within(node))]
     if not blocked:
-        return
+        return _require_random_kernels(onnx_graph)
     names = defaultdict(list)
     for holder in blocked:
         for node in _opaque_within(holder):
@@ -30,6 +33,22 @@ def require_supported(onnx_graph: gs.Graph) -> None:
         lines.append(f"To end the model before them, add: {flags}")
     lines.append("To translate an op yourself, pass handlers= to tfgraft.convert.")
     raise UnsupportedError("\n".join(lines))
+
+
+def _require_random_kernels(graph: gs.Graph) -> None:
+    """Checked this late since most random ops leave with dropout."""
+    nodes = [node.name for node in walk(graph) if node.op.startswith(("Random", "Multinomial"))]
+    if nodes and graph.opset > NEWEST_RANDOM:
+        raise UnsupportedError(
+            f"The model draws random numbers at {', '.join(nodes[:_SHOWN])}, which onnxruntime cannot do at "
+            f"opset {graph.opset}. Use --opset {NEWEST_RANDOM} or lower."
+        )
+
+
+def opset_needed(onnx_graph: gs.Graph) -> int | None:
+    """The highest opset that an opaque op asks for, if one does."""
+    reasons = [node.attrs["reason"] for holder in onnx_graph.nodes for node in _opaque_within(holder)]
+    return max((int(n) for reason in reasons for n in re.findall(r"--opset (\d+)", reason)), default=None)
 
 
 def _opaque_within(node: gs.Node) -> Iterator[gs.Node]:

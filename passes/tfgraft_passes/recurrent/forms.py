@@ -119,6 +119,8 @@ class Reading:
         first = inputs[0] if inputs else None
         if node.op == "Identity" or (node.op == "Cast" and isinstance(first, Turn)):
             return [first]
+        if node.op == "Expand" and isinstance(first, Form) and not first.width:
+            return [first]
         if any(isinstance(value, Turn | Mask) for value in inputs):
             return [self._per_turn(node, inputs)]
         if node.op == "Split" and isinstance(first, Form) and node.attrs.get("axis") in (1, -1):

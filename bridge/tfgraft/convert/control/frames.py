@@ -14,8 +14,9 @@ from tfgraft.graph.ir import Graph, Node, node_of, port_of
 Context: TypeAlias = tuple[tuple[str, int], ...]
 """From the outside in: (frame name, _LOOP) or (predicate, the Switch port taken)."""
 
+DATAFLOW_OPS = ("Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch")
 _LOOP = -1
-_PLAIN = {f"Ref{op}": op for op in ("Enter", "Exit", "Merge", "NextIteration", "Switch", "Identity")}
+_PLAIN = {f"Ref{op}": op for op in (*DATAFLOW_OPS, "Identity")}
 
 
 def functional(graph: Graph, results: list[str]) -> Graph:

@@ -133,7 +133,12 @@ class Stacked(TensorList):
         if any(
             not n or n != values.known(axis) for axis in range(1, stack.rank) for n in [stack.known(axis)]
         ):
-            stack = stack.expand([1, values.sizes().slice(1)])  # settles the sizes that began as 1
+            # This settles the sizes that began as 1. A Loop of no turns gives values of no true shape.
+            sizes = (values.dim(0) > 0).where(values.sizes().slice(1), 1)
+            stack = stack.expand([1, sizes]).hint([stack.known(0), *[None] * (stack.rank - 1)])
+            if not values.known(0):
+                count = values.dim(0) if stack.builder.opset >= 14 else -1  # at 13 a 0 copies a size
+                values = values.reshape([count, stack.sizes().slice(1)])
         if grows:
             needed = stack.builder.concat([indices + 1, stack.sizes().slice(0, 1)]).reduce("Max")
             stack = stack.pad(0, 0, needed - stack.dim(0))

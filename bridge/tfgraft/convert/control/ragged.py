@@ -47,7 +47,7 @@ class Ragged(TensorList):
     def read(self, indices: Tensor) -> Tensor:
         if indices.shape != ():
             return super().read(indices)
-        return self._rows().gather(self.owners.equals(indices).apply("NonZero").flat())
+        return self._rows().gather(self.owners.equals(indices.long()).apply("NonZero").flat())
 
     def stacked(self) -> Tensor:
         rows = self.joined()[0]
@@ -81,11 +81,11 @@ def ragged_writes(graph: Graph) -> set[str]:
     """The nodes that a list passes through on its way to being concatenated."""
     nodes = {node.name: node for node in graph.walk()}
     entries: dict[str, list[str]] = {}
-    for node in nodes.values():
-        passed = node.inputs if "body" in node.bodies else node.inputs[1:]
-        for body in node.bodies.values():
+    for owner in nodes.values():
+        passed = owner.inputs if "body" in owner.bodies else owner.inputs[1:]
+        for body in owner.bodies.values():
             for i, arg in enumerate(body.args):
-                fed_back = [node.bodies["body"].results[i]] if "body" in node.bodies else []
+                fed_back = [owner.bodies["body"].results[i]] if "body" in owner.bodies else []
                 entries[arg] = [passed[i], *fed_back]
     concats = ("TensorListConcat", "TensorArrayConcat")
     stack = [node.output for node in nodes.values() if node.op.startswith(concats)]

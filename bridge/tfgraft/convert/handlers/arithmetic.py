@@ -57,16 +57,13 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
 
 @handles("Equal NotEqual")
 def equal(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    if x.dtype.kind == "O":
-        same = equal_strings(b, x, y)
-    else:
-        same = x.equals(y)
+    same = equal_strings(b, x, y) if x.dtype.kind == "O" else x.equals(y)
     return same if b.node.op == "Equal" else ~same
 
 
 @handles("ApproximateEqual")
 def approximate_equal(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return abs(x - y) < b.attr("tolerance")
+    return abs(x - y) < float(b.attr("tolerance"))
 
 
 @handles("Select")

@@ -7,7 +7,7 @@ import numpy as np
 from tfgraft.convert.builder import Builder
 from tfgraft.convert.composite import Complex
 from tfgraft.convert.registry import COMPLEX_HANDLERS, handles
-from tfgraft.convert.tensor import CannotTranslateError, Tensor
+from tfgraft.convert.tensor import Tensor
 
 _IDENTITIES = """Identity IdentityN RefIdentity StopGradient PreventGradient Snapshot CheckNumerics
     CheckNumericsV2 EnsureShape PlaceholderWithDefault GuaranteeConst DeepCopy DebugIdentity
@@ -40,16 +40,6 @@ def cast(b: Builder, x: Tensor) -> Tensor:
     dtype = b.result_types[0].dtype
     if dtype.kind == "b" and x.dtype.kind != "b":
         return ~x.equals(0)  # OpenVINO's cast to bool drops fractions
-    return x.cast(dtype)
-
-
-@handles("Bitcast")
-def bitcast(b: Builder, x: Tensor) -> Tensor:
-    dtype = b.result_types[0].dtype
-    if x.dtype == dtype:
-        return x
-    if x.dtype.kind not in "iu" or dtype.kind not in "iu" or x.dtype.itemsize != dtype.itemsize:
-        raise CannotTranslateError("ONNX can reinterpret only the sign of an integer")
     return x.cast(dtype)
 
 

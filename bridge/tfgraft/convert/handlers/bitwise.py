@@ -14,7 +14,7 @@ def bitwise(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 
 @handles("Invert")
 def invert(b: Builder, x: Tensor) -> Tensor:
-    return ~np.zeros((), x.dtype) - x
+    return b.constant(~np.zeros((), x.dtype)) - x
 
 
 @handles("LeftShift RightShift")

@@ -2,10 +2,9 @@
 
 import math
 
-import numpy as np
-
 from tfgraft.convert.builder import Builder
 from tfgraft.convert.driver import Driver
+from tfgraft.convert.folding import cancelled
 from tfgraft.convert.handlers.convolution import convolve
 from tfgraft.convert.handlers.windows import Window, from_channels_first, to_channels_first
 from tfgraft.convert.registry import handles
@@ -90,7 +89,8 @@ def _dilated_convolution(b: Driver, block: list[int], crops: Tensor) -> Tensor |
     if kernel.rank != count + 2 + is_lifted or (is_lifted and kernel.known(0) != 1):
         return None
     kernel = kernel.squeeze(0) if is_lifted else kernel
-    pads = _net_pads(b, start.inputs[-1], b.node.inputs[-1], count)
+    # With open sizes, the paddings and the crops hold one same term that rounds up to whole blocks.
+    pads = cancelled(arguments[-1].hint([count, 2]).long() - crops)
     x, explicit = x.hint([None] * (count + 2)), [0] * 2 * count
     if pads.value is not None and pads.value.min() >= 0:
         explicit = pads.value.T.ravel().tolist()
@@ -100,29 +100,3 @@ def _dilated_convolution(b: Driver, block: list[int], crops: Tensor) -> Tensor |
         x, kernel = x.wide(), kernel.wide()
     window = Window([kernel.static(i) for i in range(count)], [1] * count, block, "EXPLICIT", explicit)
     return from_channels_first(b, convolve(b, x.move(-1, 1), kernel, window, conv.op))
-
-
-def _net_pads(b: Driver, paddings: str, crops: str, count: int) -> Tensor:
-    """Paddings less crops. With dynamic sizes, both hold one same term that cancels."""
-
-    def terms(matrix: str, row: int, column: int) -> list[str] | None:
-        for index in (row, column):
-            node = b.nodes[node_of(matrix)]
-            if node.op != "Pack" or node.attr("axis"):
-                return None
-            matrix = node.inputs[index]
-        node = b.nodes[node_of(matrix)]
-        return node.inputs if node.op in ("Add", "AddV2") else [matrix]
-
-    computed: Tensor = b.values[paddings].hint([count, 2]).long() - b.values[crops].long()
-    net = np.zeros((count, 2), np.int64)
-    for row, column in np.ndindex(count, 2):
-        added, removed = terms(paddings, row, column), terms(crops, row, column)
-        if added is None or removed is None:
-            return computed
-        for sign, own, other in ((1, added, removed), (-1, removed, added)):
-            for value in (b.values[name].value for name in own if name not in other):
-                if value is None:
-                    return computed
-                net[row, column] += sign * value
-    return b.constant(net)

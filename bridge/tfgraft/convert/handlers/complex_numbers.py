@@ -10,9 +10,10 @@ from tfgraft.convert.registry import COMPLEX_HANDLERS, HANDLERS, handles
 from tfgraft.convert.tensor import Tensor
 
 _LINEAR = """Add AddN AddV2 BatchToSpaceND BiasAdd BroadcastTo Concat ConcatV2 Cumsum Diag DiagPart ExpandDims
-    Fill Gather GatherNd GatherV2 MatrixBandPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3 Mean MirrorPad
-    Neg Pack Pad PadV2 Reshape ReverseV2 Roll ScatterNd Select SelectV2 Slice Split SplitV Squeeze StridedSlice
-    Sub Sum TensorScatterAdd TensorScatterUpdate Tile Transpose Unpack UnsortedSegmentSum ZerosLike"""
+    Fill Gather GatherNd GatherV2 MatrixBandPart MatrixDiagPartV3 MatrixDiagV3 MatrixSetDiagV3 Mean
+    MirrorPad Neg Pack Pad PadV2 Reshape ReverseV2 Roll ScatterNd Select SelectV2 Slice Split SplitV Squeeze
+    StridedSlice Sub Sum TensorScatterAdd TensorScatterUpdate Tile Transpose Unpack UnsortedSegmentSum
+    ZerosLike"""
 
 
 def zeros_like(x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from tfgraft.convert.handlers.layout import mirror_pad
 from tfgraft.convert.handlers.windows import (
     Window,
     from_channels_first,
+    is_channels_first,
     spatial,
     to_channels_first,
 )
@@ -41,22 +42,10 @@ def convolution(b: Builder, x: Tensor, kernel: Tensor) -> Tensor:
     return y if batch is None else y.reshape([*batch, *y.dims()[1:]])
 
 
-@handles("Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput")
-def transposed_convolution(b: Builder, sizes: Tensor, kernel: Tensor, x: Tensor) -> Tensor:
-    rank = len(b.attr("strides"))
-    count = rank - 2
-    weights, kernel_shape = _onnx_weights(b, kernel.hint([None] * rank), b.node.op)
-    window = Window.of(b, kernel_shape, b.attr("strides"))
-    x = to_channels_first(b, x, rank)
-    wanted = sizes.long().unstack()
-    attrs = {"kernel_shape": kernel_shape, "strides": window.strides, "dilations": window.dilations}
-    groups = 1
-    if len(wanted) == rank:
-        channels = wanted[-1 if b.attr("data_format").endswith("C") else 1].value
-        groups = 1 if channels is None else int(channels) // weights.static(1)
-        wanted = spatial(b, wanted)
-    if b.node.op.startswith("Depthwise"):
-        groups = kernel.static(-2)
+def spread_back(window: Window, x: Tensor, weights: Tensor, wanted: list[Tensor], groups: int) -> Tensor:
+    """The transpose of a convolution whose channels-first input had the spatial sizes `wanted`."""
+    b, count = x.builder, len(wanted)
+    attrs = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
     pads = window.pads(b, wanted)
     before = pads.slice(0, count)
     # What to trim from the end of the full result; negative where the forward stride skipped rows.
@@ -65,13 +54,26 @@ def transposed_convolution(b: Builder, sizes: Tensor, kernel: Tensor, x: Tensor)
     if before.value is not None and after.value is not None:
         attrs["pads"] = before.value.tolist() + after.value.clip(min=0).tolist()
         attrs["output_padding"] = (-after.value).clip(min=0).tolist()
-        y = b.principal(x.apply("ConvTranspose", weights, group=groups, **attrs))
-    else:
-        attrs["output_padding"] = [stride - 1 for stride in window.strides]
-        y = b.principal(x.apply("ConvTranspose", weights, group=groups, **attrs))
-        kept = [y.known(0), y.known(1)] + [None] * count
-        y = y.apply("Slice", before, before + b.vector(wanted), range(2, rank)).hint(kept)
-    return from_channels_first(b, y)
+        return b.principal(x.apply("ConvTranspose", weights, group=groups, **attrs))
+    attrs["output_padding"] = [stride - 1 for stride in window.strides]
+    y = b.principal(x.apply("ConvTranspose", weights, group=groups, **attrs))
+    kept = [y.known(0), y.known(1)] + [None] * count
+    return y.apply("Slice", before, before + b.vector(wanted), range(2, count + 2)).hint(kept)
+
+
+@handles("Conv2DBackpropInput Conv3DBackpropInputV2 DepthwiseConv2dNativeBackpropInput")
+def transposed_convolution(b: Builder, sizes: Tensor, kernel: Tensor, x: Tensor) -> Tensor:
+    rank = len(b.attr("strides"))
+    weights, kernel_shape = _onnx_weights(b, kernel.hint([None] * rank), b.node.op)
+    wanted, groups = sizes.long().unstack(), 1
+    if len(wanted) == rank:
+        channels = wanted[1 if is_channels_first(b) else -1].value
+        groups = 1 if channels is None else int(channels) // weights.static(1)
+        wanted = spatial(b, wanted)
+    if b.node.op.startswith("Depthwise"):
+        groups = kernel.static(-2)
+    window = Window.of(b, kernel_shape, b.attr("strides"))
+    return from_channels_first(b, spread_back(window, to_channels_first(b, x, rank), weights, wanted, groups))
 
 
 @handles("FusedPadConv2D")

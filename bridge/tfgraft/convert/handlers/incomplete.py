@@ -35,8 +35,8 @@ def incomplete_gamma(b: Builder, a: Tensor, x: Tensor) -> Tensor:
     fraction = _from_the_end(x, lambda k, rest: k * (a - k) / (x - a + k * 2 + 1 + rest))
     upper = x.equals(np.inf).where(0, front / (x - a + 1 + fraction))
     if b.node.op == "Igamma":
-        return (x < a + 1).where(lower, 1 - upper)
-    return (x < a + 1).where(1 - lower, upper)
+        return x.equals(0).where(0, (a > 0).where((x < a + 1).where(lower, 1 - upper), np.nan))
+    return (a > 0).where((x < a + 1).where(1 - lower, upper), np.nan)
 
 
 @handles("Betainc")
@@ -52,7 +52,7 @@ def incomplete_beta(b: Builder, p: Tensor, q: Tensor, x: Tensor) -> Tensor:
 
     front = (p * x.log() + q * log1p(-x) + log_gamma(p + q) - log_gamma(p) - log_gamma(q)).exp()
     value = front / p / (_from_the_end(x, step) + 1)
-    return flips.where(1 - value, value)
+    return ((p > 0) & (q > 0)).where(flips.where(1 - value, value), np.nan)
 
 
 @handles("Zeta")
@@ -72,4 +72,5 @@ def zeta(b: Builder, s: Tensor, q: Tensor) -> Tensor:
 def polygamma(b: Builder, order: Tensor, x: Tensor) -> Tensor:
     order, x = _broadcast(order, x)
     sign = order.apply("Mod", 2, fmod=1) * 2 - 1
-    return order.equals(0).where(digamma(x), sign * log_gamma(order + 1).exp() * zeta(b, order + 1, x))
+    value = order.equals(0).where(digamma(x), sign * log_gamma(order + 1).exp() * zeta(b, order + 1, x))
+    return abs(order).floor().equals(order).where(value, np.nan)

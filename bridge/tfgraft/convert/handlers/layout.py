@@ -107,7 +107,7 @@ def mirror_pad(b: Builder, x: Tensor, paddings: Tensor) -> Tensor:
         return x.apply("Pad", pads, mode="reflect")
     if pads.value is not None and pads.value.max() <= 1:
         return x.apply("Pad", pads, mode="edge")
-    for axis, row in enumerate(paddings.long().unstack()):
+    for axis, row in enumerate(paddings.long().hint([x.rank, 2]).unstack()):
         if row.value is None or row.value.any():
             before, after = row.unstack()
             size = x.dim(axis)

@@ -8,6 +8,7 @@ from tfgraft.convert.handlers.reduction import top
 from tfgraft.convert.registry import handles
 from tfgraft.convert.tensor import CannotTranslateError, Tensor
 
+_ROOT_STEPS = 40  # each at least halves the error
 _JACOBI_SWEEPS = 12  # convergence is quadratic, and takes under ten sweeps in practice
 
 
@@ -82,6 +83,35 @@ def least_squares(b: Builder, matrix: Tensor, right: Tensor, regularizer: Tensor
     return adjoint @ _eliminate(matrix @ adjoint + _identity(adjoint) * ridge, right)[0]
 
 
+@handles("TridiagonalSolve")
+def tridiagonal_solve(b: Builder, diagonals: Tensor, right: Tensor) -> Tensor:
+    numbers = offsets(diagonals.dim(-1), diagonals.dim(-1))
+    above, main, below = (
+        numbers.equals(1 - i).where(diagonals.gather(i, -2).unsqueeze(-1), 0) for i in range(3)
+    )
+    return _eliminate(above + main + below, right)[0]
+
+
+@handles("TridiagonalMatMul")
+def tridiagonal_matmul(b: Builder, above: Tensor, main: Tensor, below: Tensor, right: Tensor) -> Tensor:
+    padded = right.pad(-2, 1, 1)
+    outer = _transposed(above) * padded.slice(2, axis=-2) + _transposed(below) * padded.slice(0, -2, -2)
+    return outer + _transposed(main) * right
+
+
+@handles("MatrixSquareRoot")
+def square_root(b: Builder, matrix: Tensor) -> Tensor:
+    """The Denman-Beavers iteration, toward the root and its inverse together."""
+    eye = _identity(matrix := matrix.cast(np.float64))
+
+    def step(i: Tensor, root: Tensor, inverse: Tensor) -> list[Tensor]:
+        return [(root + _eliminate(inverse, eye)[0]) / 2, (inverse + _eliminate(root, eye)[0]) / 2]
+
+    root, _ = b.repeat(_ROOT_STEPS, [matrix, eye], step)
+    error, size = (abs(x).reduce("Sum", -2, -1, keep=True) for x in (root @ root - matrix, matrix))
+    return (error <= size * 1e-4).where(root, np.nan)  # there may be no real root
+
+
 @handles("MatrixDeterminant BatchMatrixDeterminant")
 def determinant(b: Builder, matrix: Tensor) -> Tensor:
     return _eliminate(matrix.wide())[1].reduce("Prod", -2, -1)
@@ -117,7 +147,9 @@ def cholesky(b: Builder, matrix: Tensor) -> Tensor:
         column = (rows >= i).where(_column(x, i) / _column(_row(x, i), i).sqrt(), 0)
         return [columns.equals(i).where(column, (columns > i).where(x - column * _transposed(column), x))]
 
-    return b.repeat(matrix.dim(-1), [matrix.wide()], step)[0]
+    [factor] = b.repeat(matrix.dim(-1), [matrix.wide()], step)
+    is_definite = factor.gather(-1, -1).gather(-1, -1).unsqueeze(-2, -1) > 0
+    return (is_definite | (columns > rows)).where(factor, np.nan)
 
 
 @handles("Qr")
@@ -179,13 +211,17 @@ def self_adjoint_eigen(b: Builder, matrix: Tensor) -> list[Tensor]:
 @handles("Svd")
 def svd(b: Builder, matrix: Tensor) -> list[Tensor]:
     """From the eigenvectors of the smaller Gram matrix, in double precision."""
-    rows, columns = matrix.static(-2), matrix.static(-1)
-    if b.attr("compute_uv") and b.attr("full_matrices") and rows != columns:
+    rows, columns = matrix.known(-2), matrix.known(-1)
+    if b.attr("compute_uv") and b.attr("full_matrices") and (rows is None or rows != columns):
         raise CannotTranslateError("full_matrices is supported for square matrices only")
-    tall = (matrix if rows >= columns else _transposed(matrix)).cast(np.float64)
-    squares, short = _eigen(_transposed(tall) @ tall, descending=True)
+    is_wide = columns is None if rows is None or columns is None else rows < columns
+    tall, rank = (
+        (_transposed(matrix) if is_wide else matrix).cast(np.float64),
+        matrix.dim(-2).minimum(matrix.dim(-1)),
+    )
+    squares, short = (x.slice(0, rank, -1) for x in _eigen(_transposed(tall) @ tall, descending=True))
     values = squares.maximum(0).sqrt()
     if not b.attr("compute_uv"):
         return [values]
     long = (tall @ short) / (values > 0).where(values, 1).unsqueeze(-2)
-    return [values, long, short] if rows >= columns else [values, short, long]
+    return [values, short, long] if is_wide else [values, long, short]

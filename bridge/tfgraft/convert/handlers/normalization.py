@@ -5,7 +5,7 @@ import numpy as np
 from tfgraft.convert.builder import Builder
 from tfgraft.convert.handlers.windows import from_channels_first, to_channels_first
 from tfgraft.convert.registry import handles
-from tfgraft.convert.tensor import Tensor
+from tfgraft.convert.tensor import CannotTranslateError, Tensor
 
 
 def _normalize(b: Builder, x: Tensor, statistics: list[Tensor], epsilon: float) -> Tensor:
@@ -21,7 +21,7 @@ def fused_batch_norm(
     x = to_channels_first(b, x, rank)
     if not b.attr("is_training"):
         y = _normalize(b, x, [scale, offset, mean, variance], b.attr("epsilon"))
-        return [y, mean, variance, mean, variance]
+        return [y, mean, variance, mean, variance, b.constant(0)]
     axes, wide = [0, *range(2, rank)], x.cast(scale.dtype)
     batch_mean = wide.reduce("Mean", *axes)
     centred = wide - batch_mean.unsqueeze(*range(1, rank - 1))
@@ -34,6 +34,17 @@ def fused_batch_norm(
             old * (1 - factor) + new * factor for old, new in zip((mean, variance), updated, strict=True)
         ]
     return [y, *updated, batch_mean, spread]
+
+
+@handles("FusedBatchNormGrad FusedBatchNormGradV2 FusedBatchNormGradV3")
+def batch_norm_grad(
+    b: Builder, grad: Tensor, x: Tensor, scale: Tensor, mean: Tensor, variance: Tensor, *_: Tensor
+) -> Tensor:
+    if b.attr("is_training"):
+        raise CannotTranslateError("it is in training mode")
+    zeros = b.full(scale.sizes(), 0, scale.dtype)
+    grad = to_channels_first(b, grad, len(b.attr("data_format")))
+    return _normalize(b, grad, [scale, zeros, zeros, variance], b.attr("epsilon"))
 
 
 @handles("BatchNormWithGlobalNormalization")
@@ -57,4 +68,7 @@ def local_response_norm(b: Builder, x: Tensor) -> Tensor:
     # onnxruntime's LRN takes positive coefficients only.
     places = b.range(x.dim(-1))
     near = abs(places - places.unsqueeze(1)) <= radius
-    return x * (((x * x) @ near.cast(x.dtype)) * alpha + bias).apply("Pow", np.float32(-beta))
+    scale: Tensor = (((x * x) @ near.cast(x.dtype)) * float(alpha) + float(bias)).apply(
+        "Pow", np.float32(-beta)
+    )
+    return x * scale

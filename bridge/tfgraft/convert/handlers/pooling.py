@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from tfgraft.convert.builder import Builder
+from tfgraft.convert.handlers.convolution import spread_back
 from tfgraft.convert.handlers.windows import (
     Window,
     from_channels_first,
@@ -80,6 +81,16 @@ def max_pool_grad(b: Builder, x: Tensor, y: Tensor, grad: Tensor) -> Tensor:
     zeros = b.full([count], 0, x.dtype)
     total = zeros.apply("ScatterElements", places.flat(), grad.flat(), reduction="add")
     return from_channels_first(b, total.reshape(x.sizes()))
+
+
+@handles("AvgPoolGrad")
+def average_pool_grad(b: Builder, shape: Tensor, grad: Tensor) -> Tensor:
+    window = _window(b, b.attr("ksize"), b.attr("strides"))
+    sizes, grad = spatial(b, shape.long().hint([4]).unstack()), to_channels_first(b, grad, 4)
+    ones = b.full([1, 1, *window.kernel], 1, grad.dtype)
+    shares = grad / window.slide("Conv", b.full([1, 1, *sizes], 1, grad.dtype), ones)
+    spread = spread_back(window, shares.reshape([-1, 1, *shares.dims()[2:]]), ones, sizes, 1)
+    return from_channels_first(b, spread.reshape([*grad.dims()[:2], *sizes]))
 
 
 def _dilated_window(b: Builder, kernel: Sequence[int]) -> Window:

@@ -11,6 +11,15 @@ def _round_half_away(x: Tensor) -> Tensor:
     return (abs(x) + 0.5).floor() * x.apply("Sign")
 
 
+def _runs_exactly(b: Builder, x: Tensor) -> bool:
+    """Whether onnxruntime can be trusted with a DequantizeLinear of `x`.
+
+    It has no kernel from opset 28 on, and before a MatMul by dequantised weights it rounds the
+    other operand to 8 bits too.
+    """
+    return b.opset < 28 and not (x.value is not None and x.rank == 2)
+
+
 @handles("FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel")
 def fake_quant(b: Builder, x: Tensor, *limits: Tensor) -> Tensor:
     """TensorFlow's own arithmetic, since QuantizeLinear rounds halves to even, not up.
@@ -19,7 +28,7 @@ def fake_quant(b: Builder, x: Tensor, *limits: Tensor) -> Tensor:
     and tells integer toolchains the scale and zero point.
     """
     low, high = limits or (b.constant(b.attr(name), np.float32) for name in ("min", "max"))
-    first, last = int(b.attr("narrow_range")), 2 ** b.attr("num_bits") - 1
+    first, last = int(b.attr("narrow_range")), (1 << int(b.attr("num_bits"))) - 1
     is_unset = low.equals(0) & high.equals(0)
     span = is_unset.where(1, high - low)
     scale, inverse = span / (last - first), (last - first) / span
@@ -28,7 +37,7 @@ def fake_quant(b: Builder, x: Tensor, *limits: Tensor) -> Tensor:
     levels = ((x.clip(bottom, top) - bottom) * inverse - (-bottom * inverse + 0.5).floor() + 0.5).floor()
     if is_unset.value is None or is_unset.value.any():
         return is_unset.where(0, levels * scale)
-    if last > 255 or scale.value is None:
+    if last > 255 or scale.value is None or not _runs_exactly(b, x):
         return levels * scale
     grid, axis = (scale, zero.cast(np.uint8)), {"axis": -1} if scale.rank else {}
     return (levels * scale).apply("QuantizeLinear", *grid, **axis).apply("DequantizeLinear", *grid, **axis)
@@ -43,7 +52,7 @@ def _per_axis(b: Builder, x: Tensor, limit: Tensor) -> Tensor:
 def quantize_and_dequantize(
     b: Builder, x: Tensor, low: Tensor, high: Tensor, bits: Tensor | None = None
 ) -> Tensor:
-    count = 2 ** (bits.constant("number of bits") if bits else b.attr("num_bits"))
+    count = 1 << int(bits.constant("number of bits") if bits else b.attr("num_bits"))
     first, last = (
         (b.attr("narrow_range") - count // 2, count // 2 - 1) if b.attr("signed_input") else (0, count - 1)
     )
@@ -57,12 +66,12 @@ def quantize_and_dequantize(
         (low * first > 0).where(first / low, largest),
         (high * last > 0).where(last / high, largest),
     )
-    step = (from_low < from_high).where(low / (first or 1), high / last)
+    step: Tensor = (from_low < from_high).where(low / (first or 1), high / last)
     if b.attr("range_given"):
         x = x.clip(
             (from_low < from_high).where(low, step * first), (from_low < from_high).where(step * last, high)
         )
-    scaled = x * from_low.minimum(from_high)
+    scaled: Tensor = x * from_low.minimum(from_high)
     return ((scaled + 0.5).floor() if b.attr("round_mode") == "HALF_UP" else scaled.apply("Round")) * step
 
 
@@ -78,7 +87,7 @@ def dequantize(b: Builder, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
         if b.attr("mode") == "MIN_FIRST":
             low = (scale > 0).where(_round_half_away(low / scale) * scale, low)
         offset = low - scale * float(levels.min)
-    is_stored = x.dtype.itemsize == 1 and scale.shape == ()
+    is_stored = x.dtype.itemsize == 1 and scale.shape == () and _runs_exactly(b, x)
     y = x.apply("DequantizeLinear", scale) if is_stored else x.cast(np.float32) * scale
     return y + offset if offset else y
 

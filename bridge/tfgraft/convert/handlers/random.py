@@ -3,6 +3,8 @@
 import numpy as np
 
 from tfgraft.convert.builder import Builder
+from tfgraft.convert.handlers.gather import search
+from tfgraft.convert.handlers.reduction import top
 from tfgraft.convert.handlers.special import inverse_erf
 from tfgraft.convert.registry import handles
 from tfgraft.convert.tensor import Tensor
@@ -10,7 +12,7 @@ from tfgraft.convert.tensor import Tensor
 
 def _draw(b: Builder, kind: str, shape: Tensor) -> Tensor:
     dtype = b.result_types[0].dtype
-    dtype = dtype if dtype.kind == "f" else np.dtype("f4")
+    dtype = dtype if dtype.kind == "f" and "Shuffle" not in b.node.op else np.dtype("f4")
     if shape.value is not None and shape.value.size:
         return b.principal(b.op(kind, shape=shape.value.tolist(), dtype=dtype))
     return b.principal(b.full(shape, 0, dtype).apply(f"{kind}Like", dtype=dtype))
@@ -38,6 +40,19 @@ def uniform_int(b: Builder, shape: Tensor, *inputs: Tensor) -> Tensor:
     low, high = inputs[-2:]
     offset = _draw(b, "RandomUniform", shape) * (high - low).cast(np.float32)
     return (offset.floor().cast(low.dtype) + low).minimum(high - 1)
+
+
+@handles("Multinomial StatelessMultinomial")
+def categorical(b: Builder, logits: Tensor, count: Tensor, *seeds: Tensor) -> Tensor:
+    """The first class whose running probability passes a uniform draw."""
+    totals = logits.wide().apply("Softmax", axis=-1).cumsum(1)
+    draws = _draw(b, "RandomUniform", b.vector([logits.dim(0), count])).cast(totals.dtype)
+    return search(totals.hint([None, None]), draws * totals.slice(-1, axis=1), right=True)
+
+
+@handles("RandomShuffle StatelessShuffle")
+def shuffle(b: Builder, x: Tensor, *seeds: Tensor) -> Tensor:
+    return x.gather(top(_draw(b, "RandomUniform", x.sizes().slice(0, 1)), x.dim(0))[1])
 
 
 @handles("StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg StatelessRandomGetAlg")

@@ -120,6 +120,12 @@ def in_top_k(b: Builder, scores: Tensor, targets: Tensor, count: Tensor | None =
     return (beaten_by < (count.long() if count else b.attr("k"))) & finite & safe.equals(targets)
 
 
+@handles("SoftmaxCrossEntropyWithLogits")
+def cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> list[Tensor]:
+    log_probabilities = logits.apply("LogSoftmax", axis=-1)
+    return [-(labels * log_probabilities).reduce("Sum", -1), log_probabilities.exp() - labels]
+
+
 @handles("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> list[Tensor]:
     labels = labels.long().unsqueeze(1)

@@ -30,7 +30,7 @@ def scatter_rows(target: Tensor, rows: Tensor, updates: Tensor, reduction: str) 
 
 
 def scatter_nd(target: Tensor, indices: Tensor, updates: Tensor, reduction: str) -> Tensor:
-    depth, sizes = indices.static(-1), target.sizes()
+    depth, sizes = indices.known(-1) or target.rank - updates.rank + indices.rank - 1, target.sizes()
     coordinates = indices.long().reshape([-1, depth]).unstack(1)
     rows = coordinates[0]
     for axis, coordinate in enumerate(coordinates[1:], 1):

@@ -8,14 +8,16 @@ from tfgraft.convert.registry import COMPLEX_HANDLERS, handles
 from tfgraft.convert.tensor import Array, Tensor
 
 _LARGEST_MATRIX = 512
-"""Up to this length a transform is a MatMul, which every runtime has and runs at least as fast."""
+"""Up to this length a transform is a MatMul, which every runtime has; four times as far for lengths
+that are no power of two, where onnxruntime's DFT needs float64 and OpenVINO's refuses it."""
 
 
 def _transform(z: Tensor | Complex, axis: int, inverse: bool = False) -> Complex:
     """The DFT along a negative axis. Of a real tensor, only the half that is not redundant."""
     parts = [x.move(axis, -1) for x in (z.parts() if isinstance(z, Complex) else [z])]
     b, length = parts[0].builder, parts[0].known(-1)
-    if length is not None and (length <= _LARGEST_MATRIX or b.opset < 17):
+    is_small = length is not None and length <= _LARGEST_MATRIX * (1 if length.bit_count() == 1 else 4)
+    if length is not None and (is_small or b.opset < 17):
         bins = length if isinstance(z, Complex) else length // 2 + 1
         turns = np.outer(np.arange(length), np.arange(bins)) % length / length
         matrix = np.exp(2j * np.pi * turns) / length if inverse else np.exp(-2j * np.pi * turns)
@@ -119,4 +121,4 @@ def mfcc(b: Builder, power: Tensor, rate: Tensor) -> Tensor:
     limits = b.attr("lower_frequency_limit"), b.attr("upper_frequency_limit")
     energies = power.sqrt() @ _mel_filters(power.static(2), rate.constant("sample rate"), count, *limits)
     angles = np.outer(np.arange(count) + 0.5, np.arange(b.attr("dct_coefficient_count"))) * np.pi / count
-    return energies.maximum(1e-12).log() @ (np.sqrt(2 / count) * np.cos(angles)).astype(np.float32)
+    return energies.maximum(1e-12).log() @ b.constant(np.sqrt(2 / count) * np.cos(angles), np.float32)

@@ -4,10 +4,11 @@ import numpy as np
 
 from tfgraft.convert.builder import Builder
 from tfgraft.convert.folding import entries
+from tfgraft.convert.handlers.gather import search
 from tfgraft.convert.handlers.reduction import top
 from tfgraft.convert.handlers.scatter import scatter_nd, segments, tally
 from tfgraft.convert.registry import handles
-from tfgraft.convert.tensor import Tensor
+from tfgraft.convert.tensor import CannotTranslateError, Tensor
 
 
 @handles("SparseToDense")
@@ -109,10 +110,25 @@ def ragged_to_dense(
     return dense
 
 
+@handles("RaggedGather")
+def ragged_gather(b: Builder, *inputs: Tensor) -> list[Tensor]:
+    *levels, values, indices = inputs
+    if indices.rank != 1:
+        raise CannotTranslateError("its indices are not a vector")
+    rows, results = indices.long(), []
+    for splits in map(Tensor.long, levels):
+        starts = splits.gather(rows)
+        results.append((splits.gather(rows + 1) - starts).cumsum(0).pad(0, 1, 0))
+        places = b.range(results[-1].gather(-1))
+        owners = search(results[-1], places, right=True) - 1
+        rows = places + (starts - results[-1].slice(0, -1)).gather(owners)
+    return [*results, values.gather(rows)]
+
+
 @handles("RaggedBincount")
 def ragged_bincount(b: Builder, splits: Tensor, values: Tensor, size: Tensor, weights: Tensor) -> Tensor:
     count, size, values = splits.dim(0) - 1, size.long(), values.long()
-    rows = (b.range(values.dim(0)).unsqueeze(1) >= splits.slice(1)).long().reduce("Sum", 1)
+    rows = search(splits, b.range(values.dim(0)), right=True) - 1
     ids = (values < size).where(rows * size + values, -1)
     if b.attr("binary_output"):
         return tally(ids, count * size).minimum(np.int32(1)).reshape([count, size])

@@ -17,7 +17,10 @@ _SHIFT = 6  # the recurrences raise an argument by this much before an expansion
 
 def _function(op: str) -> Callable[[Callable[[Tensor], Tensor]], Callable[[Tensor], Tensor]]:
     def register(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-        handles(op)(lambda b, x: function(x.wide()))
+        def handler(b: Builder, x: Tensor) -> Tensor:
+            return function(x.wide())
+
+        handles(op)(handler)
         return function
 
     return register
@@ -85,7 +88,7 @@ def _is_gelu_argument(x: Tensor) -> bool:
 @handles("Erfc")
 def erfc(b: Driver, x: Tensor) -> Tensor:
     """1 - Erf loses the tail, which only GELU, the form that runtimes fuse, can do without."""
-    if _is_gelu_argument(x) and b.readers[b.node.name] == {"Mul"}:
+    if _is_gelu_argument(x) and {reader.op for reader in b.readers[b.node.name]} == {"Mul"}:
         return 1 - x.apply("Erf")
     tail = _log_erfc(abs(x.wide())).exp()
     return (x < 0).where(2 - tail, tail)
@@ -198,9 +201,9 @@ def atan2(b: Builder, y: Tensor, x: Tensor) -> Tensor:
     y, x = y.wide(), x.wide()
     is_diagonal = abs(y).equals(abs(x))  # 0/0 and inf/inf too
     angle = is_diagonal.where(abs(y).apply("Sign"), abs(y / x)).apply("Atan")
-    angle = _has_sign_bit(x).where(math.pi - angle, angle)
-    return _has_sign_bit(y).where(-angle, angle)
+    angle = has_sign_bit(x).where(math.pi - angle, angle)
+    return has_sign_bit(y).where(-angle, angle)
 
 
-def _has_sign_bit(x: Tensor) -> Tensor:
+def has_sign_bit(x: Tensor) -> Tensor:
     return (x < 0) | (1 / x < 0)

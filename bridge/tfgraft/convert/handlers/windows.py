@@ -9,7 +9,7 @@ from tfgraft.convert.tensor import Dim, Tensor
 
 
 def is_channels_first(b: Builder) -> bool:
-    return b.attr("data_format", "NHWC").startswith(("NC", "CHANNELS_FIRST"))
+    return str(b.attr("data_format", "NHWC")).startswith(("NC", "CHANNELS_FIRST"))
 
 
 def to_channels_first(b: Builder, x: Tensor, rank: int) -> Tensor:

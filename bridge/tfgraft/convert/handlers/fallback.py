@@ -1,4 +1,4 @@
-"""Runs tf2onnx's handler for one node and splices its result in."""
+"""Left to tf2onnx. Its handler runs on a graph of one node, and the result is spliced in."""
 
 from typing import Any
 
@@ -7,14 +7,29 @@ import onnx
 import tensorflow as tf
 
 from tfgraft.convert.builder import Builder
+from tfgraft.convert.driver import Driver
 from tfgraft.convert.inference import Type, numpy_type
+from tfgraft.convert.registry import handles
 from tfgraft.convert.tensor import CannotTranslateError, Scope, Tensor
+from tfgraft.graph.attrs import op_def
 
 TF2ONNX_OPS = frozenset(
-    """AdjustContrastv2 CudnnRNN DenseToDenseSetOperation DynamicPartition InvertPermutation
-    Multinomial RaggedGather RaggedRange RaggedTensorToSparse RandomShuffle
-    SampleDistortedBoundingBox SampleDistortedBoundingBoxV2 SoftmaxCrossEntropyWithLogits
-    SparseFillEmptyRows SparseReshape Unique UniqueWithCounts""".split()
+    [
+        "AdjustContrastv2",
+        "CudnnRNN",
+        "DenseToDenseSetOperation",
+        "DynamicPartition",
+        "InvertPermutation",
+        "",
+        "RaggedRange",
+        "RaggedTensorToSparse",
+        "SampleDistortedBoundingBox",
+        "SampleDistortedBoundingBoxV2",
+        "SparseFillEmptyRows",
+        "SparseReshape",
+        "Unique",
+        "UniqueWithCounts",
+    ]
 )
 """The ops that are left to tf2onnx."""
 
@@ -22,7 +37,8 @@ _NEWEST_OPSET = 18  # tf2onnx's; the ops that it writes keep their form in later
 _to_onnx_type = onnx.helper.np_dtype_to_tensor_dtype
 
 
-def run_tf2onnx(b: Builder, *inputs: Tensor) -> list[Tensor]:
+@handles(" ".join(TF2ONNX_OPS))
+def run_tf2onnx(b: Driver, *inputs: Tensor) -> list[Tensor]:
     from tf2onnx import graph, handler, onnx_opset  # noqa: F401 - onnx_opset registers handlers
 
     opset = min(b.opset, _NEWEST_OPSET)
@@ -37,7 +53,7 @@ def run_tf2onnx(b: Builder, *inputs: Tensor) -> list[Tensor]:
         for name, (_, shape) in types.items()
     }
     dtypes = {name: _to_onnx_type(kind.dtype) for name, kind in types.items()}
-    context = graph.Graph(nodes, shapes, dtypes, opset=opset, output_names=list(results))
+    context = graph.Graph(nodes, shapes, dtypes, opset=opset, output_names=results[: b.ports[b.node.name]])
     [node] = [node for node in context.get_nodes() if node.type == b.node.op]
     convert, options = handler.tf_op.create_mapping(opset, None)[b.node.op]
     if "onnx_op" in options:
@@ -61,8 +77,7 @@ def _source_node(name: str, x: Tensor) -> onnx.NodeProto:
 
 
 def _attributes(b: Builder) -> dict[str, Any]:
-    signature = tf.Graph().op_def_for_type(b.node.op)
-    values = {attr.name: b.attr(attr.name) for attr in signature.attr}
+    values = {attr.name: b.attr(attr.name) for attr in op_def(b.node.op).attr}
     return {
         name: _to_onnx_type(numpy_type(value)) if isinstance(value, tf.DType) else value
         for name, value in values.items()
