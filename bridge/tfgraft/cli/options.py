@@ -9,101 +9,86 @@ from tfgraft.errors import RequestError
 from tfgraft.specs import parse_pair, parse_value
 
 
-def _option(panel: str, flag: str, metavar: str | None, text: str, *short: str) -> Any:
-    return Option(flag, *short, metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+def _option(flag: str, metavar: str | None, text: str, *short: str) -> Any:
+    return Option(flag, *short, metavar=metavar, help=text, show_default=False)
 
 
-_READ, _EDIT, _CHECK, _EDGE, _OUT = "Reading the model", "Edits", "Verification", "Devices", "Output"
 Texts = list[str] | None
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file, a checkpoint prefix or a folder.")]
-Inputs = Annotated[
-    Texts, _option(_READ, "--input", "NAME[DIMS]", "Any tensor. A dim is a number, a name, ? or -1.")
-]
-Outputs = Annotated[Texts, _option(_READ, "--output", "NAME", "Any tensor or layer.")]
-Checkpoint = Annotated[
-    Path | None, _option(_READ, "--checkpoint", "PREFIX", "Where the variables' values are.")
-]
-Signature = Annotated[str | None, _option(_READ, "--signature", "KEY", "Which signature of a SavedModel.")]
-Set = Annotated[Texts, _option(_READ, "--set", "NAME=VALUE", "Pin a tensor, such as a training switch.")]
-TrustCode = Annotated[
-    bool | None, _option(_READ, "--trust-code", None, "Let the model's stored Python code run.")
-]
+Inputs = Annotated[Texts, _option("--input", "NAME[DIMS]", "Any tensor. A dim is a number, a name, ? or -1.")]
+Outputs = Annotated[Texts, _option("--output", "NAME", "Any tensor or layer.")]
+Checkpoint = Annotated[Path | None, _option("--checkpoint", "PREFIX", "Where the variables' values are.")]
+Signature = Annotated[str | None, _option("--signature", "KEY", "Which signature of a SavedModel.")]
+Set = Annotated[Texts, _option("--set", "NAME=VALUE", "Pin a tensor, such as a training switch.")]
+TrustCode = Annotated[bool | None, _option("--trust-code", None, "Let the model's stored Python code run.")]
 RecipeFile = Annotated[
-    Path | None, _option(_READ, "--recipe", "FILE.toml", "Options from a file; flags override it.")
+    Path | None, _option("--recipe", "FILE.toml", "Options from a file; flags override it.")
 ]
 
-Resize = Annotated[Texts, _option(_EDIT, "--resize", "[GLOB=]MODE", "Make resizes nearest, linear or cubic.")]
+Resize = Annotated[Texts, _option("--resize", "[GLOB=]MODE", "Make resizes nearest, linear or cubic.")]
 KeepDropout = Annotated[
-    bool | None, _option(_EDIT, "--keep-dropout", None, "Monte Carlo dropout: a new mask each run.")
+    bool | None, _option("--keep-dropout", None, "Monte Carlo dropout: a new mask each run.")
 ]
-KeepRandom = Annotated[Texts, _option(_EDIT, "--keep-random", "GLOB", "Leave these random ops in.")]
-Bypass = Annotated[Texts, _option(_EDIT, "--bypass", "LAYER", "Take out a layer, such as augmentation.")]
+KeepRandom = Annotated[Texts, _option("--keep-random", "GLOB", "Leave these random ops in.")]
+Bypass = Annotated[Texts, _option("--bypass", "LAYER", "Take out a layer, such as augmentation.")]
 KeepBatchStats = Annotated[
-    bool | None, _option(_EDIT, "--keep-batch-stats", None, "Leave batch norm in training mode.")
+    bool | None, _option("--keep-batch-stats", None, "Leave batch norm in training mode.")
 ]
-Opset = Annotated[int | None, _option(_EDIT, "--opset", "N", "13 or later; 18 by default.")]
+Opset = Annotated[int | None, _option("--opset", "N", "13 or later; 18 by default.")]
 
 Verify = Annotated[
-    bool | None, _option(_CHECK, "--verify/--no-verify", None, "Compare with TensorFlow (the default).")
+    bool | None, _option("--verify/--no-verify", None, "Compare with TensorFlow (the default).")
 ]
 Data = Annotated[
     Path | None,
-    _option(_CHECK, "--data", "PATH", "Samples: .npz, .npy, TFRecords, or a folder of those or of images."),
+    _option("--data", "PATH", "Samples: .npz, .npy, TFRecords, or a folder of those or of images."),
 ]
-Labels = Annotated[
-    Path | None, _option(_CHECK, "--labels", "FILE", "Class numbers, for accuracy on each side.")
-]
+Labels = Annotated[Path | None, _option("--labels", "FILE", "Class numbers, for accuracy on each side.")]
 ImageSize = Annotated[
-    str | None, _option(_CHECK, "--image-size", "HxW", "For images, where the model leaves it free.")
+    str | None, _option("--image-size", "HxW", "For images, where the model leaves it free.")
 ]
-Mean = Annotated[str | None, _option(_CHECK, "--mean", "M[,M,M]", "Pixels become (pixel - mean) * scale.")]
-Scale = Annotated[str | None, _option(_CHECK, "--scale", "S[,S,S]", "See --mean; 1/255 is a valid number.")]
-Bgr = Annotated[bool | None, _option(_CHECK, "--bgr", None, "The model takes blue first.")]
-Rtol = Annotated[
-    float | None, _option(_CHECK, "--rtol", "R", "Error allowed, as a share of each element (1e-3).")
-]
+Mean = Annotated[str | None, _option("--mean", "M[,M,M]", "Pixels become (pixel - mean) * scale.")]
+Scale = Annotated[str | None, _option("--scale", "S[,S,S]", "See --mean; 1/255 is a valid number.")]
+Bgr = Annotated[bool | None, _option("--bgr", None, "The model takes blue first.")]
+Rtol = Annotated[float | None, _option("--rtol", "R", "Error allowed, as a share of each element (1e-3).")]
 Atol = Annotated[
-    float | None, _option(_CHECK, "--atol", "A", "Plus this share of the tensor's largest value (1e-4).")
+    float | None, _option("--atol", "A", "Plus this share of the tensor's largest value (1e-4).")
 ]
 Thresholds = Annotated[
-    Texts, _option(_CHECK, "--threshold", "[OUTPUT:]KEY=V", "Such as logits:top1=0.99 or psnr=40.")
+    Texts, _option("--threshold", "[OUTPUT:]KEY=V", "Such as logits:top1=0.99 or psnr=40.")
 ]
-Map = Annotated[Texts, _option(_CHECK, "--map", "NAME=FILE_NAME", "Pair an input or output with the file's.")]
+Map = Annotated[Texts, _option("--map", "NAME=FILE_NAME", "Pair an input or output with the file's.")]
 TimeLimit = Annotated[
-    float | None, _option(_CHECK, "--time-limit", "SECONDS", "For one run of a model with loops (30).")
+    float | None, _option("--time-limit", "SECONDS", "For one run of a model with loops (30).")
 ]
 
 OpenVino = Annotated[
-    bool | None, _option(_EDGE, "--openvino/--no-openvino", None, "Also write OUT.xml and OUT.bin.")
+    bool | None, _option("--openvino/--no-openvino", None, "Also write OUT.xml and OUT.bin.")
 ]
-Device = Annotated[str | None, _option(_EDGE, "--device", "NAME", "The OpenVINO device to check on (CPU).")]
-Bounds = Annotated[Texts, _option(_EDGE, "--bounds", "DIM=MIN..MAX", "Bound a named dimension for OpenVINO.")]
-Precision = Annotated[
-    str | None, _option(_EDGE, "--precision", "fp32|fp16|int8", "int8 is calibrated on --data.")
-]
+Device = Annotated[str | None, _option("--device", "NAME", "The OpenVINO device to check on (CPU).")]
+Bounds = Annotated[Texts, _option("--bounds", "DIM=MIN..MAX", "Bound a named dimension for OpenVINO.")]
+Precision = Annotated[str | None, _option("--precision", "fp32|fp16|int8", "int8 is calibrated on --data.")]
 WeightsOnly = Annotated[
-    bool | None, _option(_EDGE, "--weights-only", None, "Reduce only the weights; needs no data.")
+    bool | None, _option("--weights-only", None, "Reduce only the weights; needs no data.")
 ]
-Budget = Annotated[Texts, _option(_EDGE, "--budget", "KEY=V", "The accuracy to keep, such as top1=0.995.")]
-Nchw = Annotated[Texts, _option(_EDGE, "--nchw", "NAME", "Give this input or output its channels first.")]
+Budget = Annotated[Texts, _option("--budget", "KEY=V", "The accuracy to keep, such as top1=0.995.")]
+Nchw = Annotated[Texts, _option("--nchw", "NAME", "Give this input or output its channels first.")]
 ImageInput = Annotated[
-    Texts, _option(_EDGE, "--image-input", "NAME", "Take uint8, with --mean, --scale and --bgr built in.")
+    Texts, _option("--image-input", "NAME", "Take uint8, with --mean, --scale and --bgr built in.")
 ]
-Rename = Annotated[Texts, _option(_EDGE, "--rename", "OLD=NEW", "Rename an input or output.")]
+Rename = Annotated[Texts, _option("--rename", "OLD=NEW", "Rename an input or output.")]
 
-Output = Annotated[Path | None, _option(_OUT, "--out", "OUT.onnx", "The file to write, or a folder.", "-o")]
+Output = Annotated[Path | None, _option("--out", "OUT.onnx", "The file to write, or a folder.", "-o")]
 Report = Annotated[
-    Path | None, _option(_OUT, "--report", "FILE.html", "A page about the run, written on failure too.")
+    Path | None, _option("--report", "FILE.html", "A page about the run, written on failure too.")
 ]
 SaveFailing = Annotated[
-    Path | None, _option(_OUT, "--save-failing", "FILE.npz", "Keep a failing input, for --data.")
+    Path | None, _option("--save-failing", "FILE.npz", "Keep a failing input, for --data.")
 ]
-SaveRecipe = Annotated[
-    Path | None, _option(_OUT, "--save-recipe", "FILE.toml", "Write these options as a recipe.")
-]
-Json = Annotated[bool, _option(_OUT, "--json", None, "Print one JSON document.")]
-Verbose = Annotated[bool, _option(_OUT, "--verbose", None, "Show every edit, and the libraries' logs.", "-v")]
+SaveRecipe = Annotated[Path | None, _option("--save-recipe", "FILE.toml", "Write these options as a recipe.")]
+Json = Annotated[bool, _option("--json", None, "Print one JSON document.")]
+Verbose = Annotated[bool, _option("--verbose", None, "Show every edit, and the libraries' logs.", "-v")]
 
 _NOT_IN_RECIPES = {"model", "models", "converted", "names", "recipe", "save_recipe", "json", "verbose", "npz"}
 

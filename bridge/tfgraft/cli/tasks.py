@@ -21,7 +21,7 @@ def _import_tensorflow(with_keras: bool) -> None:
     """TensorFlow imports Keras if it can, and Keras imports SciPy: a third of the time, for nothing."""
     if "tensorflow" in sys.modules:
         return
-    unused = ["scipy", "pandas", "jax", "requests", *(() if with_keras else ("keras", "tf_keras", "h5py"))]
+    unused = ["scipy", "pandas", "jax", *(() if with_keras else ("keras", "tf_keras", "h5py"))]
     hidden = [name for name in unused if name not in sys.modules]
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     try:

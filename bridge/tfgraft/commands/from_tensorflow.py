@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import onnx_graphsurgeon as gs
 
 from tfgraft.commands.operate import Operated, bind_shapes, surgery
+from tfgraft.commands.seeded_noise import settle_seeded_noise
 from tfgraft.convert.translate import translate
 from tfgraft.convert.unsupported import opset_needed
 from tfgraft.errors import RequestError, UnsupportedError, some
@@ -55,7 +56,7 @@ def operate_on_tensorflow(job: Job) -> Operated:
             raise unclear_noise(prepared, error.__cause__) from None
         raise
     if not recipe.keep_dropout:
-        _settle_seeded_noise(prepared, operated)
+        settle_seeded_noise(prepared, operated)
     bind_shapes(operated, prepared.stored_shapes)
     operated.run([FuseRecurrent(portable=recipe.openvino)])
     return operated
@@ -80,38 +81,3 @@ def unclear_noise(prepared: Prepared, error: UnclearNoiseError) -> RequestError:
         f"The random op {some(nodes)} is neither dropout nor plainly a sample; it may be augmentation. Add:"
         + "".join(f"\n  {flags}    {when}" for when, flags in choices)
     )
-
-
-def _settle_seeded_noise(prepared: Prepared, operated: Operated) -> None:
-    """A stateless op gives the same numbers on every call, which ONNX's random ops cannot."""
-    graph, staying = prepared.graph, {edit.node for edit in operated.plan.edits_of("random")}
-    kept = {edit.node for edit in operated.plan.edits_of("random") if "asked" in edit.after}
-    fixed = [node for node in graph.walk() if node.name in staying - kept and node.op.startswith("Stateless")]
-    values = dict(_fixed_values(graph, [node.name for node in fixed if node.name not in prepared.reseeded]))
-
-    def fold(onnx_graph: gs.Graph) -> Iterator[Edit]:
-        for tensor in [
-            tensor for node in walk(onnx_graph) for tensor in node.outputs if tensor.name in values
-        ]:
-            replace_uses(onnx_graph, tensor, gs.Constant(f"{tensor.name}__fixed", values[tensor.name]))
-            yield Edit(
-                "fixed_noise", node_of(tensor.name), "random with a fixed seed", "TensorFlow's own numbers"
-            )
-
-    if values:
-        operated.plan.edits[:] = [
-            x for x in operated.plan.edits if not (x.kind == "random" and f"{x.node}:0" in values)
-        ]
-        operated.run([fold])
-
-
-def _fixed_values(graph: Graph, names: list[str]) -> Iterator[tuple[str, object]]:
-    for name in names:
-        part = Graph(graph.upstream([name])) if name in graph.nodes else None
-        if part is None or any(node.op == "Placeholder" for node in part.nodes.values()):
-            raise UnsupportedError(
-                f"{name} draws repeatable random numbers for a seed or shape that is known only at run time, which "
-                f"ONNX cannot do. Bind the shapes with --input, or accept fresh numbers with --keep-random {name}."
-            )
-        if sum(node.op in kinds.RANDOM for node in part.nodes.values()) == 1:
-            yield f"{name}:0", Session.of(part).run([f"{name}:0"])[0]

@@ -38,7 +38,7 @@ def pin(graph: Graph, tensor: str, value: Any, opposite_at: Iterable[str] = ()) 
         return
     try:
         pinned = constant("", value, dtype)
-        exact = dtype.is_floating or dtype == tf.string or (pinned.value == value).all()  # type: ignore[union-attr]
+        exact = dtype.is_floating or dtype == tf.string or (pinned.value == value).all()
     except (ValueError, TypeError, OverflowError):
         exact = False
     if not exact:

@@ -153,9 +153,18 @@ class Graph:
                 entered.add(name)
                 stack.append((name, True))
                 if stop is None or not stop(node):
-                    reads = [*map(node_of, node.inputs), *(node.controls if controls else ())]
+                    awaited = [
+                        x for x in node.controls if x in self.nodes and (controls or self._is_branch(x))
+                    ]
+                    reads = [*map(node_of, node.inputs), *awaited]
                     stack.extend((other, False) for other in reversed(reads))
         return found
+
+    def _is_branch(self, name: str) -> bool:
+        """A constant in a TensorFlow 1 branch depends on the predicate only by a control edge to such a node."""
+        node = self.nodes[name]
+        source = self.nodes.get(node_of(node.inputs[0])) if node.op == "Identity" else None
+        return source is not None and source.op == "Switch"
 
     def downstream(self, names: Iterable[str], *, stop: Callable[[Node], bool] | None = None) -> set[str]:
         """The named nodes and all that read them, short of the nodes that `stop` accepts."""

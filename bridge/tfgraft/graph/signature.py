@@ -21,6 +21,17 @@ def output_dtypes(node: Node) -> list[tf.DType]:
     return [dtype for arg in args for dtype in _arg_dtypes(node, arg)]
 
 
+def input_count(node: Node) -> int:
+    return sum(
+        len(node.attr(arg.type_list_attr, []))
+        if arg.type_list_attr
+        else node.attr(arg.number_attr)
+        if arg.number_attr
+        else 1
+        for arg in op_def(node.op).input_arg
+    )
+
+
 def output_labels(node: Node) -> list[str]:
     """Each output as a function body spells it: `arg:index`."""
     args = op_def(node.op).output_arg if op_def(node.op) else ()

@@ -26,7 +26,7 @@ def flatten_coin_flips(graph: Graph, outputs: list[str]) -> Iterator[Edit]:
         if node.op in kinds.IFS and node_of(node.inputs[0]) in coins:
             claims.append({"join": node.name, "switches": [], "arms": []})
         elif node.op in kinds.MERGES and len(node.inputs) == 2:
-            arms, switches = {}, set[str]()
+            arms, switches = dict[int, str](), set[str]()
             for tensor in node.inputs:
                 branch = graph.upstream(
                     [node_of(tensor)], controls=True, stop=lambda n: n.op in kinds.SWITCHES

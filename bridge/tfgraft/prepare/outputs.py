@@ -36,7 +36,7 @@ def data_nodes(graph: Graph, sources: list[str]) -> set[str]:
 
 def is_data_source(node: Node) -> bool:
     if node.op in kinds.PLACEHOLDERS:
-        return node.attr("shape").rank != 0 and node.attr("dtype") != tf.bool
+        return bool(node.attr("shape").rank != 0 and node.attr("dtype") != tf.bool)
     return node.op in kinds.PIPELINES
 
 

@@ -116,7 +116,7 @@ def _settle_interface(source: Source, recipe: Recipe, done: Prepared) -> dict[st
     done.plan.outputs = dict(done.outputs)
     outputs, given = list(done.outputs.values()), set(done.inputs.values())
 
-    done.record(pin_switches(graph, outputs, given, recipe.keep_dropout))
+    done.record(pin_switches(graph, outputs, given | settings.keys(), recipe.keep_dropout))
     pinned = {edit.claim["tensor"] for edit in done.plan.edits_of("switch", "set")}
     is_whole = not specs or all(tensor in source.inputs.values() for tensor in specs)
     needed = graph.upstream(map(node_of, outputs))

@@ -42,7 +42,7 @@ def apply_shapes(
         rewriter = BatchRewriter(graph, _types(graph, wanted), tensors, baked, fixed_dims((size,))[0])
         if changed := rewriter.rewrite():
             claim = {"size": baked, "inputs": batched, "nodes": changed}
-            after = f"batch {'?' if size is None else size}"
+            after = f"batch {size}" if isinstance(size, int) else "any batch"
             yield Edit(
                 "batch", changed[0], f"batch {baked} fixed in {len(changed)} node(s)", after, claim=claim
             )

@@ -33,7 +33,7 @@ def _edits(edits: Sequence[Edit], is_brief: bool) -> Iterator[str]:
             yield f"{kind.replace('_', ' ')}  {edit.node}: {edit.before} -> {edit.after}"
             if len(edit.removed) > 1:
                 scope = edit.node.rpartition("/")[0] + "/"
-                yield f"    gone: {some([name.removeprefix(scope) for name in edit.removed], 5 if is_brief else 99)}"
+                yield f"    gone: {some([name.removeprefix(scope) for name in edit.removed], 12 if is_brief else 99)}"
         if len(shown) < len(same):
             yield f"    and {len(same) - len(shown)} more of this kind; -v lists them"
 

@@ -1,5 +1,6 @@
 """Checkpoint files, V1 and V2."""
 
+import tempfile
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -25,9 +26,22 @@ class Checkpoint:
             )
 
     @cached_property
+    def readable_prefix(self) -> str:
+        """TensorFlow takes a prefix for a glob, so one that holds brackets is reached through links."""
+        if not set(self.prefix.as_posix()) & set("*?[\\"):
+            return str(self.prefix)
+        self._links = tempfile.TemporaryDirectory(prefix="tfgraft-")
+        for path in self.prefix.parent.iterdir():
+            if path.name.startswith(self.prefix.name):
+                Path(self._links.name, "checkpoint" + path.name.removeprefix(self.prefix.name)).symlink_to(
+                    path
+                )
+        return str(Path(self._links.name, "checkpoint"))
+
+    @cached_property
     def _reader(self) -> Any:
         try:
-            return py_checkpoint_reader.NewCheckpointReader(str(self.prefix))
+            return py_checkpoint_reader.NewCheckpointReader(self.readable_prefix)
         except (tf.errors.OpError, ValueError) as error:
             raise self._damaged(error) from error
 

@@ -13,6 +13,7 @@ from tfgraft.errors import ModelError, gist
 from tfgraft.graph import kinds
 from tfgraft.graph.inline import inline_calls
 from tfgraft.graph.protos import from_graph_def
+from tfgraft.graph.validate import validate
 from tfgraft.source.checkpoint import Checkpoint, find_restore_ops
 from tfgraft.source.model import Source
 
@@ -71,6 +72,7 @@ def from_meta_graph(meta: Any, prefix: Path | None, roots: list[str] | None = No
 
 def _from_graph(graph_def: GraphDef, prefix: Path | None, restore_op: str, roots: list[str] | None) -> Source:
     graph = from_graph_def(graph_def, roots)
+    validate(graph)
     inline_calls(graph)
     source = Source("", graph)
     source.table_ops = [

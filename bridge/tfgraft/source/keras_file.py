@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import re
 import shutil
 import tempfile
 import warnings
@@ -40,6 +41,8 @@ def _explain(path: Path, error: BaseException) -> ModelError:
     while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
         causes.append(cause)
     for text in map(gist, reversed(causes)):
+        # Keras 2 hands on the name of a class that it cannot find.
+        text = re.sub(r".*Received: layer=(\S+) of type <class 'str'>.*", r"Unknown layer: \1", text)
         if text.startswith(("Unknown ", "Could not locate", "Could not interpret")):
             return ModelError(
                 f"{path} needs a custom layer or function that is not in the file. {text.split('. ')[0]}. "

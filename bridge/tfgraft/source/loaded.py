@@ -1,5 +1,6 @@
 """A session in which a model's variables and lookup tables hold their stored values."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -29,7 +30,9 @@ def open_session(source: Source, graph: Graph, tensors: Iterable[str], seconds: 
     for node in list(graph.nodes.values()):
         if node.op in kinds.RESTORES and source.checkpoint is not None:
             # Whatever path the graph holds, only our checkpoint is read.
-            prefix = constant(f"{node.name}/our_prefix", bytes(source.checkpoint.prefix), tf.string)
+            prefix = constant(
+                f"{node.name}/our_prefix", os.fsencode(source.checkpoint.readable_prefix), tf.string
+            )
             node.inputs[0] = graph.add(prefix)
 
     def reads_own_files(node: Node) -> bool:

@@ -127,7 +127,7 @@ def _open_untouched(
 ) -> Untouched:
     session = Session(meta.graph_def, seconds=seconds)
     if source.checkpoint is not None:
-        feeds = {meta.saver_def.filename_tensor_name: str(source.checkpoint.prefix)}
+        feeds = {meta.saver_def.filename_tensor_name: source.checkpoint.readable_prefix}
         session.run([], feeds, source.restore_ops)
     session.run([], assets, init_ops)
     return session.run

@@ -1,14 +1,16 @@
 """Live `tf.function`s, which is also how Keras models are read."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager.context import eager_mode
 
 from tfgraft.errors import RequestError, UnsupportedError
+from tfgraft.graph.edits import outer_tensors
 from tfgraft.graph.inline import inline_calls
-from tfgraft.graph.ir import Graph, constant, make_node
+from tfgraft.graph.ir import Graph, Node, constant, make_node
 from tfgraft.graph.protos import from_graph_def
 from tfgraft.source.checkpoint import add_assignment
 from tfgraft.source.model import Source
@@ -65,24 +67,30 @@ def _bind_variable(source: Source, capture: str, variable: Any) -> None:
 
 
 def _bind_table(source: Source, capture: str, handle: Any) -> None:
+    """A handle does not tell its table's types, so they come from a lookup in it."""
     graph = source.graph
-    for key_dtype in (tf.string, tf.int64, tf.int32):
-        for value_dtype in (tf.int64, tf.string, tf.int32, tf.float32, tf.float64, tf.bool):
-            # A table's handle does not tell its types; the export op rejects wrong ones.
-            try:
-                parts = tf.raw_ops.LookupTableExportV2(
-                    table_handle=handle, Tkeys=key_dtype, Tvalues=value_dtype
-                )
-            except tf.errors.OpError:
-                continue
-            types = {"key_dtype": key_dtype, "value_dtype": value_dtype}
-            table = graph.add(make_node(capture, "HashTableV2", shared_name=capture, **types))
-            held = [graph.add(constant(f"{capture}/{i}", x.numpy(), x.dtype)) for i, x in enumerate(parts)]
-            load = make_node(f"{capture}/load", "LookupTableImportV2", table, *held)
-            graph.add(load.set(Tin=key_dtype, Tout=value_dtype))
-            source.table_ops.append(load.name)
-            return
-    raise UnsupportedError(
-        f"The function captures {capture}, a resource that is neither a variable nor a lookup table. "
-        "Make its data an argument of the function."
+    lookup = next(_lookups(graph, f"{capture}:0"), None)
+    if lookup is None:
+        raise UnsupportedError(
+            f"The function captures {capture}, a resource that is neither a variable nor a lookup table. "
+            "Make its data an argument of the function."
+        )
+    keys, values = lookup.attr("Tin"), lookup.attr("Tout")
+    with eager_mode():
+        parts = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
+    table = graph.add(
+        make_node(capture, "HashTableV2", shared_name=capture, key_dtype=keys, value_dtype=values)
     )
+    held = [graph.add(constant(f"{capture}/{i}", x.numpy(), x.dtype)) for i, x in enumerate(parts)]
+    graph.add(make_node(f"{capture}/load", "LookupTableImportV2", table, *held, Tin=keys, Tout=values))
+    source.table_ops.append(f"{capture}/load")
+
+
+def _lookups(graph: Graph, table: str) -> Iterator[Node]:
+    for node in graph.nodes.values():
+        if node.op == "LookupTableFindV2" and graph.origin(node.inputs[0]).output == table:
+            yield node
+        for body in node.bodies.values():
+            for arg, tensor in outer_tensors(node, body).items():
+                if graph.origin(tensor).output == table:
+                    yield from _lookups(body, arg)

@@ -6,14 +6,13 @@ import numpy as np
 
 from tfgraft.graph import edits, kinds
 from tfgraft.graph.ir import Array, Graph, Node, node_of
-from tfgraft.graph.session import RunError
 from tfgraft.graph.signature import dtype_of
 from tfgraft.plan import Plan
 from tfgraft.recipe import Recipe
 from tfgraft.source.loaded import open_session
 from tfgraft.source.model import Source
 from tfgraft.verify import intended as build
-from tfgraft.verify.claims import Claims, is_mask
+from tfgraft.verify.claims import Claims, is_training_noise
 from tfgraft.verify.cpu import for_any_cpu
 from tfgraft.verify.intended import Intended
 from tfgraft.verify.live import live_nodes
@@ -38,16 +37,18 @@ class Audit:
         self._unswapped = self.intended.copy() if plan.edits_of("resize") else None
         build.swap_resizes(self.intended, plan)
         self.noise: dict[str, str] = {}
-        interesting = kinds.RANDOM | set(kinds.RESIZES if recipe.resize else ())
+        for edit in plan.edits_of("switch"):
+            if "opposite_at" in edit.claim:
+                self._check_switch(edit.claim["tensor"], edit.claim["value"])
         needed = self.intended.graph.upstream(map(node_of, self.intended.outputs.values()))
-        if recipe.resize or any(node.op in interesting for node in Graph(needed).walk()):
-            live = live_nodes(self.intended, lambda probed, tensors: self._evaluate(probed, tensors, None))
+        if recipe.resize or any(node.op in kinds.RANDOM for node in Graph(needed).walk()):
+            live = self._live(self.intended)
             self._check_resize_sites(live)
             self._check_noise_left(live)
             fix_in_tensorflow(self.intended.graph, self.noise)
 
     def _evaluate(
-        self, model: Intended, tensors: list[str], feeds: Mapping[str, Array] | None
+        self, model: Intended, tensors: list[str], feeds: Mapping[str, Array] | None = None
     ) -> list[Array]:
         model = Intended(model.graph.copy(), model.inputs if feeds else {}, {})
         roots = model.trim(tensors)
@@ -75,23 +76,24 @@ class Audit:
 
     def _check_noise_left(self, live: list[Node]) -> None:
         """Each random op that can still run is silenced by a pinned rate, or is meant to stay."""
-        staying = {edit.node.partition("__")[0] for edit in self._plan.edits_of("random")}
+        plan, recipe = self._plan, self._recipe
+        kinds_by_node = {
+            edit.node.partition("__")[0]: edit.kind for edit in plan.edits_of("random", "fixed_noise")
+        }
         fed_off = {
             name
-            for edit in self._plan.edits_of("dropout")
+            for edit in plan.edits_of("dropout")
             if edit.claim["switched"]
             for name in edit.claim["noise"]
         }
         for node in (node for node in live if node.op in kinds.RANDOM and node.name not in fed_off):
-            is_asked = self._recipe.keep_dropout or any(
-                matches(node.name, x) for x in self._recipe.keep_random
-            )
-            if node.name in staying:
-                if not is_asked and is_mask(self.intended, node.name):
-                    raise ClaimError(node.name, "a random mask is still in the model")
-                self.noise[node.name] = node.op
-            elif node.name not in {edit.node for edit in self._plan.edits_of("fixed_noise")}:
+            if node.name not in kinds_by_node:
                 raise ClaimError(node.name, "this random op is still live, and no edit accounts for it")
+            is_asked = recipe.keep_dropout or any(matches(node.name, glob) for glob in recipe.keep_random)
+            if not is_asked and is_training_noise(self.intended, node.name, self._evaluate):
+                raise ClaimError(node.name, "training noise is still in the model")
+            if kinds_by_node[node.name] == "random":
+                self.noise[node.name] = node.op
 
     def confirm(self, feeds: Mapping[str, Array]) -> None:
         """`feeds` are inputs that the original graph takes."""
@@ -102,49 +104,32 @@ class Audit:
             small, large = self._evaluate(self._switched, [edit.claim["input"], f"{edit.node}:0"], feeds)
             if not np.array_equal(large, small.repeat(rows, 1).repeat(columns, 2)):
                 raise ClaimError(edit.node, f"it does not repeat each pixel {rows}x{columns}")
-        for edit in self._plan.edits_of("switch"):
-            if "opposite_at" in edit.claim and not self._recipe.keep_dropout:
-                self._confirm_switch(edit.claim["tensor"], edit.claim["value"], feeds)
 
-    def _confirm_switch(self, tensor: str, value: int, feeds: Mapping[str, Array]) -> None:
-        """In training, answers vary from run to run, or with the rest of the batch."""
-        unrest = self._unrest(tensor, value, feeds)
-        if any(unrest) and sum(self._unrest(tensor, 1 - value, feeds)) < sum(unrest):
-            how = "vary from run to run" if unrest[0] else "depend on the rest of the batch"
-            raise ClaimError(
-                node_of(tensor), f"at this value the outputs {how}, and at the other they do not"
-            )
+    def _check_switch(self, tensor: str, value: int) -> None:
+        """With TensorFlow evaluating the predicates, the other value must not leave less training machinery."""
+        if (left := self._training_ops(tensor, value)) and len(self._training_ops(tensor, 1 - value)) < len(
+            left
+        ):
+            raise ClaimError(node_of(tensor), f"at this value {left[0]} runs, and at the other less does")
 
-    def _unrest(self, tensor: str, value: int, feeds: Mapping[str, Array]) -> tuple[bool, bool]:
+    def _training_ops(self, tensor: str, value: int) -> list[str]:
         model = self._stored.copy()
         for edit in self._plan.edits_of("switch"):
             is_tried = edit.claim["tensor"] == tensor
             edits.pin(model.graph, edit.claim["tensor"], value if is_tried else edit.claim["value"])
-        roots = model.trim()
-        for_any_cpu(model.graph)
-        outputs, fed = list(model.outputs.values()), {x: feeds[name] for name, x in model.inputs.items()}
-        others = {
-            tensor: np.concatenate([x[:1], x[1:] * 2 + 1]) if x.ndim > 1 and x.dtype.kind == "f" else x
-            for tensor, x in fed.items()
-        }
-        try:
-            session = open_session(self._source, model.graph, roots, self._recipe.time_limit)
-            first, again, mixed = (session.run(outputs, given) for given in (fed, fed, others))
-        except RunError:
-            return True, True
-        session.close()
-        return _differ(first, again), _differ(
-            *([x[:1] if x.ndim else x for x in run] for run in (first, mixed))
-        )
+        scopes = Scopes(model.graph)
+
+        def is_training(node: Node) -> bool:
+            if node.op in ("Mean", "Sum"):
+                axes = scopes.producer(scopes.root(node.inputs[1])).value
+                return axes is not None and 0 in axes
+            return node.op in kinds.RANDOM | kinds.PIPELINES or bool(node.attr("is_training"))
+
+        return [node.name for node in self._live(model) if is_training(node)]
+
+    def _live(self, model: Intended) -> list[Node]:
+        return live_nodes(model, self._evaluate)
 
     def before_swap(self) -> Intended | None:
         """The model with its resize ops as stored, to measure drift against."""
         return self._unswapped
-
-
-def _differ(first: list[Array], second: list[Array]) -> bool:
-    return any(
-        a.shape != b.shape
-        or (a.dtype.kind == "f" and not np.allclose(a, b, rtol=1e-3, atol=1e-5, equal_nan=True))
-        for a, b in zip(first, second, strict=True)
-    )

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache
 from statistics import NormalDist
 
 import numpy as np
 
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Array
+from tfgraft.graph.ir import Array, node_of
 from tfgraft.plan import Plan
 from tfgraft.verify.intended import Intended
+from tfgraft.verify.live import Evaluate
 from tfgraft.verify.pointwise import NotPointwiseError, Region, value_dependents
 from tfgraft.verify.scopes import Scopes
 from tfgraft.verify.sides import ClaimError
@@ -20,7 +22,14 @@ _QUANTILES = ((np.arange(_POINTS) + 0.5) / _POINTS).reshape(-1, 1)
 _VALUES = np.array([-1.5, 0.0, 0.5, 2.0]).reshape(-1, 1, 1)
 _OTHER_VALUES = np.array([0.75, 1.0, -2.5, 0.0]).reshape(-1, 1, 1)
 
+_NEAREST = 12
+
 Judge = Callable[[Array], str | None]
+
+
+@cache
+def _normals() -> Array:
+    return np.asarray(np.vectorize(NormalDist().inv_cdf)(_QUANTILES))
 
 
 class Claims:
@@ -32,7 +41,6 @@ class Claims:
         # A scalar input that stays, such as a rate, is no data.
         arrays = [x for name, x in original.inputs.items() if plan.inputs[name].shape not in ((), (1,))]
         self._data = value_dependents(self.probed.graph, arrays)
-        self._normals = np.vectorize(NormalDist().inv_cdf)(_QUANTILES)
         self._probes: list[tuple[Edit, str, Judge]] = []
         self.confirmed_inputs: list[tuple[Edit, list[str]]] = []
         for edit in plan.edits:
@@ -56,7 +64,7 @@ class Claims:
     def _region(self, given: Mapping[str, Array]) -> Region:
         if unknown := [tensor for tensor in given if tensor not in self._scopes]:
             raise NotPointwiseError(f"{unknown[0]}, which the graph does not have")
-        return Region(self._scopes, self._data, given, _QUANTILES, self._normals)
+        return Region(self._scopes, self._data, given, _QUANTILES, _normals())
 
     def _probe_noise(self, edit: Edit) -> None:
         claim = edit.claim
@@ -69,7 +77,7 @@ class Claims:
         roots = [self._scopes.root(tensor) for tensor in inputs]
         if not region.noise or not set(roots) <= region.local_names.keys():
             raise ClaimError(edit.node, "it is not a random function of its input")
-        wanted = sum(weight * grid for weight, grid in zip(claim["weights"], grids, strict=True))
+        wanted = np.tensordot(claim["weights"], grids, 1)
         self._probes.append(
             (edit, probe, _is_alpha_dropout if claim["law"] == "alpha" else _has_mean(wanted))
         )
@@ -130,15 +138,22 @@ def _follows(variable: str) -> Judge:
     return judge
 
 
-def is_mask(intended: Intended, name: str) -> bool:
-    """Whether a random op meets a threshold that does not depend on the data."""
-    scopes = Scopes(intended.graph.copy())
-    scope = scopes.home(f"{name}:0")
+def is_training_noise(intended: Intended, name: str, evaluate: Evaluate) -> bool:
+    """Whether a random op meets a fixed threshold, or leaves some tensor as it is on average."""
+    probed = intended.copy()
+    scopes = Scopes(probed.graph)
+    scope, probes = scopes.home(f"{name}:0"), []
     data = value_dependents(scopes.top, list(intended.inputs.values()))
     near = scope.downstream([name], stop=lambda node: node.op not in kinds.ELEMENTWISE | kinds.RESHAPERS)
-    for other in sorted(near):
-        if scope.nodes[other].op in ("Floor", "Round", "Sign", *kinds.COMPARISONS):
+    for node in [node for node in scope.nodes.values() if node.name in near][:_NEAREST]:
+        if node.op in ("Floor", "Ceil", "Round", "Sign", *kinds.COMPARISONS):
             with suppress(NotPointwiseError):
-                Region(scopes, data, {}, _QUANTILES, _QUANTILES).copy(f"{other}:0")
+                Region(scopes, data, {}, _QUANTILES, _normals()).copy(node.output)
                 return True
-    return False
+        for tensor in (x for x in node.inputs if node_of(x) not in near and node.op in kinds.ARITHMETIC):
+            if scopes.producer(scopes.root(tensor)).value is None:
+                with suppress(NotPointwiseError):
+                    probes.append(
+                        Region(scopes, data, {tensor: _VALUES}, _QUANTILES, _normals()).copy(node.output)
+                    )
+    return bool(probes) and any(_has_mean(_VALUES)(values) is None for values in evaluate(probed, probes))

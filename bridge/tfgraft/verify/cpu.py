@@ -97,17 +97,18 @@ def widen(graph: Graph) -> bool:
                 scope.add(replace(node, name=f"{node.name}/half"))
                 scope.add(cast)
             elif not is_stored:
-                for key, attr in list(node.attrs.items()):
-                    value = node.attr(key) if attr.type or attr.list.type else None
-                    if any(
-                        dtype in _HALVES for dtype in np.ravel(np.array(value, object)) if dtype is not None
-                    ):
-                        wide = (
-                            [tf.float32 if x in _HALVES else x for x in value]
-                            if attr.list.type
-                            else tf.float32
-                        )
-                        node.set(**{key: wide})
-                        node.value = None if node.value is None else node.value.astype(np.float32)
-                        changed = True
+                changed |= _widen_node(node)
     return changed
+
+
+def _widen_node(node: Node) -> bool:
+    wide = {}
+    for key, attr in node.attrs.items():
+        if attr.type and node.attr(key) in _HALVES:
+            wide[key] = tf.float32
+        elif attr.list.type and any(dtype in _HALVES for dtype in node.attr(key)):
+            wide[key] = [tf.float32 if dtype in _HALVES else dtype for dtype in node.attr(key)]
+    if wide and node.value is not None:
+        node.value = node.value.astype(np.float32)
+    node.set(**wide)
+    return bool(wide)

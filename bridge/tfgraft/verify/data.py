@@ -27,7 +27,9 @@ def user_samples(
         if isinstance(data, str | Path)
         else _python_pieces(data, needed)
     )
-    samples = (sample for piece in pieces for sample in _fit(piece, ports, aliases, optional))
+    samples: Iterator[Sample] = (
+        sample for piece in pieces for sample in _fit(piece, ports, aliases, optional) if sample.names
+    )
     if recipe.labels:
         samples = _labelled(samples, read_labels(recipe.labels))
     sizes = {port.shape[0] for port in needed if port.shape}
@@ -124,9 +126,9 @@ def _fit(
         yield Sample((piece.name,), feeds, None if labels is None else labels[None])
     elif extra == {1} and len({len(value) for value in feeds.values()}) == 1:
         for row in range(len(next(iter(feeds.values())))):
-            rows = {name: np.asarray(value[row], value.dtype) for name, value in feeds.items()}
+            whole = {name: np.asarray(value[row], value.dtype) for name, value in feeds.items()}
             yield Sample(
-                (f"{piece.name}[{piece.start + row}]",), rows, None if labels is None else labels[row]
+                (f"{piece.name}[{piece.start + row}]",), whole, None if labels is None else labels[row]
             )
     elif extra - {0}:
         port = next(
@@ -136,7 +138,7 @@ def _fit(
     else:
         counts = {len(value) if value.ndim else 0 for value in feeds.values()}
         rows = range(piece.start, piece.start + counts.pop()) if len(counts) == 1 else range(0)
-        is_many = len(rows) > 1 or piece.start
+        is_many = len(rows) > 1 or piece.start or not any(value.size for value in feeds.values())
         yield Sample(
             tuple(f"{piece.name}[{row}]" for row in rows) if is_many else (piece.name,), feeds, labels
         )

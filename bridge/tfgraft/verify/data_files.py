@@ -183,7 +183,7 @@ def _image_port(ports: Sequence[Port]) -> Port:
 def apply_pixels(image: Array, pixels: Pixels) -> Array:
     """For channels-last values from 0 to 255."""
     image = image[..., ::-1] if pixels.reverse_channels else image
-    return np.asarray((image.astype("f4") - np.float32(pixels.mean)) * np.float32(pixels.scale))  # type: ignore[arg-type]
+    return np.asarray((image.astype("f4") - np.array(pixels.mean, "f4")) * np.array(pixels.scale, "f4"))
 
 
 def _image(file: Path | IO[bytes], port: Port, recipe: Recipe) -> Array:
@@ -220,9 +220,8 @@ def _records(file: Path, name: str, ports: Sequence[Port], recipe: Recipe) -> It
             labels = [
                 features.pop(key) for key in sorted(features) if key.rpartition("/")[2] in ("label", LABELS)
             ]
-            arrays = {
-                LABELS: np.array(label.int64_list.value[0]) for label in labels if label.int64_list.value
-            }
+            numbers = [number for label in labels for number in label.int64_list.value]
+            arrays = {LABELS: np.array(numbers[0])} if numbers else {}
             for port in ports:
                 arrays[port.name] = _feature(_feature_for(port, features, len(ports)), port, recipe)
             yield Piece(f"{name}[{index}]", arrays)

@@ -46,7 +46,7 @@ class Evidence:
             value = expected[name]
             if not is_void(value):
                 self.void.discard(name)
-            if value.size == 1 or np.any(value != value.flat[:1]):
+            if value.size == 1 or np.any(value.ravel() != value.ravel()[:1]):
                 self.flat.discard(name)
             others = [(value, self._last[name])] if name in self._last else []
             others += [(value[:-1], value[1:])] if value.ndim > 1 and len(value) > 1 and not others else []

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tfgraft.graph import kinds
+from tfgraft.graph.edits import outer_tensors
 from tfgraft.graph.ir import NEXT_ITERATION, Array, Graph, Node, node_of
 from tfgraft.verify.intended import Intended
 from tfgraft.verify.pointwise import NotPointwiseError, Region, value_dependents
@@ -57,6 +58,8 @@ def _reachable(graph: Graph, results: list[str], taken: dict[str, bool]) -> Iter
             dead.add(f"{node.name}:{int(not taken[node.name])}")
         elif node.name in taken and node.op in kinds.SELECTS:
             inputs = [node.inputs[1 if taken[node.name] else 2]]
+        elif node.bodies:
+            inputs = _inputs_read(node)
         view.add(Node(node.name, node.op, inputs))
     for name in view.upstream(map(node_of, results)):
         node = graph.nodes[name]
@@ -64,3 +67,21 @@ def _reachable(graph: Graph, results: list[str], taken: dict[str, bool]) -> Iter
         for key, body in node.bodies.items():
             if name not in taken or taken[name] == (key == "then_branch"):
                 yield from _reachable(body, body.results, taken)
+
+
+def _inputs_read(node: Node) -> list[str]:
+    """Leaves out the arguments that every body ignores, or only hands on."""
+    ignored, read = set[str](), set[str]()
+    for body in node.bodies.values():
+        outer = outer_tensors(node, body)
+        computed = [
+            x for x in body.results if node.op not in kinds.WHILES or body.origin(x).output not in outer
+        ]
+        needed = {inner.output for inner in _reachable(body, computed, {})}
+        ignored |= set(outer.values())
+        read |= {
+            tensor
+            for arg, tensor in zip(body.args[::-1], node.inputs[::-1], strict=False)
+            if arg in needed or arg not in outer
+        }
+    return [x for index, x in enumerate(node.inputs) if x in read or x not in ignored or index == 0]

@@ -15,7 +15,7 @@ from tfgraft.verify.feeder import Feeder
 from tfgraft.verify.localise import Pair, counterparts, depth_profile, first_divergence, pair_up
 from tfgraft.verify.measures import Array, Tally, is_inexact
 from tfgraft.verify.ports import Converted
-from tfgraft.verify.rounding import CUBIC_TABLE, Excuse, excuses
+from tfgraft.verify.rounding import CUBIC_TABLE, Excuse, excuses, vanishes
 from tfgraft.verify.sides import Sample, Traced, Values
 
 _ASK_FOR_DATA = "Give real inputs with --data."
@@ -98,7 +98,7 @@ class Parity:
             judged = self._excuse(trial, sample, expected, got) or judged
         if judged.is_chaotic:
             trial.notes[
-                "a generated sample was set aside: on it, the reference does not agree with itself"
+                "a generated sample was set aside: on it, the reference's outputs are only rounding"
             ] = None
             return
         worst, rows = 0.0, len(sample.names)
@@ -119,6 +119,8 @@ class Parity:
             trial.worst = Case(sample, expected, got, worst)
 
     def _excuse(self, trial: Trial, sample: Sample, expected: Values, got: Values) -> Excuse | None:
+        if self.feeder.is_generated and trial.worst and vanishes(expected, got, trial.worst.expected):
+            return Excuse("", expected, is_chaotic=True)
         pairs, chaos = cache(lambda: self._trace(trial, sample)[0]), None
         for excuse in excuses(self._reference, self.feeder.model_feeds(sample.feeds), expected, pairs):
             if excuse.covers(got):

@@ -54,6 +54,15 @@ def excuses(
         yield _spread(reason, expected, list(_nudged(reference, feeds)), quantile=0.9)
 
 
+def vanishes(expected: Values, got: Values, usual: Values) -> bool:
+    """Whether the outputs that differ are, on both sides, next to nothing against their `usual` values."""
+    return all(
+        Excuse("", {name: want}).covers(got)
+        or (is_inexact(want) and max(scale_of(want), scale_of(got[name])) < 1e-3 * scale_of(usual[name]))
+        for name, want in expected.items()
+    )
+
+
 def _spread(reason: str, expected: Values, runs: list[Values], quantile: float) -> Excuse:
     excuse = Excuse(reason, expected)
     for name, value in expected.items():
@@ -65,7 +74,9 @@ def _spread(reason: str, expected: Values, runs: list[Values], quantile: float) 
         if spread.max() > _CHAOS * scale_of(want):
             excuse.is_chaotic = True
         else:
-            excuse.slack[name] = np.maximum(spread, np.quantile(spread, quantile))
+            # A lone jump is a step function's, which has a stricter test of its own.
+            usual = np.quantile(spread, quantile)
+            excuse.slack[name] = np.clip(spread, usual, 10 * usual)
     return excuse
 
 
@@ -89,36 +100,39 @@ def _is_step(pair: Pair) -> bool:
     )
 
 
+def _is_vanishing(pair: Pair) -> bool:
+    """Runtimes compute a sigmoid to a fixed number of decimals, which leaves few digits near zero."""
+    return pair.ours.op == "Sigmoid" and scale_of(comparable(pair.ours.value)) < 1e-2
+
+
 def _same_steps(reference: Reference, feeds: Values, pairs: list[Pair]) -> Excuse | None:
     """The reference's outputs when each step function gets the converted side's input.
 
     That input must be the reference's own but for rounding, so a wrong step still shows.
     """
     cubics = {pair.ours.tensor for pair in pairs if pair.ours.op == "ResizeBicubic"}
-    wanted = cubics | {tensor for pair in filter(_is_step, pairs) for tensor in pair.ours.reads}
+    vanishing = {pair.ours.tensor for pair in filter(_is_vanishing, pairs)}
+    inputs = {x for pair in pairs if _is_step(pair) or _is_vanishing(pair) for x in pair.ours.reads}
     forced = {
         pair.ours.tensor: pair.view.astype(pair.ours.value.dtype)
         for pair in pairs
-        if pair.ours.tensor in wanted
-        and pair.view is not None
-        and pair.is_related
-        and is_inexact(pair.ours.value)
+        if pair.view is not None and pair.is_related and is_inexact(pair.ours.value)
+        if any(pair.ours.tensor in group for group in (cubics, vanishing, inputs))
     }
     found = reference.run_forced(feeds, forced) if forced else None
     if found is None:
         return None
     outputs, own = found
     for tensor, theirs in forced.items():
-        ours, allowed = (
-            comparable(own[tensor]),
-            CUBIC_TABLE if tensor in cubics else _ROUNDING[theirs.itemsize],
-        )
-        if mismatch(theirs, own[tensor]) or errors(comparable(theirs), ours).max(
-            initial=0
-        ) > allowed * scale_of(ours):
+        ours = comparable(own[tensor])
+        allowed = scale_of(ours) * (CUBIC_TABLE if tensor in cubics else _ROUNDING[theirs.itemsize])
+        allowed += _LAST_BITS * (tensor in vanishing)
+        if mismatch(theirs, own[tensor]) or errors(comparable(theirs), ours).max(initial=0) > allowed:
             return None
     if cubics:
         return Excuse("TensorFlow reads its bicubic weights from a table of 1024 steps", outputs)
+    if vanishing:
+        return Excuse("a sigmoid is near zero, and its logits match", outputs)
     return Excuse(
         "ties: given the same values at each step function, the reference breaks them alike", outputs
     )

@@ -68,9 +68,9 @@ class DropDropout:
                 [node.name for node in unclear], [x.name for x in view.parameters.values()]
             )
         for node in left:
-            yield Edit(
-                "random", node.name, "random", "stays, as asked" if self._is_kept(node) else "stays: a sample"
-            )
+            is_asked = self._is_kept(node)
+            after = "stays, as asked" if is_asked else "stays: a sample"
+            yield Edit("random", node.name, "random", after, claim={"asked": is_asked})
 
 
 def _use_expectation(scope: gs.Graph, site: Site) -> None:
