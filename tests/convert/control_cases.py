@@ -82,6 +82,15 @@ CASES = {
     ),
     "written_in_branches": (written_in_branches, X, THREE),
     "written_by_inner_loop": (written_by_inner_loop, X, THREE),
+    **{
+        f"overwritten_{n}_times": (
+            lambda x, n: loop(n, lambda i, log: [log.write(1, x[i] * 2)], array(4).unstack(x))[0].stack(),
+            X,
+            np.int32(n),
+        )
+        for n in (0, 3)
+    },
+    "scan_of_one_row": (lambda x: tf.scan(tf.add, x), X[:1]),
     "out_of_order": (lambda x: array(3).write(2, x[0]).write(0, x[1]).write(1, x[2]).stack(), X),
     "scattered": (lambda x: [(log := array(4).scatter([2, 0, 3, 1], x)).gather([1, 2]), log.size()], X),
     "split": (lambda x: array(2, infer_shape=False).split(x, [1, 3]).read(1), X),

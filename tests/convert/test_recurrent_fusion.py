@@ -33,7 +33,7 @@ def layer_graph(layer, masked=False, initial=0):
         feeds = {old.name: new for old, new in zip(frozen.inputs, inputs, strict=True)}
         return tf.import_graph_def(frozen.graph.as_graph_def(), feeds, [y.name for y in frozen.outputs])
 
-    return Traced(imported, *arrays, dynamic=[0])
+    return Traced(imported, *arrays, dynamic=[0] if initial else [0, 1])
 
 
 def fused(traced, opset=18, **options):

@@ -35,7 +35,9 @@ def test_with_open_sizes(name):
     Traced(*CASES[name], dynamic=True).check(NEWEST, tolerance=tolerance(name))
 
 
-@pytest.mark.parametrize("name", [name for name in control_cases.CASES if not name.startswith("switch")])
+@pytest.mark.parametrize(
+    "name", [name for name in control_cases.CASES if not name.startswith(("switch", "overwritten"))]
+)
 def test_tensorflow_1_control_flow(name):
     traced = Traced(*CASES[name], dynamic=[0], legacy=True)
     assert {"While", "StatelessWhile", "If", "StatelessIf"}.isdisjoint(

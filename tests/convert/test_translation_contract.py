@@ -117,6 +117,20 @@ def test_random_ops_keep_their_distribution(draw, mean, deviation):
     np.testing.assert_allclose([sample.mean(), sample.std()], [mean, deviation], atol=0.05)
 
 
+def test_a_transposed_convolution_of_open_size_is_one_node():
+    def model(x):
+        shape = tf.shape(x)
+        return tf.nn.conv2d_transpose(
+            x, KERNEL[..., :2], [shape[0], shape[1] * 2, shape[2] * 2, 2], 2, "SAME"
+        )
+
+    assert set(op_counts(Traced(model, IMAGE, dynamic=(0, 1, 2)).check())) == {
+        "ConvTranspose",
+        "Transpose",
+        "Identity",
+    }
+
+
 def test_random_ops_name_the_opsets_that_run_them():
     assert "--opset 21 or lower" in refusal(Traced(lambda x: x + tf.random.normal([3]), X).translated(22))
 

@@ -1,9 +1,7 @@
 """Constant folding of ONNX ops, as far as translation needs it."""
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -50,7 +48,7 @@ _VIEWS: dict[str, Callable[..., Any]] = {
     "Transpose": lambda x, perm=None: x.transpose(perm),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes)),
 }
-_MOVES: dict[str, Callable[..., Any]] = {
+MOVES: dict[str, Callable[..., Any]] = {
     **_VIEWS,
     "Concat": lambda *xs, axis: np.concatenate(xs, axis),
     "Gather": lambda x, indices, axis=0: np.take(x, indices, axis),
@@ -59,8 +57,8 @@ _REPEATS: dict[str, Callable[..., Any]] = {
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, shape)).copy(),
     "Tile": np.tile,
 }
-_FOLDERS: dict[str, Callable[..., Any]] = {
-    **_MOVES,
+FOLDERS: dict[str, Callable[..., Any]] = {
+    **MOVES,
     **_REPEATS,
     "Abs": np.abs,
     "Add": np.add,
@@ -102,7 +100,7 @@ _FOLDERS: dict[str, Callable[..., Any]] = {
 
 def fold(kind: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], shape: Shape) -> Array | None:
     """The op's value, if its inputs are constant and the result of `shape` is cheap to hold."""
-    if kind not in _FOLDERS or any(x is not None and x.value is None for x in inputs):
+    if kind not in FOLDERS or any(x is not None and x.value is None for x in inputs):
         return None
     if kind not in _VIEWS:
         limit = REPEATED if kind in _REPEATS else SMALL
@@ -112,7 +110,7 @@ def fold(kind: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any], shap
         return None
     try:
         with np.errstate(all="ignore"):
-            return np.asarray(_FOLDERS[kind](*(x and x.value for x in inputs), **attrs))
+            return np.asarray(FOLDERS[kind](*(x and x.value for x in inputs), **attrs))
     except (ValueError, IndexError, TypeError):  # a rare attribute, or a branch that can never run
         return None
 
@@ -137,39 +135,11 @@ def fold_partly(kind: str, inputs: Sequence[Tensor | None], attrs: dict[str, Any
         return None if first.shape is None or attrs else np.array(first.shape, dtype=object)
     if kind == "Cast":
         return first.partial if attrs["to"] in (np.int32, np.int64) else None
-    if kind not in _MOVES:
+    if kind not in MOVES:
         return None
     data = len(inputs) if kind == "Concat" else 1
     known = [x and (entries(x) if i < data else x.value) for i, x in enumerate(inputs)]
     if any(array is None for array in known):
         return None
-    result = np.asarray(_MOVES[kind](*known, **attrs), dtype=object)
+    result = np.asarray(MOVES[kind](*known, **attrs), dtype=object)
     return result if result.ndim <= 1 else None
-
-
-def cancelled(x: Tensor) -> Tensor:
-    """A small integer tensor as a constant, if the unknown terms of its sums all cancel."""
-    unit, unknowns = 1 << 64, itertools.count(1)
-
-    @cache
-    def spelt(x: Tensor) -> Array | None:
-        """In Python integers, in which each unknown stands as a power of `unit` of its own."""
-        if x.value is not None:
-            return x.value.astype(object)
-        if x.dtype.kind != "i" or x.shape is None or not all(n and n <= SHORT for n in x.shape):
-            return None
-        op = x.producer
-        if op is not None and op.kind in (*_MOVES, "Add", "Sub", "Cast"):
-            data = len(op.inputs) if op.kind in ("Add", "Sub", "Concat") else 1
-            inputs: list[Any] = [y and (spelt(y) if i < data else y.value) for i, y in enumerate(op.inputs)]
-            if all(array is not None for array in inputs):
-                return (
-                    inputs[0]
-                    if op.kind == "Cast"
-                    else np.asarray(_FOLDERS[op.kind](*inputs, **op.attrs), object)
-                )
-        shape = [n or 0 for n in x.shape]
-        return np.array([unit ** next(unknowns) for _ in range(math.prod(shape))], object).reshape(shape)
-
-    result = spelt(x)
-    return x if result is None or abs(result).max() > unit // 2 else x.builder.constant(result, x.dtype)

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
 import onnx_graphsurgeon as gs
 
 import tfgraft.convert.handlers  # noqa: F401 - fills the registry
 from tfgraft.convert.composite import Complex, parts_of
 from tfgraft.convert.control.frames import functional
 from tfgraft.convert.control.ragged import ragged_writes
-from tfgraft.convert.driver import Driver
+from tfgraft.convert.driver import BFLOAT16, Driver
 from tfgraft.convert.emit import OPAQUE_DOMAIN, to_graphsurgeon
 from tfgraft.convert.inference import Type, numpy_type, static_shape
 from tfgraft.convert.registry import Handler
@@ -40,11 +41,19 @@ def translate(
         placeholder = graph.producer(tensor)
         shape = placeholder.attrs.get("shape")
         dims = None if shape is None else static_shape(shape.shape)
-        driver.values[tensor] = Tensor(driver, name, numpy_type(placeholder.attr("dtype")), dims)
-        driver.scope.inputs.append(driver.values[tensor])
+        dtype = numpy_type(placeholder.attr("dtype"))
+        port = Tensor(driver, name, _port_type(dtype), dims)
+        driver.scope.inputs.append(port)
+        driver.prefix = f"{name}__input"
+        driver.values[tensor] = port.cast(dtype)
     for name, value in zip(outputs, driver.run(program), strict=True):
         driver.scope.outputs.append(_output(driver, name, value))
     return to_graphsurgeon(driver.scope, opset)
+
+
+def _port_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """onnxruntime can neither take nor return a NumPy array of bfloat16."""
+    return np.dtype(np.float32) if dtype == BFLOAT16 else dtype
 
 
 def _output(driver: Driver, name: str, value: Any) -> Tensor:
@@ -52,8 +61,8 @@ def _output(driver: Driver, name: str, value: Any) -> Tensor:
     if not isinstance(value, Tensor):
         what = "complex tensor" if isinstance(value, Complex) else "list or resource"
         reason = {"reason": f"onnxruntime cannot return a {what}"}
-        types = [Type(driver.constant(0, "f4").dtype, None)]
+        types = [Type(np.dtype(np.float32), None)]
         [value] = driver.raw("Output", parts_of(value), types, reason, OPAQUE_DOMAIN)
-    result = driver.copy(value)
+    result = driver.copy(value.cast(_port_type(value.dtype)))
     result.name = name
     return result

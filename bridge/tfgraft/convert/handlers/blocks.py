@@ -3,8 +3,8 @@
 import math
 
 from tfgraft.convert.builder import Builder
+from tfgraft.convert.cancelling import cancelled
 from tfgraft.convert.driver import Driver
-from tfgraft.convert.folding import cancelled
 from tfgraft.convert.handlers.convolution import convolve
 from tfgraft.convert.handlers.windows import Window, from_channels_first, to_channels_first
 from tfgraft.convert.registry import handles

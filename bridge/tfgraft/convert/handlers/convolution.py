@@ -1,6 +1,7 @@
 """Convolutions, plain, grouped, depthwise and transposed."""
 
 from tfgraft.convert.builder import Builder
+from tfgraft.convert.cancelling import cancelled
 from tfgraft.convert.handlers.layout import mirror_pad
 from tfgraft.convert.handlers.windows import (
     Window,
@@ -46,10 +47,14 @@ def spread_back(window: Window, x: Tensor, weights: Tensor, wanted: list[Tensor]
     """The transpose of a convolution whose channels-first input had the spatial sizes `wanted`."""
     b, count = x.builder, len(wanted)
     attrs = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations}
+    sizes = x.sizes().slice(2)
+    if (extra := cancelled(b.vector(wanted) - sizes * window.strides)).value is not None:
+        sizes = b.constant([1024] * count)  # the pads are then the same at every size
+        wanted = (sizes * window.strides + extra).unstack()
     pads = window.pads(b, wanted)
     before = pads.slice(0, count)
     # What to trim from the end of the full result; negative where the forward stride skipped rows.
-    full = (x.sizes().slice(2) - 1) * window.strides + window.extents
+    full = (sizes - 1) * window.strides + window.extents
     after = pads.slice(count) if max(window.strides) == 1 else full - before - b.vector(wanted)
     if before.value is not None and after.value is not None:
         attrs["pads"] = before.value.tolist() + after.value.clip(min=0).tolist()

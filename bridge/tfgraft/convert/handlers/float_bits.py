@@ -23,7 +23,7 @@ def _magnitude_bits(x: Tensor) -> Tensor:
     size = abs(x.wide())
     table = x.builder.constant(binades[1:], size.dtype)
     steps = (search(table, size, right=True) - 1).maximum(0)
-    digits = (size < np.inf).where(size / table.gather(steps), size.equals(np.inf).where(1, 1.5))
+    digits = (size < np.inf).where(size / table.gather(steps), x.apply("IsNaN").cast(size.dtype) / 2 + 1)
     return x.apply("IsNaN").where(len(binades) - 2, steps) * one + (digits * one).long()
 
 

@@ -201,9 +201,11 @@ class _Loop:
             if log.start.length().value != 0:
                 indices = indices + log.start.length()
         elif log.index.value is not None:  # each turn overwrote the last
-            indices, values = indices.slice(-1), values.slice(-1)
-            if indices.known(0) == 1:
-                indices = log.index.unsqueeze(0)
+            indices, values = log.index.unsqueeze(0), values.slice(-1)
+            if values.known(0) != 1:  # there may have been no turn
+                kept = isinstance(log.start, Stacked) and log.start.read(indices)
+                values = self.b.concat([kept, values]) if kept else values.pad(0, 1, 0)
+                values = values.gather([-1])
         elif any(log.index.origin() is arguments[i].origin() for i in self._from_zero()):
             indices = self.b.range(self.trips or values.dim(0))
         return log.start.write_all(indices, values, log.grows)

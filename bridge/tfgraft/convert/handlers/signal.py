@@ -4,6 +4,7 @@ import numpy as np
 
 from tfgraft.convert.builder import Builder
 from tfgraft.convert.composite import Complex
+from tfgraft.convert.handlers.complex_numbers import zeros_like
 from tfgraft.convert.registry import COMPLEX_HANDLERS, handles
 from tfgraft.convert.tensor import Array, Tensor
 
@@ -33,15 +34,19 @@ def _transform(z: Tensor | Complex, axis: int, inverse: bool = False) -> Complex
 def _native_transform(parts: list[Tensor], inverse: bool) -> list[Tensor]:
     b, length = parts[0].builder, parts[0].dim(-1)
     batch = parts[0].sizes().slice(0, -1)
-    signal = b.stack(parts, -1).reshape([batch.reduce("Prod"), length, len(parts)])
+    # Complex even if it is real: OpenVINO gives the transform of a real signal an extra axis.
+    pair = parts if len(parts) == 2 else [parts[0], zeros_like(parts[0])]
+    signal = b.stack(pair, -1).reshape([batch.reduce("Prod"), length, 2])
     if length.value is None or int(length.value).bit_count() != 1:
         signal = signal.cast(np.float64)  # onnxruntime's single-precision error grows with the length
-    flags = {"inverse": int(inverse), "onesided": int(len(parts) == 1)}
+    flags = {"inverse": int(inverse)}
     spectrum = (
         signal.apply("DFT", None, np.int64(1), **flags) if b.opset >= 20 else signal.apply("DFT", **flags)
     )
     bins = length / 2 + 1 if len(parts) == 1 else length
-    return [spectrum.gather(i, 2).cast(parts[0].dtype).reshape([batch, bins]) for i in (0, 1)]
+    return [
+        spectrum.gather(i, 2).slice(0, bins, 1).cast(parts[0].dtype).reshape([batch, bins]) for i in (0, 1)
+    ]
 
 
 def _fitted(x: Tensor, axis: int, length: Tensor) -> Tensor:
