@@ -103,7 +103,7 @@ def test_saver_renames_and_partitioned_variables():
         parts = v1.get_variable(
             "w",
             [8, 4],
-            initializer=v1.constant_initializer(values(8, 4)),
+            initializer=v1.random_normal_initializer(seed=1),
             partitioner=v1.fixed_size_partitioner(2),
         )
         bias = variable("bias", values(4))

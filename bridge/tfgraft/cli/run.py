@@ -34,7 +34,7 @@ def run(command: str, flags: dict[str, Any]) -> int:
             outcomes = [next(done) if isinstance(task, Task) else task for task in tasks]
             done.close()
     except KeyboardInterrupt:
-        print("Interrupted; nothing was written.", file=sys.stderr)
+        print("Interrupted.", file=sys.stderr)
         return _INTERRUPTED
     if len(outcomes) == 1:
         outcomes = [_saved(outcomes[0], flags)]
@@ -53,7 +53,7 @@ def _tasks(command: str, flags: dict[str, Any]) -> tuple[list[Any], list[Path]]:
 
     models = flags.get("models") or [flags.get("model")]
     if len(models) == 1 and models[0] and models[0].suffix != ".toml":
-        locate(models[0])  # a missing file is reported before pydantic is imported
+        locate(models[0])  # a missing file is reported before the recipe's schema is built
     from tfgraft.commands.targets import Targets
     from tfgraft.job import make_job
     from tfgraft.recipe_file import save_recipe

@@ -16,7 +16,7 @@ from tfgraft.graph.session import Session
 from tfgraft.job import Job
 from tfgraft.prepare.bypass import layer_ends
 from tfgraft.prepare.prepare import Prepared, prepare
-from tfgraft.source.read import read_source
+from tfgraft.source.read import damage_errors, read_source
 from tfgraft.verify.data_files import stored_ranks
 from tfgraft.verify.reference import TensorFlowReference
 from tfgraft_passes.dropout.drop import UnclearNoiseError
@@ -26,20 +26,22 @@ from tfgraft_passes.recurrent import FuseRecurrent
 
 
 def to_onnx(job: Job, prepared: Prepared, opset: int | None = None) -> gs.Graph:
-    return translate(
-        prepared.graph,
-        prepared.inputs,
-        prepared.outputs,
-        opset=opset or job.recipe.opset,
-        tables=prepared.tables,
-        handlers=job.handlers,
-    )
+    with damage_errors(job.name):
+        return translate(
+            prepared.graph,
+            prepared.inputs,
+            prepared.outputs,
+            opset=opset or job.recipe.opset,
+            tables=prepared.tables,
+            handlers=job.handlers,
+        )
 
 
 def operate_on_tensorflow(job: Job) -> Operated:
     recipe = job.recipe
     source = read_source(job.model, recipe, job.custom_objects)
-    prepared = prepare(source, recipe, data_ranks=stored_ranks(job.data))
+    with damage_errors(job.name):
+        prepared = prepare(source, recipe, data_ranks=stored_ranks(job.data))
     job.progress("Converting")
     plan, graph = prepared.plan, to_onnx(job, prepared)
     if "opset" not in recipe.model_fields_set and (needed := opset_needed(graph)):

@@ -21,7 +21,7 @@ from tfgraft.prepare.prepare import Prepared, prepare
 from tfgraft.prepare.upsampling import raise_upsampling
 from tfgraft.results import Inspection, Port, ResizeSite
 from tfgraft.source.model import Source
-from tfgraft.source.read import read_source
+from tfgraft.source.read import damage_errors, read_source
 from tfgraft.source.saved_model import AmbiguousSignatureError
 from tfgraft.specs import format_shape
 
@@ -54,7 +54,8 @@ def _prepare(source: Source, job: Job, found: Inspection, flags: list[str]) -> P
     recipe = job.recipe
     for _ in range(3):
         try:
-            return prepare(source, recipe, load_weights=False)
+            with damage_errors(job.name):
+                return prepare(source, recipe, load_weights=False)
         except AmbiguousOutputsError as error:
             found.problems.append(str(error))
             if not error.candidates:

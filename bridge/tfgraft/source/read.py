@@ -1,10 +1,11 @@
 """Picks the reader for a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tfgraft.errors import ModelError, RequestError, TfgraftError, gist
+from tfgraft.errors import ModelError, RequestError, gist
 from tfgraft.graph.ir import Graph
 from tfgraft.recipe import Recipe
 from tfgraft.source.checkpoint import Checkpoint
@@ -27,13 +28,19 @@ def read_source(
         return read_keras_model(model, recipe) if is_keras_model(model) else read_function(model)
     if recipe.signature and model.kind != "saved_model":
         raise RequestError(f"Only a SavedModel has signatures, and {model.path} is none. Drop --signature.")
-    try:
+    with damage_errors(model.path):
         return _read_located(model, recipe, custom_objects or {})
-    except TfgraftError:
-        raise
-    except (KeyError, IndexError, ValueError, TypeError) as error:
+
+
+@contextmanager
+def damage_errors(model: object) -> Iterator[None]:
+    """A graph can be malformed in more ways than reading it finds."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError) as error:
         raise ModelError(
-            f"{model.path} is damaged: its graph does not hold together ({gist(error)}). Copy or export it again."
+            f"The graph of {model} does not hold together ({type(error).__name__}: {gist(error)}). Copy or export "
+            "it again; if TensorFlow runs it as it is, please report this with the output of -v."
         ) from error
 
 

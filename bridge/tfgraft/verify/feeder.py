@@ -34,7 +34,9 @@ class Feeder:
         self.reference, self.plan, self.recipe = reference, plan, recipe
         self._data, self._bounds, self.is_generated = data, bounds, data is None
         self._pixels = {edit.node: Pixels(**edit.claim) for edit in plan.edits_of("image_input")}
-        self.ports = [replace(x, dtype="uint8") if x.name in self._pixels else x for x in reference.inputs]
+        self._brain_floats = {port.name for port in reference.inputs if port.dtype == "bfloat16"}
+        dtypes = dict.fromkeys(self._brain_floats, "float32") | dict.fromkeys(self._pixels, "uint8")
+        self.ports = [replace(port, dtype=dtypes.get(port.name, port.dtype)) for port in reference.inputs]
         # The output that each state input takes its next value from.
         self.carried = {edit.claim["input"]: edit.claim["output"] for edit in plan.edits_of("state")}
         self.evidence = Evidence(name for name in plan.outputs if reference.reads_values(name))
@@ -65,7 +67,10 @@ class Feeder:
     def _expect(self, feeds: Values) -> Values:
         """A stateful model goes on from its last call, and `feeds` gets the state that was used."""
         feeds |= self._state
-        expected = self.reference.run(self.model_feeds(feeds))
+        # onnxruntime takes and gives no bfloat16, so the file has float32 in its place.
+        feeds |= {name: feeds[name].astype("bfloat16").astype("f4") for name in self._brain_floats}
+        answers = self.reference.run(self.model_feeds(feeds))
+        expected = {name: x.astype("f4") if x.dtype.name == "bfloat16" else x for name, x in answers.items()}
         self._state = {name: expected[output] for name, output in self.carried.items()}
         self.evidence.add(expected)
         return expected
