@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 import tensorflow as tf
+from tensorflow.python.ops.array_ops import placeholder
 
 from tfgraft.convert.folding import SHORT, entries
 from tfgraft.convert.tensor import CannotTranslateError, Shape, Tensor
@@ -182,6 +183,6 @@ def _stand_in(x: Any, dtype: tf.DType) -> Any:
         if _is_short(x):
             return tf.constant(x.value, dtype)
         if x.partial is not None and x.partial.ndim:
-            unknown = tf.compat.v1.placeholder(dtype, [])
+            unknown = placeholder(dtype, [])
             return tf.stack([unknown if n is None else tf.constant(n, dtype) for n in x.partial])
-    return tf.compat.v1.placeholder(dtype, getattr(x, "shape", None))
+    return placeholder(dtype, getattr(x, "shape", None))
