@@ -172,6 +172,16 @@ def test_a_shape_whose_inner_tensors_would_be_huge():
     )
 
 
+def test_a_huge_tensor_made_within_the_graph():
+    with old_graph() as graph:
+        huge = tf.raw_ops.Fill(dims=[900_000, 900_000], value=1.0)
+        tf.add(v1.placeholder(tf.float32, [2], "x"), tf.reduce_sum(huge, name="sum"), "y")
+
+    assert_refused(save_frozen(graph), "past the limit", tfgraft.LimitError)
+    with pytest.raises(tfgraft.LimitError):
+        tfgraft.get("model.pb", "sum")
+
+
 @pytest.mark.parametrize("functional", [False, True])
 def test_an_endless_loop_ends_at_the_time_limit(functional):
     with old_graph(functional) as graph:

@@ -19,6 +19,7 @@ from old_graphs import (
     values,
     variable,
 )
+from tensorflow.python.training import moving_averages
 
 import tfgraft
 
@@ -64,6 +65,14 @@ def by_mean_of_squares(x, gamma, beta, mean, variance):
     return (x - batch_mean) * tf.math.rsqrt(batch_variance + 1e-3) * gamma + beta
 
 
+def as_in_2016(x, gamma, beta, mean, variance):
+    shift = tf.stop_gradient(mean)
+    moments = tf.nn.normalize_moments(*tf.nn.sufficient_statistics(x, [0, 1, 2], shift))
+    for stored, statistic in zip((mean, variance), moments, strict=True):
+        moving_averages.assign_moving_average(stored, statistic, 0.9, zero_debias=stored is mean)
+    return tf.nn.batch_normalization(x, *moments, beta, gamma, 1e-3)
+
+
 def inference(x, gamma, beta, mean, variance):
     return tf.nn.batch_normalization(x, mean, variance, beta, gamma, 1e-3)
 
@@ -88,7 +97,9 @@ def freeze(graph, outputs=("y",)):
 
 
 @pytest.mark.parametrize("resource", [False, True])
-@pytest.mark.parametrize("norm", [fused, fused_with_own_average, unfused, by_hand, by_mean_of_squares])
+@pytest.mark.parametrize(
+    "norm", [fused, fused_with_own_average, unfused, by_hand, by_mean_of_squares, as_in_2016]
+)
 def test_training_batch_norm_gets_its_moving_statistics(norm, resource):
     x = values(3, 5, 5, 3)
 
@@ -110,6 +121,21 @@ def test_frozen_training_batch_norm_needs_the_checkpoint(norm):
 
     assert_close(run_onnx("out.onnx", x=x), run_graph(with_norm(inference), x=x))
     assert_close(run_onnx("as_stored.onnx", x=x), run_graph(graph, x=x))
+
+
+@pytest.mark.parametrize("shape", [(5, 5, 4), (4,)])
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+def test_a_keras_batch_norm_traced_in_training_mode(library, shape):
+    norm = __import__(library).layers.BatchNormalization()
+    norm.build((None, *shape))
+    norm.set_weights([values(4, seed=3), values(4, seed=4), MEAN, VARIANCE])
+    call = tf.function(lambda x: norm(x, training=True), input_signature=[tf.TensorSpec([None, *shape])])
+    x = values(3, *shape)
+
+    tfgraft.convert(call, "out.onnx")
+
+    assert_close(run_onnx("out.onnx", x=x), np.asarray(norm(x, training=False)))
+    np.testing.assert_array_equal(norm.get_weights()[2], MEAN)
 
 
 def test_statistics_that_were_never_updated_are_not_used():
@@ -214,6 +240,32 @@ def test_unclear_outputs_are_listed_as_flags():
         v1.train.GradientDescentOptimizer(0.1).minimize(sum(tf.reduce_sum((y - target) ** 2) for y in heads))
 
     with pytest.raises(tfgraft.RequestError, match=r"--output head1\n  --output head0"):
+        tfgraft.convert(save_checkpoint(graph), "out.onnx")
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_an_input_that_joins_after_the_last_layer_is_not_taken_for_a_label(is_trained):
+    with old_graph() as graph:
+        x, base, target = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "base", "target"))
+        y = tf.add(x @ variable("w", values(4, 4)), base, "y")
+        if is_trained:
+            v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum((y - target) ** 2))
+    prefix = save_checkpoint(graph)
+
+    if is_trained:
+        with pytest.raises(tfgraft.RequestError, match="--output y"):
+            tfgraft.convert(prefix, "out.onnx")
+    else:
+        assert [port.name for port in tfgraft.convert(prefix, "out.onnx").outputs] == ["y"]
+
+
+def test_the_logarithm_in_a_hand_written_loss_is_not_taken_for_the_output():
+    with old_graph() as graph:
+        x, target = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "target"))
+        y = tf.nn.softmax(x @ variable("w", values(4, 4)), name="y")
+        v1.train.GradientDescentOptimizer(0.1).minimize(-tf.reduce_sum(target * tf.math.log(y)))
+
+    with pytest.raises(tfgraft.RequestError, match="--output y"):
         tfgraft.convert(save_checkpoint(graph), "out.onnx")
 
 

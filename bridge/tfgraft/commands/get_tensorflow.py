@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 
+from tfgraft import limits
 from tfgraft.commands.get import expand, over_samples
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.graph import kinds
+from tfgraft.graph.effects import require_safe
 from tfgraft.graph.ir import Array, Graph, as_tensor, node_of, short
 from tfgraft.graph.names import find_tensor
 from tfgraft.graph.signature import dtype_of, output_dtypes
+from tfgraft.graph.session import tensorflow_errors
+from tfgraft.graph.types import infer_types
 from tfgraft.job import Job
 from tfgraft.plan import Input, Plan
 from tfgraft.prepare.freeze import require_values
@@ -86,7 +90,11 @@ def _evaluate(job: Job, source: Source, tensors: dict[str, str]) -> dict[str, Ar
     ]
     model = with_interface(source, Plan(inputs, tensors, pins))
     roots = model.trim()
+    require_safe(model.graph)
     for_any_cpu(model.graph)
+    with tensorflow_errors():
+        for tensor, found in infer_types(model.graph).items():
+            limits.check_size(f"Tensor {short(tensor)}", found.shape or ())
     session = open_session(source, model.graph, roots, recipe.time_limit)
 
     def run(feeds: dict[str, Array]) -> dict[str, Array]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx_graphsurgeon as gs
 
+from tfgraft import limits
 from tfgraft.errors import RequestError
 from tfgraft.job import Job
 from tfgraft.plan import Plan
@@ -16,6 +17,7 @@ from tfgraft.verify.sides import Reference
 from tfgraft_passes.bind_shapes import BindShapes
 from tfgraft_passes.channels_first import ChannelsFirst
 from tfgraft_passes.dropout.drop import DropDropout
+from tfgraft_passes.graphs import walk
 from tfgraft_passes.image_input import ImageInput
 from tfgraft_passes.records import Edit, Pass, PassError, Skip
 from tfgraft_passes.rename import Rename
@@ -91,7 +93,11 @@ def operate(job: Job) -> Operated:
     if job.is_onnx:
         from tfgraft.commands.from_onnx import operate_on_onnx
 
-        return operate_on_onnx(job)
-    from tfgraft.commands.from_tensorflow import operate_on_tensorflow
+        operated = operate_on_onnx(job)
+    else:
+        from tfgraft.commands.from_tensorflow import operate_on_tensorflow
 
-    return operate_on_tensorflow(job)
+        operated = operate_on_tensorflow(job)
+    for tensor in (tensor for node in walk(operated.graph) for tensor in node.outputs):
+        limits.check_size(f"Tensor {tensor.name.partition('__')[0]}", tensor.shape or ())
+    return operated

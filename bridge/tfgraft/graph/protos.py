@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.python.framework.versions import GRAPH_DEF_VERSION
 
 from tfgraft import limits
 from tfgraft.errors import LimitError, ModelError
@@ -79,11 +81,13 @@ class _Reader:
         for proto in function.node_def:
             graph.add(self.node(proto, names[proto.name], depth + 1))
 
+        @cache
+        def ports(name: str) -> dict[str, int]:
+            return {label: port for port, label in enumerate(output_labels(graph.nodes[name]))}
+
         def tensor(reference: str) -> str:
             name, _, label = reference.partition(":")
-            node = graph.nodes[names[name]]
-            labels = output_labels(node)
-            return f"{node.name}:{labels.index(label) if label in labels else label.rpartition(':')[2] or 0}"
+            return f"{names[name]}:{ports(names[name]).get(label, label.rpartition(':')[2] or 0)}"
 
         for proto in function.node_def:
             node = graph.nodes[names[proto.name]]
@@ -157,7 +161,7 @@ def is_large(node: Node) -> bool:
 def to_graph_def(graph: Graph, *, keep_out: Callable[[Node], bool] = is_large) -> GraphDef:
     """Write the graph. Top-level constants that `keep_out` accepts become Placeholders, to be fed."""
     graph_def = GraphDef()
-    graph_def.versions.producer = tf.version.GRAPH_DEF_VERSION
+    graph_def.versions.producer = GRAPH_DEF_VERSION
     for node in graph.nodes.values():
         if node.value is not None and keep_out(node):
             node = placeholder(node.name, node.attr("dtype"), node.value.shape)

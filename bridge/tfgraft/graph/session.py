@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.protobuf.config_pb2 import ConfigProto, OptimizerOptions, RunOptions
+from tensorflow.python.client import session as client
 
 from tfgraft import limits
 from tfgraft.errors import LimitError, ModelError, gist
@@ -39,15 +41,15 @@ class Session:
         self, graph_def: GraphDef, weights: Mapping[str, Array] | None = None, seconds: float | None = None
     ) -> None:
         self._weights, self._seconds = dict(weights or {}), seconds
-        config = tf.compat.v1.ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
+        config = ConfigProto(allow_soft_placement=True, device_count={"GPU": 0})
         # Grappler is slow, runs ops while it folds, and its remapper has given wrong results.
         config.graph_options.rewrite_options.disable_meta_optimizer = True
-        config.graph_options.optimizer_options.opt_level = tf.compat.v1.OptimizerOptions.L0
+        config.graph_options.optimizer_options.opt_level = OptimizerOptions.L0
         config.graph_options.place_pruned_graph = True
         imported = tf.Graph()
         with tensorflow_errors(), imported.as_default():
-            tf.graph_util.import_graph_def(graph_def, name="")
-            self._session = tf.compat.v1.Session(graph=imported, config=config)
+            tf.import_graph_def(graph_def, name="")
+            self._session = client.Session(graph=imported, config=config)
 
     @classmethod
     def of(cls, graph: Graph, seconds: float = limits.RUN_SECONDS) -> "Session":
@@ -58,7 +60,7 @@ class Session:
         self, tensors: Sequence[str], feeds: Mapping[str, Any] | None = None, targets: Sequence[str] = ()
     ) -> list[Array]:
         """Evaluate `tensors`, and run the nodes named in `targets` for their effects."""
-        options = tf.compat.v1.RunOptions(timeout_in_ms=int(1000 * (self._seconds or 0)))
+        options = RunOptions(timeout_in_ms=int(1000 * (self._seconds or 0)))
         with tensorflow_errors(self._seconds):
             values, _ = self._session.run(
                 (list(tensors), list(targets)), {**self._weights, **(feeds or {})}, options=options

@@ -17,7 +17,7 @@ def infer_types(graph: Graph) -> dict[str, TensorType]:
     """Types of the top-level tensors. Raises ValueError where TensorFlow finds shapes that do not fit."""
     imported = tf.Graph()
     with imported.as_default():
-        tf.graph_util.import_graph_def(to_graph_def(graph), name="")
+        tf.import_graph_def(to_graph_def(graph), name="")
     return {
         tensor.name: TensorType(
             tensor.dtype.base_dtype, None if tensor.shape.rank is None else tuple(tensor.shape.as_list())

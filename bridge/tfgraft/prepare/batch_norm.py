@@ -18,11 +18,11 @@ _UPDATE_ARITHMETIC = kinds.ELEMENTWISE | kinds.RESHAPERS | set(kinds.ASSIGNMENTS
 
 @dataclass(frozen=True)
 class _Moving:
-    """A stored average of `statistic`: a variable that `update` moves, or else a checkpoint key."""
+    """A stored average of `statistic`: a variable that `updates` move, or else a checkpoint key."""
 
     statistic: str
     stored: str
-    update: str | None
+    updates: tuple[str, ...]
     value: Array
 
 
@@ -37,6 +37,12 @@ def restore_statistics(
     tracked = _tracked_statistics(source, graph, norms, needed, data)
     for norm in norms:
         pair = tracked.get(norm.node.name, [])
+        if len({moving.statistic for moving in pair}) < len(pair):
+            raise ModelError(
+                f"Batch norm is in training mode at {norm.node.name}, and several variables average its statistics: "
+                f"{some([moving.stored for moving in pair])}. Give a graph that was built for inference, with "
+                "--checkpoint; or keep each batch's own statistics with --keep-batch-stats."
+            )
         if len(pair) != 2:
             pair = _from_checkpoint(source, graph, norm, readers, data)
         if len(pair) != 2:
@@ -49,7 +55,7 @@ def restore_statistics(
             for moving in pair:
                 stored = constant(graph.fresh_name(f"{moving.stored}/stored"), moving.value)
                 replacements[moving.statistic] = graph.add(stored)
-            claim = {"pairs": [[moving.statistic, moving.stored, moving.update] for moving in pair]}
+            claim = {"pairs": [[moving.statistic, moving.stored, list(moving.updates)] for moving in pair]}
             names = " and ".join(moving.stored for moving in pair)
             yield Edit("batch_norm", norm.node.name, "batch statistics", names, claim=claim)
     if lost:
@@ -67,19 +73,37 @@ def _tracked_statistics(
 ) -> dict[str, list[_Moving]]:
     """Follow each update op back to the batch statistic that it averages."""
     owner = {name: norm.node.name for norm in norms for name in norm.reductions or [norm.node.name]}
-    found: dict[str, dict[str, _Moving]] = {}
-    updates = [node for node in graph.sorted_nodes() if node.op in kinds.ASSIGNMENTS and node.name in data]
+    updates = [node for node in graph.nodes.values() if node.op in kinds.ASSIGNMENTS]
+    debiased = _debiasing_updates(graph, [node for node in updates if node.name not in data])
+    found: dict[str, dict[tuple[str, str], _Moving]] = {}
     for update in updates:
-        statistic = _averaged_tensor(graph, update, needed, data)
+        statistic = _averaged_tensor(graph, update, needed, data) if update.name in data else None
         if statistic is None:
             continue
         region = graph.upstream([node_of(statistic)], stop=lambda node: node.op not in _UPDATE_ARITHMETIC)
         owners = {owner[name] for name in region if name in owner}
-        variable = graph.origin(update.inputs[0]).name
+        chain = [update, *debiased.get(graph.origin(update.inputs[0]).name, [])]
+        variable = graph.origin(chain[-1].inputs[0]).name
         if len(owners) == 1 and (value := source.stored_value(variable)) is not None:
-            # With zero-debiasing, the last update is that of the variable meant for use.
-            found.setdefault(owners.pop(), {})[statistic] = _Moving(statistic, variable, update.name, value)
+            moving = _Moving(statistic, variable, tuple(node.name for node in chain), value)
+            found.setdefault(owners.pop(), {})[statistic, variable] = moving
     return {name: [pairs[key] for key in sorted(pairs)] for name, pairs in found.items()}
+
+
+def _debiasing_updates(graph: Graph, updates: list[Node]) -> dict[str, list[Node]]:
+    """Zero-debiasing averages into a hidden variable, and divides that into the one meant for use."""
+    found = {}
+    for update in updates:
+        region = graph.upstream(
+            [node_of(update.inputs[1])], stop=lambda node: node.op not in _UPDATE_ARITHMETIC
+        )
+        for node in region.values():
+            if (
+                node.op in ("Div", "RealDiv")
+                and (hidden := graph.origin(node.inputs[0])).op in kinds.VARIABLES
+            ):
+                found[hidden.name] = [update]
+    return found
 
 
 def _averaged_tensor(graph: Graph, update: Node, needed: dict[str, Node], data: set[str]) -> str | None:
@@ -134,7 +158,7 @@ def _from_checkpoint(
     statistics = _mean_and_variance(graph, norm)
     if [len(found) for found in keys] != [1, 1] or statistics is None:
         return []
-    return [_Moving(x, key, None, checkpoint.read(key)) for x, [key] in zip(statistics, keys, strict=True)]
+    return [_Moving(x, key, (), checkpoint.read(key)) for x, [key] in zip(statistics, keys, strict=True)]
 
 
 def _mean_and_variance(graph: Graph, norm: BatchNorm) -> tuple[str, str] | None:

@@ -15,6 +15,8 @@ _OPTIMISER_STEP = re.compile("(Resource)?(Sparse)?Apply|(Resource)?Scatter(Sub|A
 _BOOKKEEPING = re.compile(
     r".*Summary|Queue(Enqueue|Close|Size)|.*Grad(V\d)?$|.*Backprop(Filter)|Stack(Push|Pop)|IsVariableInit"
 )
+_COMPARES = re.compile("CrossEntropy|^Sub$|SquaredDifference|CTCLoss")
+_MEASURES = re.compile("CrossEntropy|CTCLoss|^(Mean|Sum|L2Loss|Equal|InTopK(V2)?)$")
 _NEVER_OUTPUT = (
     kinds.SWITCHES | kinds.SHAPE_READERS | kinds.PLACEHOLDERS | kinds.PIPELINES | NEXT_ITERATION
 ) | {"Exit", "Enter", "BroadcastGradientArgs", "TensorArraySizeV3", "TensorArrayWriteV3", *kinds.ASSIGNMENTS}
@@ -42,36 +44,42 @@ def is_data_source(node: Node) -> bool:
 
 def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
     """The ends of the graph, leaving out losses, gradients, summaries and savers."""
-    is_training = any(_OPTIMISER_STEP.match(node.op) for node in graph.nodes.values())
-    sources = [node for node in graph.nodes.values() if is_data_source(node)]
-    sources = sources or [node for node in graph.nodes.values() if node.op in kinds.PLACEHOLDERS]
-    data = data_nodes(graph, [node_of(tensor) for tensor in given_inputs] or [node.name for node in sources])
-    labels = _label_readers(graph, sources)
+    nodes, readers = graph.nodes.values(), graph.consumers()
+    is_training = any(_OPTIMISER_STEP.match(node.op) for node in nodes)
+    sources = [node for node in nodes if is_data_source(node)]
+    sources = sources or [node for node in nodes if node.op in kinds.PLACEHOLDERS]
+    # Whoever froze a graph chose its ends, a loss included.
+    meetings = _label_readers(graph, sources) if any(node.op in kinds.VARIABLES for node in nodes) else {}
+    losses = {name for names in meetings.values() for name in names}
+    if not is_training:
+        losses = {name for name in graph.downstream(losses) if _MEASURES.search(graph.nodes[name].op)}
     excluded = graph.downstream(
-        node.name for node in graph.nodes.values() if _BOOKKEEPING.match(node.op) or node.name in labels
+        node.name for node in nodes if _BOOKKEEPING.match(node.op) or node.name in losses
     )
-    if not is_training and not any(node.op in kinds.VARIABLES for node in graph.nodes.values()):
-        labels, excluded = (
-            set(),
-            graph.downstream(n.name for n in graph.nodes.values() if _BOOKKEEPING.match(n.op)),
-        )
-    model = [
-        node for node in graph.nodes.values() if node.name in data - excluded and _can_be_output(graph, node)
-    ]
-    readers = graph.consumers()
-    awaited = {name for node in graph.nodes.values() for name in node.controls}
+    data = data_nodes(graph, [node_of(tensor) for tensor in given_inputs] or [node.name for node in sources])
+    learned = (
+        graph.downstream(node.name for node in nodes if node.op in kinds.WEIGHTED) if is_training else data
+    )
+    body = (data & learned) - excluded
+    model = [node for node in nodes if node.name in body and _can_be_output(graph, node)]
+    awaited = {name for node in nodes for name in node.controls}
     ends = [node for node in model if not readers[node.name] and node.name not in awaited]
-    if is_training:
-        learned = graph.downstream(node.name for node in graph.nodes.values() if node.op in kinds.WEIGHTED)
-        ends = [node for node in ends if node.name in learned]
     if ends and len(ends) <= _MOST_CANDIDATES:
         return [node.output for node in ends]
     # With no loose end, the prediction is what the loss or a summary reads.
     body = {node.name for node in model}
     last = [node for node in model if not any(reader.name in body for reader in readers[node.name])]
-    last = [node for node in last if any(reader.name in labels for reader in readers[node.name])] or last
-    if len(last) == 1:
+    last = [node for node in last if any(reader.name in losses for reader in readers[node.name])] or last
+    is_plain = all(_COMPARES.search(x.op) for node in last for x in readers[node.name] if x.name in losses)
+    if len(last) == 1 and len(meetings) <= 1 and is_plain:
         return [last[0].output]
+    if len(last) == 1:
+        # The loss may begin before the labels join, or the model may go on after another input has.
+        before = [node for node in graph.upstream([last[0].name]).values() if node.name in body][-4:]
+        last = [
+            *before,
+            *(node for node in readers[last[0].name] if node.name in losses and len(meetings) > 1),
+        ]
     raise AmbiguousOutputsError([node.output for node in ends or last[::-1]])
 
 
@@ -84,15 +92,15 @@ def _can_be_output(graph: Graph, node: Node) -> bool:
     return bool(dtypes) and node.op not in _NEVER_OUTPUT and dtypes[0] not in (tf.resource, tf.variant)
 
 
-def _label_readers(graph: Graph, sources: list[Node]) -> set[str]:
-    """The nodes at which labels meet predictions. A label is an input that passes through no layer."""
+def _label_readers(graph: Graph, sources: list[Node]) -> dict[str, set[str]]:
+    """For each label, the nodes at which it meets predictions. A label is an input that passes through no layer."""
     readers = graph.consumers()
     layers = [
         node for node in graph.nodes.values() if node.op in kinds.WEIGHTED and _has_weights(graph, node)
     ]
     layer_names = {node.name for node in layers}
     learned = graph.downstream(layer_names)
-    found: set[str] = set()
+    found = {}
     for source in sources:
         for port in range(len(output_dtypes(source))):
             first = [node.name for node in readers[source.name] if f"{source.name}:{port}" in node.inputs]
@@ -103,8 +111,8 @@ def _label_readers(graph: Graph, sources: list[Node]) -> set[str]:
             )
             meetings = {node.name for name in raw for node in readers[name]} | set(first)
             if not meetings & layer_names and not _steers_layers(graph, meetings & learned, layer_names):
-                found |= meetings & learned
-    return found
+                found[f"{source.name}:{port}"] = meetings & learned
+    return {label: names for label, names in found.items() if names}
 
 
 def _steers_layers(graph: Graph, meetings: set[str], layers: set[str]) -> bool:

@@ -167,7 +167,9 @@ def _keep_inference_path(source: Source, done: Prepared) -> None:
     """Drop summaries, asserts, savers, losses, gradients and updates."""
     graph, inputs = done.graph, list(done.inputs.values())
     drop_orphaned_updates(graph)
-    repaired = {pair[2] for edit in done.plan.edits_of("batch_norm") for pair in edit.claim["pairs"]}
+    repaired = {
+        name for edit in done.plan.edits_of("batch_norm") for pair in edit.claim["pairs"] for name in pair[2]
+    }
     confine(graph, [*inputs, *done.outputs.values()], lambda node: node.name in repaired)
     known_inputs, known_outputs = set(done.plan.inputs), set(done.plan.outputs)
     done.record(expose_state(source, graph, done.plan))

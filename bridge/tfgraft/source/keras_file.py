@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import tensorflow as tf
 
 from tfgraft.errors import ModelError, TfgraftError, gist
 from tfgraft.source.archive import unpack
@@ -52,6 +53,8 @@ def _explain(path: Path, error: BaseException) -> ModelError:
 
 
 def _keras_for(version: str) -> Any:
+    # Keras imports from `tensorflow.compat`, which exists only once the whole of TensorFlow is loaded.
+    _ = tf.compat
     return importlib.import_module("keras" if int(version.split(".")[0]) >= 3 else "tf_keras")
 
 

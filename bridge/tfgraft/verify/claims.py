@@ -84,14 +84,17 @@ class Claims:
         self.confirmed_inputs.append((edit, [region.local_names[root] for root in roots]))
 
     def _probe_updates(self, edit: Edit) -> None:
-        graph, pairs = self.probed.graph, edit.claim["pairs"]
-        for statistic, stored, update in pairs:
-            if update is None:
-                continue
-            if graph.origin(graph.nodes[update].inputs[0]).name != stored:
-                raise ClaimError(edit.node, f"{update} does not update {stored}")
-            region = self._region({statistic: np.array([1.0, 3.0]).reshape(2, 1, 1)})
-            self._probes.append((edit, region.copy(f"{update}:0"), _follows(stored)))
+        """Each update in the chain moves its variable after the tensor before it, from statistic to stored."""
+        graph = self.probed.graph
+        for statistic, stored, updates in edit.claim["pairs"]:
+            leader = statistic
+            for update in updates:
+                variable = graph.origin(graph.nodes[update].inputs[0])
+                region = self._region({leader: np.array([1.0, 3.0]).reshape(2, 1, 1)})
+                self._probes.append((edit, region.copy(f"{update}:0"), _follows(variable.name)))
+                leader = variable.output
+            if updates and node_of(leader) != stored:
+                raise ClaimError(edit.node, f"{updates[-1]} does not update {stored}")
 
 
 def _precision(values: Array) -> float:
@@ -115,24 +118,32 @@ def _has_mean(wanted: Array) -> Judge:
     return judge
 
 
+def _line(values: Array) -> tuple[Array, Array]:
+    """The slope and offset in the input, at each value of the noise."""
+    offset = values[1].astype(np.float64)
+    return (values[-1] - offset) / _VALUES[-1], offset
+
+
+def _is_affine(values: Array) -> bool:
+    slope, offset = _line(values)
+    return bool(np.allclose(values, slope * _VALUES + offset, atol=10 * _precision(values)))
+
+
 def _is_alpha_dropout(values: Array) -> str | None:
-    wide = values.astype(np.float64)
-    offset = wide[1]
-    slope = (wide[-1] - offset) / _VALUES[-1]
-    is_affine = np.allclose(wide, slope * _VALUES + offset, atol=10 * _precision(values))
-    moments = [offset.mean(), (slope**2 + offset**2).mean()]
-    if (
-        is_affine
-        and len(np.unique(slope.round(2))) == 2
-        and np.allclose(moments, [0, 1], atol=1e-3 + _precision(values))
-    ):
-        return None
+    if values.ndim == 3 and _is_affine(values):
+        slope, offset = _line(values)
+        moments = [offset.mean(), (slope**2 + offset**2).mean()]
+        if len(np.unique(slope.round(2))) == 2 and np.allclose(
+            moments, [0, 1], atol=1e-3 + _precision(values)
+        ):
+            return None
     return "it does not keep the mean and variance of a standard normal input"
 
 
 def _follows(variable: str) -> Judge:
     def judge(values: Array) -> str | None:
-        rises = values.ndim == 3 and np.all(values[1] > values[0])
+        # Before the first step of training, a debiasing update divides by zero.
+        rises = values.ndim == 3 and np.all((values[1] > values[0]) | np.isposinf(values[1]))
         return None if rises else f"the update does not move {variable} toward that statistic"
 
     return judge
@@ -156,4 +167,6 @@ def is_training_noise(intended: Intended, name: str, evaluate: Evaluate) -> bool
                     probes.append(
                         Region(scopes, data, {tensor: _VALUES}, _QUANTILES, _normals()).copy(node.output)
                     )
-    return bool(probes) and any(_has_mean(_VALUES)(values) is None for values in evaluate(probed, probes))
+    return bool(probes) and any(
+        _has_mean(_VALUES)(values) is None and _is_affine(values) for values in evaluate(probed, probes)
+    )

@@ -83,6 +83,9 @@ class Feeder:
     def _generated(self) -> Iterator[tuple[Sample, Values]]:
         hints = {port.name: self.reference.hint(port.name) for port in self.ports}
         generator = Generator(self.ports, hints, self._bounds)
+        if self.plan.edits_of("batch") and not self.carried:
+            with suppress(ModelError):
+                self.reference.run_together([self.model_feeds(feeds) for feeds in generator.plan_ahead()])
         yield from generator.samples(self._expect, lambda: bool(self.evidence.weak))
         self.notes += generator.notes
         for feeds in generator.more(_GENERATED_FOR_PRECISION if self._room else 0):

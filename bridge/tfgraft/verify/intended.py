@@ -92,8 +92,8 @@ def pin_switches(intended: Intended, plan: Plan) -> None:
 def use_moving_statistics(intended: Intended, plan: Plan) -> None:
     graph, stored = intended.graph, {}
     for edit in plan.edits_of("batch_norm"):
-        for statistic, name, update in edit.claim["pairs"]:
-            if update is None:
+        for statistic, name, updates in edit.claim["pairs"]:
+            if not updates:
                 stored[statistic] = add_restore(graph, f"{name}/restore", name, tf.float32)
             else:
                 variable = graph.nodes[name]

@@ -131,6 +131,9 @@ class OnnxReference:
         known = {row.tensor for row in rows}
         return [row._replace(reads=tuple(x for x in row.reads if x in known)) for row in rows]
 
+    def run_together(self, samples: list[Values]) -> None:
+        """An ONNX file takes each sample as it is."""
+
     def hint(self, name: str) -> Hint:
         return Hint()
 

@@ -56,7 +56,8 @@ class Region:
 
     def _make(self, tensor: str, depth: int) -> tuple[str, bool]:
         node = self._scopes.producer(tensor)
-        dtype = dtype_of(self._scopes.home(tensor), tensor)
+        is_handle = node.op == "VarHandleOp"
+        dtype = node.attr("dtype") if is_handle else dtype_of(self._scopes.home(tensor), tensor)
         if tensor in self._given:
             return self._add(constant("", self._given[tensor], dtype)), True
         if node.op in kinds.UNIFORM_NOISE | kinds.NORMAL_NOISE:
@@ -92,9 +93,6 @@ class Region:
 
     def _stored(self, node: Node, tensor: str) -> str:
         """A variable, or a size or rate computed elsewhere, which the run itself supplies."""
-        if node.op == "ReadVariableOp":
-            tensor = self._scopes.root(node.inputs[0])
-            node = self._scopes.producer(tensor)
         if node.name not in self._graph.nodes or node.name in self._data:
             raise NotPointwiseError(node.name)
         if node.op == "VarHandleOp":

@@ -134,7 +134,7 @@ class TensorFlowReference:
                 values = self._loaded.run(feeds)
                 self._is_untouched = False
                 return values
-        values = self._batches.run(self._loaded.run, feeds)
+        values = self._batches.recall(feeds) or self._batches.run(self._loaded.run, feeds)
         if not self._is_confirmed:
             try:
                 self._audit.confirm(self._batches.fill(feeds))
@@ -142,6 +142,9 @@ class TensorFlowReference:
                 raise ParityError(f"The edits could not be checked. {error}") from error
             self._is_confirmed = True
         return values
+
+    def run_together(self, samples: list[Values]) -> None:
+        self._batches.share(self._loaded.run, samples)
 
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
         loaded = self._loaded

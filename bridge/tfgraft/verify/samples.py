@@ -46,6 +46,7 @@ class Generator:
         )
         self._has_batch = any(port.shape and not isinstance(port.shape[0], int) for port in ports)
         self._accepted: list[tuple[str, Sizes]] = []
+        self._planned: dict[str, Values] = {}
         self._failures: list[ModelError] = []
         self.notes: list[str] = []
 
@@ -135,10 +136,16 @@ class Generator:
         if self._has_batch:
             yield from (_sizes(other, size, size), _sizes(2 * lead, size, size))
 
+    def plan_ahead(self) -> list[Values]:
+        """The samples that `samples` will try first, where their sizes are sure."""
+        if not self._free_axes:
+            self._planned = {style: self.make(style, next(self._first_sizes())) for style in _STYLES[:3]}
+        return list(self._planned.values())
+
     def _attempt(
         self, run: Callable[[Values], Values], style: str, sizes: Sizes
     ) -> tuple[Sample, Values] | None:
-        feeds = self.make(style, sizes)
+        feeds = self._planned.pop(style, None) or self.make(style, sizes)
         try:
             expected = run(feeds)
         except ModelError as error:
@@ -155,6 +162,7 @@ class Generator:
         for first_style, sizes in tries:
             if first := self._attempt(run, first_style, sizes):
                 break
+            self._planned.clear()
         else:
             raise ParityError(
                 f"No generated input was accepted, so a match cannot be shown. {self._failures[0]} Give real "
@@ -173,6 +181,7 @@ class Generator:
             self._accepted.append((first_style, sizes))
             yield first
         style = "0..1" if any(style == "0..255" for style, _ in self._accepted) else self._accepted[0][0]
+        self._planned.clear()
         others = (self._attempt(run, style, other) for other in self._second_sizes(sizes))
         if found := next(filter(None, others), None):
             yield found

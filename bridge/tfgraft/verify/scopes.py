@@ -6,7 +6,15 @@ from tfgraft.graph import kinds
 from tfgraft.graph.edits import outer_tensors
 from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of, port_of
 
-_HANDS_ON = {"Identity", "Snapshot", "StopGradient", "Enter", "Switch", "PlaceholderWithDefault"}
+_HANDS_ON = {
+    "Identity",
+    "Snapshot",
+    "StopGradient",
+    "Enter",
+    "Switch",
+    "PlaceholderWithDefault",
+    "ReadVariableOp",
+}
 
 
 class Scopes:

@@ -62,6 +62,9 @@ class Reference(Protocol):
 
     def run(self, feeds: Mapping[str, Array]) -> Values: ...
 
+    def run_together(self, samples: list[Values]) -> None:
+        """Get ready to `run` these, if they cost less together than one by one."""
+
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]: ...
 
     def hint(self, name: str) -> Hint: ...
