@@ -109,11 +109,11 @@ def _work(tasks: Sequence[Task], pipe: Any, scratch: Path, folders: Sequence[Pat
             pipe.send((kind, message))
 
     for task in tasks:
-        send("result", _attempt(task, lambda *message: send("progress", message), verbose))
+        send("result", attempt(task, lambda *message: send("progress", message), verbose))
     os._exit(0)
 
 
-def _attempt(task: Task, progress: Any, verbose: bool) -> Any:
+def attempt(task: Task, progress: Any, verbose: bool) -> Any:
     try:
         module, _, name = task.function.partition(":")
         return getattr(import_module(module), name)(*task.arguments, **task.options, progress=progress)

@@ -1,7 +1,6 @@
 """The first half of the pipeline, for a TensorFlow model."""
 
 import shlex
-from collections.abc import Iterator
 
 import onnx_graphsurgeon as gs
 
@@ -9,10 +8,7 @@ from tfgraft.commands.operate import Operated, bind_shapes, surgery
 from tfgraft.commands.seeded_noise import settle_seeded_noise
 from tfgraft.convert.translate import translate
 from tfgraft.convert.unsupported import opset_needed
-from tfgraft.errors import RequestError, UnsupportedError, some
-from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, node_of
-from tfgraft.graph.session import Session
+from tfgraft.errors import RequestError, some
 from tfgraft.job import Job
 from tfgraft.prepare.bypass import layer_ends
 from tfgraft.prepare.prepare import Prepared, prepare
@@ -20,7 +16,6 @@ from tfgraft.source.read import damage_errors, read_source
 from tfgraft.verify.data_files import stored_ranks
 from tfgraft.verify.reference import TensorFlowReference
 from tfgraft_passes.dropout.drop import UnclearNoiseError
-from tfgraft_passes.graphs import replace_uses, walk
 from tfgraft_passes.records import Edit
 from tfgraft_passes.recurrent import FuseRecurrent
 

@@ -9,8 +9,8 @@ from tfgraft.graph import kinds
 from tfgraft.graph.effects import require_safe
 from tfgraft.graph.ir import Array, Graph, as_tensor, node_of, short
 from tfgraft.graph.names import find_tensor
-from tfgraft.graph.signature import dtype_of, output_dtypes
 from tfgraft.graph.session import tensorflow_errors
+from tfgraft.graph.signature import dtype_of, output_dtypes
 from tfgraft.graph.types import infer_types
 from tfgraft.job import Job
 from tfgraft.plan import Input, Plan

@@ -9,12 +9,14 @@ from tfgraft.errors import RequestError
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import is_unsafe
 from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of, short
+from tfgraft.graph.scopes import always_computed
 from tfgraft.graph.signature import output_dtypes
 
 _OPTIMISER_STEP = re.compile("(Resource)?(Sparse)?Apply|(Resource)?Scatter(Sub|Add)$")
 _BOOKKEEPING = re.compile(
     r".*Summary|Queue(Enqueue|Close|Size)|.*Grad(V\d)?$|.*Backprop(Filter)|Stack(Push|Pop)|IsVariableInit"
 )
+_GRADIENT_SCOPE = re.compile(r"(^|/)gradients(_\d+)?/")
 _COMPARES = re.compile("CrossEntropy|^Sub$|SquaredDifference|CTCLoss")
 _MEASURES = re.compile("CrossEntropy|CTCLoss|^(Mean|Sum|L2Loss|Equal|InTopK(V2)?)$")
 _NEVER_OUTPUT = (
@@ -60,33 +62,42 @@ def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
     learned = (
         graph.downstream(node.name for node in nodes if node.op in kinds.WEIGHTED) if is_training else data
     )
-    body = (data & learned) - excluded
-    model = [node for node in nodes if node.name in body and _can_be_output(graph, node)]
+    # A gradient's helpers may read only forward tensors; then their scope alone tells them from outputs.
+    body = {
+        name for name in (data & learned) - excluded if not (is_training and _GRADIENT_SCOPE.search(name))
+    }
+    fetchable = {node.name for node in always_computed(graph)} & body
+    model = [node for node in nodes if node.name in fetchable and _can_be_output(node)]
     awaited = {name for node in nodes for name in node.controls}
     ends = [node for node in model if not readers[node.name] and node.name not in awaited]
     if ends and len(ends) <= _MOST_CANDIDATES:
         return [node.output for node in ends]
-    # With no loose end, the prediction is what the loss or a summary reads.
-    body = {node.name for node in model}
-    last = [node for node in model if not any(reader.name in body for reader in readers[node.name])]
-    last = [node for node in last if any(reader.name in losses for reader in readers[node.name])] or last
+    # With no loose end, the prediction is what the loss or a summary reads, but no statistic for a summary.
+    trained = graph.upstream(losses)
+    statistics = graph.downstream(
+        x.name for x in model if x.op in ("Mean", "Max", "Min") and x.name not in trained
+    )
+    body -= statistics
+    model = [node for node in model if node.name in body]
+    last = [node for node in model if not any(x.name in body for x in readers[node.name])]
+    last.sort(key=lambda node: node.name in trained)
     is_plain = all(_COMPARES.search(x.op) for node in last for x in readers[node.name] if x.name in losses)
     if len(last) == 1 and len(meetings) <= 1 and is_plain:
         return [last[0].output]
-    if len(last) == 1:
+    if len(meetings) > 1 or not is_plain:
         # The loss may begin before the labels join, or the model may go on after another input has.
-        before = [node for node in graph.upstream([last[0].name]).values() if node.name in body][-4:]
-        last = [
-            *before,
-            *(node for node in readers[last[0].name] if node.name in losses and len(meetings) > 1),
+        before = [node for node in model if node.name in trained][-3:]
+        joins = [
+            node
+            for node in nodes
+            if len(meetings) > 1 and node.name in losses and node.op in kinds.ARITHMETIC
         ]
+        last = list(dict.fromkeys([*last, *before, *joins[:2][::-1]]))
     raise AmbiguousOutputsError([node.output for node in ends or last[::-1]])
 
 
-def _can_be_output(graph: Graph, node: Node) -> bool:
+def _can_be_output(node: Node) -> bool:
     dtypes = output_dtypes(node)
-    if node.op == "Identity" and graph.producer(node.inputs[0]).op in kinds.SWITCHES:
-        return False
     if is_unsafe(node):
         return not dtypes and node.op != "Assert" and "Save" not in node.op and "File" not in node.op
     return bool(dtypes) and node.op not in _NEVER_OUTPUT and dtypes[0] not in (tf.resource, tf.variant)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tfgraft.graph import edits, kinds
 from tfgraft.graph.ir import Array, Graph, Node, node_of
+from tfgraft.graph.scopes import Scopes
 from tfgraft.graph.signature import dtype_of
 from tfgraft.plan import Plan
 from tfgraft.recipe import Recipe
@@ -17,7 +18,6 @@ from tfgraft.verify.cpu import for_any_cpu
 from tfgraft.verify.intended import Intended
 from tfgraft.verify.live import live_nodes
 from tfgraft.verify.noise import fix_in_tensorflow
-from tfgraft.verify.scopes import Scopes
 from tfgraft.verify.sides import ClaimError
 from tfgraft_passes.globs import matches
 

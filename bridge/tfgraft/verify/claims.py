@@ -9,11 +9,11 @@ import numpy as np
 
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, node_of
+from tfgraft.graph.scopes import Scopes
 from tfgraft.plan import Plan
 from tfgraft.verify.intended import Intended
 from tfgraft.verify.live import Evaluate
 from tfgraft.verify.pointwise import NotPointwiseError, Region, value_dependents
-from tfgraft.verify.scopes import Scopes
 from tfgraft.verify.sides import ClaimError
 from tfgraft_passes.records import Edit
 

@@ -7,11 +7,11 @@ import tensorflow as tf
 from tfgraft.graph import edits, kinds
 from tfgraft.graph.effects import confine, is_unsafe
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node, node_of
+from tfgraft.graph.scopes import Scopes
 from tfgraft.graph.signature import dtype_of, output_dtypes
 from tfgraft.plan import Plan
 from tfgraft.source.checkpoint import add_restore
 from tfgraft.source.model import Source
-from tfgraft.verify.scopes import Scopes
 from tfgraft_passes.records import Edit
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from tfgraft.graph import kinds
 from tfgraft.graph.edits import outer_tensors
 from tfgraft.graph.ir import NEXT_ITERATION, Array, Graph, Node, node_of
+from tfgraft.graph.scopes import Scopes
 from tfgraft.verify.intended import Intended
 from tfgraft.verify.pointwise import NotPointwiseError, Region, value_dependents
-from tfgraft.verify.scopes import Scopes
 
 _NO_NOISE = np.zeros(1)
 

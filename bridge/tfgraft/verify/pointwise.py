@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, Graph, Node, constant, make_node, node_of
+from tfgraft.graph.scopes import Scopes
 from tfgraft.graph.signature import dtype_of
-from tfgraft.verify.scopes import Scopes
 
 _MOVES = kinds.RESHAPERS | {"Tile", "BroadcastTo", "Transpose", "Slice", "StridedSlice", "Unpack", "SplitV"}
 _MAX_DEPTH = 64

@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfgraft.errors import ParityError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, Graph, make_node, node_of, placeholder
+from tfgraft.graph.scopes import always_computed
 from tfgraft.graph.session import RunError, Session, loop_seconds
 from tfgraft.graph.signature import dtype_of, output_dtypes
 from tfgraft.plan import Plan
@@ -23,7 +24,6 @@ from tfgraft.verify.cpu import for_any_cpu, widen
 from tfgraft.verify.hints import hint_for
 from tfgraft.verify.intended import Intended
 from tfgraft.verify.pointwise import value_dependents
-from tfgraft.verify.scopes import always_computed
 from tfgraft.verify.sides import Hint, Traced, Values
 
 _INTERFACE_EDITS = {"shape", "nchw", "image_input", "rename", "opset"}
