@@ -60,7 +60,7 @@ class Editor:
         self._added: list[gs.Node] = []
         self._shapes_are_stale = False
         self._producers: dict[int, gs.Node] = {}
-        self._readers: dict[int, dict[int, gs.Node]] = {}
+        self._readers: dict[int, dict[int, tuple[gs.Node, list[int]]]] = {}  # and at which inputs
         self._scopes: dict[int, gs.Graph] = {}  # of each living node
         self._results = {id(tensor) for scope in scopes(graph) for tensor in scope.outputs}
         nodes = list(walk(graph))
@@ -97,7 +97,7 @@ class Editor:
         return self._scopes.get(id(node)) is self._scope
 
     def readers(self, tensor: gs.Tensor) -> Iterable[gs.Node]:
-        return self._readers.get(id(tensor), {}).values()
+        return (node for node, _ in self._readers.get(id(tensor), {}).values())
 
     def constant(self, name: str, value: Array) -> gs.Constant:
         return gs.Constant(self._tensor_names.claim(name), value)
@@ -210,6 +210,7 @@ class Editor:
         body.outputs, body.nodes = [], []
         self._shapes_are_stale = True
         for moved in inner:
+            self._unread(moved)
             self.adopt(moved)
         copies = [self.add("Identity", f"{tensor.name}__taken", tensor) for tensor in results]
         self._results -= {id(tensor) for tensor in results}
@@ -269,22 +270,27 @@ class Editor:
 
     def _link(self, node: gs.Node, scope: gs.Graph) -> None:
         self._scopes[id(node)] = scope
-        for tensor in node.inputs:
-            self._readers.setdefault(id(tensor), {})[id(node)] = node
+        for index, tensor in enumerate(node.inputs):
+            self._read(node, index, tensor)
         for tensor in node.outputs:
             self._producers[id(tensor)] = node
+
+    def _read(self, node: gs.Node, index: int, tensor: gs.Tensor) -> None:
+        self._readers.setdefault(id(tensor), {}).setdefault(id(node), (node, []))[1].append(index)
 
     def _unread(self, node: gs.Node) -> None:
         for tensor in node.inputs:
             readers = self._readers.get(id(tensor))
-            if readers is not None and readers.pop(id(node), None) and not readers:
+            if readers is not None and id(node) in readers:
+                del readers[id(node)]
+            if readers == {}:
                 del self._readers[id(tensor)]
 
     def _redirect(self, old: gs.Tensor, new: gs.Tensor) -> None:
-        for reader in self._readers.pop(id(old), {}).values():
-            inputs = [new if tensor is old else tensor for tensor in reader.inputs]
-            list.__setitem__(reader.inputs, slice(None), inputs)
-            self._readers.setdefault(id(new), {})[id(reader)] = reader
+        for reader, indices in self._readers.pop(id(old), {}).values():
+            for index in indices:
+                list.__setitem__(reader.inputs, index, new)
+                self._read(reader, index, new)
 
     def _swap_output(self, node: gs.Node, old: gs.Tensor, new: gs.Tensor) -> None:
         outputs = [new if tensor is old else tensor for tensor in node.outputs]

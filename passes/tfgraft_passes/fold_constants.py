@@ -7,7 +7,7 @@ import onnx_graphsurgeon as gs
 from tfgraft_passes.editor import Editor, rule
 from tfgraft_passes.evaluate import MOVES, evaluate
 from tfgraft_passes.shapes.values import is_partial, is_small
-from tfgraft_passes.tensors import dtype_of, is_float, is_static, operand, value_of
+from tfgraft_passes.tensors import dtype_of, is_float, is_static, value_of
 
 _FREE_BYTES = 16 * 1024  # a result of this size is folded even if it outgrows its inputs
 
@@ -15,22 +15,29 @@ _FREE_BYTES = 16 * 1024  # a result of this size is folded even if it outgrows i
 @rule()
 def fold_constants(node: gs.Node, editor: Editor) -> bool:
     """op(constants) -> constant, and Shape arithmetic on static dimensions -> constant."""
-    if node.op == "DequantizeLinear":
+    reads_variable = any(isinstance(tensor, gs.Variable) and tensor.name for tensor in node.inputs)
+    if node.op == "DequantizeLinear" or (reads_variable and editor.shapes.value(node.outputs[0]) is None):
         return False
     if node.op == "Identity" and isinstance(node.inputs[0], gs.Constant):
         return editor.replace(node.outputs[0], node.inputs[0])
     results = [editor.shapes.value(tensor) for tensor in node.outputs]
     if any(result is None or is_partial(result) for result in results):
-        inputs = [operand(node, index) for index in range(len(node.inputs))]
-        if any(isinstance(tensor, gs.Variable) for tensor in inputs) or _inflates(node):
+        if reads_variable or _inflates(node) or _copies_tied_weights(node, editor):
             return False
-        results = list(evaluate(node, [value_of(t) for t in inputs], editor.opset) or ())
+        results = list(evaluate(node, [value_of(t) for t in node.inputs], editor.opset) or ())
     changed = False
     for tensor, result in zip(list(node.outputs), results, strict=False):
         if result is not None and editor.is_used(tensor):
             editor.replace_with_value(tensor, result)
             changed = True
     return changed
+
+
+def _copies_tied_weights(node: gs.Node, editor: Editor) -> bool:
+    """An embedding that also serves, transposed, as the last layer is stored once."""
+    if node.op != "Transpose" or node.inputs[0].values.nbytes <= _FREE_BYTES:
+        return False
+    return any(reader.op != "Transpose" for reader in editor.readers(node.inputs[0]))
 
 
 def _inflates(node: gs.Node) -> bool:

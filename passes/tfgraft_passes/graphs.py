@@ -17,7 +17,7 @@ def walk(graph: gs.Graph) -> Iterator[gs.Node]:
     """Every node, each followed by those of its bodies. The caller may edit meanwhile."""
     for node in list(graph.nodes):
         yield node
-        for body in subgraphs(node):
+        for body in subgraphs(node) if node.attrs else ():
             yield from walk(body)
 
 

@@ -88,6 +88,29 @@ def test_a_later_part_of_a_split_is_not_mistaken_for_the_first(tmp_path):
     assert_same_in_openvino(tmp_path, model_of("float[20] x", body, "y,z"))
 
 
+def test_a_quotient_that_is_rounded_is_exact(tmp_path):
+    model = model_of("float[n] x, float[n] z", "q=Div(x,z) y=Floor(q) s=Mul(q,z) again=Floor(s)", "y,again")
+    x, z = (grid.ravel() for grid in np.meshgrid(*[np.arange(-1, 300, dtype=np.float32)] * 2))
+    with OpenVinoRunner(exported(tmp_path, model)) as runner, np.errstate(all="ignore"):
+        got = runner.run({"x": x, "z": z})
+        np.testing.assert_array_equal(got["y"], np.floor(x / z))
+        np.testing.assert_array_equal(got["again"], np.floor(x / z * z))
+
+
+def test_nan_and_infinity_can_be_masked(tmp_path):
+    body = "a=Mul(x,two) n=IsNaN(a) y=Where(n,two,a) b=Neg(x) i=IsInf<detect_negative=0>(b) z=Where(i,two,b)"
+    model, x = model_of("float[4] x", body, "y,z", two=2.0), np.float32([np.nan, np.inf, -np.inf, 3])
+    with OpenVinoRunner(exported(tmp_path, model)) as runner:
+        np.testing.assert_array_equal(list(runner.run({"x": x}).values()), run(model, {"x": x}))
+
+
+def test_ties_selections_and_spectra(tmp_path):
+    body = """s=Sign(x) top,order=TopK(s,k) r=Reshape(x,flat) keep=Greater(r,one) chosen=Compress(r,keep)
+        d=Cast<to=11>(x) u=Unsqueeze(d,flat) spectrum=DFT(u) gate=HardSigmoid<alpha=0.16666667>(x)"""
+    model = model_of("float[n,m] x", body, "order,chosen,spectrum,gate", k=[3], flat=[-1], one=1.0)
+    assert_same_in_openvino(tmp_path, model, sizes=(4, 9))
+
+
 def test_bad_requests_say_what_there_is(tmp_path, monkeypatch):
     with pytest.raises(RequestError, match=r"no device 'TPU'.*CPU"):
         require_openvino("TPU")

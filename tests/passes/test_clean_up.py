@@ -75,10 +75,13 @@ def test_a_constant_condition_leaves_one_branch():
         ("a=DequantizeLinear(q,two) t=Transpose(a) y=MatMul(x,t)", "DequantizeLinear MatMul"),
         ("a=Cast<to=1>(q) y=MatMul(x,a)", "Cast MatMul"),
         ("y=Div(i1,i0)", "Div"),
+        ("t=Transpose(tied) a=MatMul(x,tied) y=MatMul(a,t)", "MatMul MatMul Transpose"),
     ],
 )
 def test_what_must_not_be_folded(body, ops):
-    graph = graph_of("float[n,20] x", body, huge=[10**7, 20], q=np.ones((20, 20), np.int8), **NUMBERS)
+    graph = graph_of(
+        "float[n,20] x", body, huge=[10**7, 20], tied=(20, 500), q=np.ones((20, 20), np.int8), **NUMBERS
+    )
     simplify(graph)
     assert ops_of(graph) == ops.split()
 

@@ -25,6 +25,7 @@ def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
         for tensor in constants_of(graph):
             tensor.values = tensor.values.flat[:0]  # OpenVINO reads its own copy
         model = _with_interface(ov.convert_model(onnx_path), graph)
+        _break_ties_by_index(model)
         if bounds:
             shaped = [tensor for tensor in graph.inputs if tensor.shape]
             model.reshape({t.name: ov.PartialShape([_dim(d, bounds) for d in t.shape]) for t in shaped})
@@ -47,6 +48,19 @@ def _dim(dim: Dim, bounds: Bounds) -> Any:
     if isinstance(dim, str) and dim in bounds:
         return ov.Dimension(*bounds[dim])
     return ov.Dimension(dim if isinstance(dim, int) else -1)
+
+
+def _break_ties_by_index(model: Any) -> None:
+    """ONNX's TopK puts the earlier of two equal elements first; OpenVINO's does so only if asked."""
+    for node in model.get_ops():
+        kind = node.get_type_name()
+        if kind == "TopK" and node.get_attributes()["sort"] != "none":
+            node.set_attribute("stable", True)
+        elif kind == "If":
+            _break_ties_by_index(node.get_then_body())
+            _break_ties_by_index(node.get_else_body())
+        elif kind == "Loop":
+            _break_ties_by_index(node.get_function())
 
 
 def _with_interface(model: Any, graph: gs.Graph) -> Any:

@@ -5,6 +5,7 @@ import onnx_graphsurgeon as gs
 from tfgraft_passes.editor import editing
 from tfgraft_passes.fold_constants import fold_constants
 from tfgraft_passes.for_openvino import quirks
+from tfgraft_passes.for_openvino.division import divide_exactly
 from tfgraft_passes.for_openvino.resize import resize_by_gathering
 from tfgraft_passes.graphs import scopes
 
@@ -12,7 +13,7 @@ from tfgraft_passes.graphs import scopes
 def adapt_for_openvino(graph: gs.Graph) -> bool:
     """Returns whether `graph` may now differ from the file that it came from."""
     with editing(graph) as editor:
-        editor.sweep(resize_by_gathering, *quirks.RULES)
+        editor.sweep(resize_by_gathering, divide_exactly, *quirks.RULES)
         if editor.changed:
             editor.sweep(fold_constants)
         editor.sweep(quirks.compute_empty_constants)

@@ -1,6 +1,7 @@
 """Single ops that OpenVINO reads differently from the ONNX specification, or runs slowly."""
 
 import numpy as np
+import onnx
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
@@ -46,4 +47,43 @@ def spell_out_hard_sigmoid(node: gs.Node, editor: Editor) -> bool:
     return editor.become(node, "Mul", step("Clip", step("Add", node.inputs[0], 3), 0, 6), np.float32(1 / 6))
 
 
-RULES = (compare_instead_of_casting, spell_out_hard_sigmoid)
+@rule("Compress")
+def gather_instead_of_compressing(node: gs.Node, editor: Editor) -> bool:
+    """OpenVINO's Compress has a result of unknown rank, which its CPU plugin rejects."""
+    (source, keep), step, flat = node.inputs, editor.stepper(node), ints([-1])
+    if "axis" not in node.attrs:
+        source = step("Reshape", source, flat)
+    indices = step("Squeeze", step("NonZero", step("Reshape", keep, flat)), ints([0]))
+    return editor.become(node, "Gather", source, indices, axis=node.attrs.get("axis", 0))
+
+
+@rule("DFT")
+def transform_in_float32(node: gs.Node, editor: Editor) -> bool:
+    """OpenVINO rejects a DFT of float64, a type that it computes in float32 anyway."""
+    if dtype_of(node.inputs[0]) != np.float64:
+        return False
+    signal = editor.stepper(node)("Cast", node.inputs[0], to=onnx.TensorProto.FLOAT)
+    twin = editor.add_twin(node, [signal, *node.inputs[1:]], "float32")
+    return editor.forward(node, twin, "Cast", to=onnx.TensorProto.DOUBLE)
+
+
+@rule("IsNaN", "IsInf")
+def compare_instead_of_classifying(node: gs.Node, editor: Editor) -> bool:
+    """When OpenVINO fuses these with their neighbours, they silently overwrite their input."""
+    [source], step, dtype = node.inputs, editor.stepper(node), dtype_of(node.inputs[0])
+    if node.op == "IsNaN":
+        return editor.become(node, "Not", step("Equal", source, source))
+    below, above = (
+        step("Equal", source, np.array(limit if node.attrs.get(f"detect_{side}", 1) else np.nan, dtype))
+        for side, limit in (("negative", -np.inf), ("positive", np.inf))
+    )
+    return editor.become(node, "Or", below, above)
+
+
+RULES = (
+    compare_instead_of_classifying,
+    gather_instead_of_compressing,
+    transform_in_float32,
+    compare_instead_of_casting,
+    spell_out_hard_sigmoid,
+)
