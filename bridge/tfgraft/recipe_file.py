@@ -28,12 +28,14 @@ def load_recipe(path: Path) -> Recipe:
             "backslashes needs single ones."
         ) from None
     version = options.pop("version", VERSION)
-    if version != VERSION:
+    if str(version) != str(VERSION):
         raise RequestError(
             f"The recipe {path} has version {version!r}; this tfgraft reads {VERSION}. Upgrade it."
         )
     options = {key.replace("-", "_"): value for key, value in options.items()}
     for key in _PATHS:
+        if options.get(key) == "":
+            raise RequestError(f"In the recipe {path}: {key} is empty. Give a path, or delete the line.")
         if isinstance(options.get(key), str):
             options[key] = path.parent / Path(options[key].replace("\\", "/")).expanduser()
     try:

@@ -1,5 +1,7 @@
 """No command lets a model touch files or run stored Python. Marker files show it if one does."""
 
+import json
+import shutil
 from pathlib import Path
 
 import h5py
@@ -167,6 +169,32 @@ def test_a_keras_file_names_no_outside_file_or_function():
     ):
         with pytest.raises(tfgraft.ModelError, match=message):
             tfgraft.inspect(path)
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        {
+            "module": "a_module_beside_the_model",
+            "class_name": "Layer",
+            "registered_name": "Layer",
+            "config": {},
+        },
+        {"module": "builtins", "class_name": "function", "registered_name": "function", "config": "print"},
+        {"module": "keras.models", "class_name": "load_model", "registered_name": None, "config": {}},
+    ],
+)
+def test_a_keras_archive_imports_and_calls_nothing_by_name(marker, monkeypatch, named):
+    Path("a_module_beside_the_model.py").write_text(f"open({marker!r}, 'w').close()")
+    monkeypatch.syspath_prepend(".")
+    small_keras(tf_keras).save("model.keras")
+    shutil.unpack_archive("model.keras", "parts", "zip")
+    config = json.loads(Path("parts/config.json").read_text())
+    config["config"]["layers"][-1]["config"]["activation"] = named
+    Path("parts/config.json").write_text(json.dumps(config))
+
+    with pytest.raises(tfgraft.ModelError, match="Python (module|function)"):
+        tfgraft.inspect("parts")
 
 
 def test_external_data_stays_within_the_files_folder():

@@ -11,7 +11,8 @@ from tfgraft.convert.unsupported import opset_needed
 from tfgraft.errors import RequestError, some
 from tfgraft.job import Job
 from tfgraft.prepare.bypass import layer_ends
-from tfgraft.prepare.prepare import Prepared, prepare
+from tfgraft.prepare.prepare import prepare
+from tfgraft.prepare.prepared import Prepared
 from tfgraft.source.read import damage_errors, read_source
 from tfgraft.verify.data_files import stored_ranks
 from tfgraft.verify.reference import TensorFlowReference

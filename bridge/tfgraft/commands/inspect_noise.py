@@ -6,7 +6,8 @@ from tfgraft.errors import TfgraftError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, node_of
 from tfgraft.job import Job
-from tfgraft.prepare.prepare import Prepared, prepare
+from tfgraft.prepare.prepare import prepare
+from tfgraft.prepare.prepared import Prepared
 from tfgraft.results import DropoutSite, Inspection
 from tfgraft.source.model import Source
 

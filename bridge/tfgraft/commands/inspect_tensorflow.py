@@ -16,8 +16,9 @@ from tfgraft.graph.types import infer_types
 from tfgraft.job import Job
 from tfgraft.prepare.freeze import require_values
 from tfgraft.prepare.inputs import declared_shape
-from tfgraft.prepare.outputs import AmbiguousOutputsError, data_nodes
-from tfgraft.prepare.prepare import Prepared, prepare
+from tfgraft.prepare.outputs import AmbiguousOutputsError
+from tfgraft.prepare.prepare import prepare
+from tfgraft.prepare.prepared import Prepared
 from tfgraft.prepare.upsampling import raise_upsampling
 from tfgraft.results import Inspection, Port, ResizeSite
 from tfgraft.source.model import Source
@@ -155,7 +156,7 @@ def _describe_prepared(
 
 
 def _quantisation(graph: Graph) -> Iterator[str]:
-    data = data_nodes(graph, [node.name for node in graph.nodes.values() if node.op == "Placeholder"])
+    data = graph.value_dependents([node.name for node in graph.nodes.values() if node.op == "Placeholder"])
     fakes = [node for node in graph.nodes.values() if node.op in kinds.FAKE_QUANTS]
     if fakes:
         activations = sum(node.name in data for node in fakes)

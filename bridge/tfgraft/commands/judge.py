@@ -64,8 +64,9 @@ class Judge:
                 result.files.append(job.recipe.save_failing)
             raise ParityError(explain_failure(result, job.recipe))
         result.verdict = "verified"
-        if self._plan.edits_of("resize") and (worst := self.trials[0].worst):
-            result.drift = parity.feeder.reference.drift(parity.feeder.model_feeds(worst.sample.feeds))
+        if self._plan.edits_of("resize"):
+            feeder = parity.feeder
+            result.drift = feeder.reference.drift(feeder.model_feeds(feeder.first[0].feeds))
 
     @contextmanager
     def reporting_failure(self) -> Iterator[None]:

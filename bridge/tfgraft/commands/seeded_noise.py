@@ -11,7 +11,7 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, Graph, constant, node_of
 from tfgraft.graph.session import Session
 from tfgraft.graph.types import infer_types
-from tfgraft.prepare.prepare import Prepared
+from tfgraft.prepare.prepared import Prepared
 from tfgraft_passes.graphs import replace_uses, walk
 from tfgraft_passes.records import Edit
 

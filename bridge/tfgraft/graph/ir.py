@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from tfgraft.graph import attrs as attr_values
+from tfgraft.graph.kinds import SHAPE_READERS
 
 Array = NDArray[Any]
 
@@ -176,6 +177,10 @@ class Graph:
                     found.add(reader.name)
                     stack.append(reader.name)
         return found
+
+    def value_dependents(self, names: Iterable[str]) -> set[str]:
+        """The nodes whose values, and not only whose shapes, depend on the named ones."""
+        return self.downstream(names, stop=lambda node: node.op in SHAPE_READERS)
 
     def sorted_nodes(self) -> list[Node]:
         """Producers before consumers, but for the back edges of TensorFlow 1 loops."""

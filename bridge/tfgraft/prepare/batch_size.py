@@ -8,7 +8,6 @@ import tensorflow as tf
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node, node_of
 from tfgraft.graph.types import TensorType
-from tfgraft.prepare.outputs import data_nodes
 
 # Ops that make a tensor of a given shape, and the input that gives it.
 _SHAPE_INPUT = dict.fromkeys(("Fill", "Conv2DBackpropInput", "Conv3DBackpropInputV2", *kinds.RANDOM), 0) | {
@@ -25,7 +24,7 @@ class BatchRewriter:
     ) -> None:
         self.graph, self.types, self.inputs, self.baked, self.wanted = graph, types, inputs, baked, wanted
         names = [node_of(tensor) for tensor in inputs]
-        self.data, self.sized = data_nodes(graph, names), graph.downstream(names)
+        self.data, self.sized = graph.value_dependents(names), graph.downstream(names)
 
     def rewrite(self) -> list[str]:
         """Returns the names of the nodes that held the size."""

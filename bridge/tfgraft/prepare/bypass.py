@@ -8,7 +8,6 @@ from tfgraft.graph.edits import substitute
 from tfgraft.graph.ir import Graph, identity, node_of
 from tfgraft.graph.names import layer_nodes
 from tfgraft.graph.signature import dtype_of
-from tfgraft.prepare.outputs import data_nodes
 from tfgraft_passes.records import Edit
 
 
@@ -35,7 +34,7 @@ def layer_ends(graph: Graph, layer: str, outputs: list[str]) -> tuple[str, str] 
     """The one tensor of data that enters a scope, and the one that leaves it."""
     inside = layer_nodes(graph, layer)
     sources = [node.name for node in graph.nodes.values() if node.op in kinds.PLACEHOLDERS | kinds.PIPELINES]
-    data = data_nodes(graph, sources)
+    data = graph.value_dependents(sources)
     # An inlined call has no scope in its name, and belongs to the layer that both feeds and reads it.
     inside |= graph.downstream(inside).intersection(graph.upstream(inside))
     entering = {

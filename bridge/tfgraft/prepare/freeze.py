@@ -58,7 +58,7 @@ def freeze(source: Source, graph: Graph, load: bool = True) -> None:
     handles = {}
     for node in [node for node in graph.nodes.values() if node.op in kinds.VARIABLES]:
         dtype, shape = node.attr("dtype"), node.attr("shape")
-        if load or (node.name in source.loaders and (shape.num_elements() or 1) == 1):
+        if node.name in source.loaders and (load or (shape.num_elements() or 1) == 1):
             value = source.stored_value(node.name)
         else:
             value = np.broadcast_to(np.zeros((), dtype.as_numpy_dtype), [dim or 1 for dim in shape or ()])

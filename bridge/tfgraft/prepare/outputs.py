@@ -33,11 +33,6 @@ class AmbiguousOutputsError(RequestError):
         super().__init__(f"The graph does not make clear which tensors are its outputs. {advice}")
 
 
-def data_nodes(graph: Graph, sources: list[str]) -> set[str]:
-    """The nodes whose values, and not only whose shapes, depend on the named ones."""
-    return graph.downstream(sources, stop=lambda node: node.op in kinds.SHAPE_READERS)
-
-
 def is_data_source(node: Node) -> bool:
     if node.op in kinds.PLACEHOLDERS:
         return bool(node.attr("shape").rank != 0 and node.attr("dtype") != tf.bool)
@@ -58,7 +53,9 @@ def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
     excluded = graph.downstream(
         node.name for node in nodes if _BOOKKEEPING.match(node.op) or node.name in losses
     )
-    data = data_nodes(graph, [node_of(tensor) for tensor in given_inputs] or [node.name for node in sources])
+    data = graph.value_dependents(
+        [node_of(tensor) for tensor in given_inputs] or [node.name for node in sources]
+    )
     learned = (
         graph.downstream(node.name for node in nodes if node.op in kinds.WEIGHTED) if is_training else data
     )

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterator
 
+import tensorflow as tf
+
 from tfgraft.errors import UnsupportedError
 from tfgraft.graph import kinds
 from tfgraft.graph.edits import skip_update
 from tfgraft.graph.ir import Graph, Node, identity, make_node, node_of, placeholder
-from tfgraft.plan import Input, Plan
+from tfgraft.plan import Input
+from tfgraft.prepare.prepared import Prepared
 from tfgraft.source.model import Source
 from tfgraft_passes.records import Edit
 
@@ -46,54 +49,63 @@ def _value_nodes(graph: Graph, tensors: list[str]) -> set[str]:
     return set(Graph(view).upstream(map(node_of, tensors)))
 
 
-def expose_state(source: Source, graph: Graph, plan: Plan) -> Iterator[Edit]:
-    """Adds the inputs `NAME` and outputs `NAME_next` to `plan`."""
-    order = graph.upstream(map(node_of, plan.outputs.values()), controls=True)
+def expose_state(source: Source, done: Prepared) -> None:
+    """A variable that the outputs read and that a call assigns becomes the input NAME and the output NAME_next."""
+    graph = done.graph
+    order = graph.upstream(map(node_of, done.results), controls=True)
     assigned = {graph.origin(node.inputs[0]).name for node in order.values() if node.op in kinds.ASSIGNMENTS}
-    if not assigned:
-        return
-    states = assigned & _value_nodes(graph, list(plan.outputs.values()))
-    current, names = {}, {}
-    for variable in (node for node in order.values() if node.name in states and node.op in kinds.VARIABLES):
+    states = assigned and assigned & _value_nodes(graph, done.results)
+    variables = [node for node in order.values() if node.name in states and node.op in kinds.VARIABLES]
+    names, current = {}, {}
+    for variable in variables:
         names[variable.name] = name = re.sub(r"\W+", "_", variable.name)
-        value = source.stored_value(variable.name)
-        shape = variable.attr("shape") if value is None else value.shape
-        current[variable.name] = graph.add(
-            placeholder(f"{variable.name}/state", variable.attr("dtype"), shape)
+        value, dtype = source.stored_value(variable.name), variable.attr("dtype")
+        shape = tuple(variable.attr("shape") if value is None else value.shape)
+        done.inputs[name] = current[variable.name] = graph.add(
+            placeholder(f"{variable.name}/state", dtype, shape)
         )
-        plan.inputs[name] = Input(current[variable.name], variable.attr("dtype").name, tuple(shape))
-    replacements = []
-    for node in order.values():
-        for index, tensor in enumerate(node.inputs):
-            variable = order[node_of(tensor)]
-            while variable.op == "Identity" and variable.attr("T").name == "resource":
-                variable = order[node_of(variable.inputs[0])]
-            if variable.name not in current or (node.op == "Identity" and node.attr("T").name == "resource"):
-                continue
-            dtype, old = variable.attr("dtype"), current[variable.name]
-            if node.op in kinds.ASSIGNMENTS and index == 0:
-                op = kinds.ASSIGNMENTS[node.op]
-                new = (
-                    make_node(node.name, op, old, node.inputs[1], T=dtype)
-                    if op
-                    else identity(node.name, node.inputs[1], dtype)
-                )
-                replacements.append(new)
-                current[variable.name] = new.output
-            elif node.op == "ReadVariableOp":
-                replacements.append(identity(node.name, old, dtype))
-            elif variable.op != "VarHandleOp":
-                node.inputs[index] = old
-            else:
-                raise UnsupportedError(
-                    f"Each call changes the variable {variable.name}, which {node.name} ({node.op}) uses in a way "
-                    "that cannot become an input and an output. Pass the state as an argument instead."
-                )
-    for node in replacements:
-        graph.add(node)
+        done.plan.inputs[name] = Input(done.inputs[name], dtype.name, shape)
+    for node in order.values() if variables else ():
+        _use_current_value(graph, order, node, current)
     for variable_name, name in names.items():
-        plan.outputs[f"{name}_next"] = current[variable_name]
+        done.outputs[f"{name}_next"] = done.plan.outputs[f"{name}_next"] = current[variable_name]
         claim = {"variable": variable_name, "input": name, "output": f"{name}_next"}
-        yield Edit(
-            "state", variable_name, "kept between calls", f"input {name}, output {name}_next", claim=claim
+        done.record(
+            [
+                Edit(
+                    "state",
+                    variable_name,
+                    "kept between calls",
+                    f"input {name}, output {name}_next",
+                    claim=claim,
+                )
+            ]
         )
+
+
+def _carries_handle(node: Node) -> bool:
+    return bool(node.op == "Identity" and node.attr("T") == tf.resource)
+
+
+def _use_current_value(graph: Graph, stored: dict[str, Node], node: Node, current: dict[str, str]) -> None:
+    """Nodes come in the order in which they run, and `current` holds each variable's latest value."""
+    for index, tensor in enumerate(node.inputs if not _carries_handle(node) else ()):
+        variable = stored[node_of(tensor)]
+        while _carries_handle(variable):
+            variable = stored[node_of(variable.inputs[0])]
+        if variable.name not in current:
+            continue
+        dtype, old = variable.attr("dtype"), current[variable.name]
+        if node.op in kinds.ASSIGNMENTS and index == 0:
+            op, value = kinds.ASSIGNMENTS[node.op], node.inputs[1]
+            new = make_node(node.name, op, old, value, T=dtype) if op else identity(node.name, value, dtype)
+            current[variable.name] = graph.add(new)
+        elif node.op == "ReadVariableOp":
+            graph.add(identity(node.name, old, dtype))
+        elif variable.op != "VarHandleOp":
+            node.inputs[index] = old
+        else:
+            raise UnsupportedError(
+                f"Each call changes the variable {variable.name}, which {node.name} ({node.op}) uses in a way "
+                "that cannot become an input and an output. Pass the state as an argument instead."
+            )

@@ -60,7 +60,8 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[Text]:
     if result.verdict == "not verified":
         yield from _block("Unverified", ["--no-verify: nothing was compared"], "bold yellow")
     yield from _block(
-        "Drift", (f"the new resize moves {name} by {x:.2g} of its range" for name, x in result.drift.items())
+        "Drift",
+        (f"the new resize moves {name} by {x:.2g} of its largest value" for name, x in result.drift.items()),
     )
     for reduced in result.precision:
         kept = [f"  in float: {some(reduced.returned_to_float)}"] if reduced.returned_to_float else []

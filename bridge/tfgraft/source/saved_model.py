@@ -12,7 +12,7 @@ from tfgraft.errors import ModelError, RequestError, suggestion
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import is_observer, is_unsafe
 from tfgraft.graph.inline import CALLS
-from tfgraft.graph.ir import as_tensor, constant, node_of
+from tfgraft.graph.ir import Graph, as_tensor, constant, node_of
 from tfgraft.graph.session import Session
 from tfgraft.source.graph_file import from_meta_graph, parse
 from tfgraft.source.locate import SAVED_MODEL_FILES
@@ -112,14 +112,15 @@ def _bind_assets(source: Source, meta: Any, folder: Path) -> dict[str, bytes]:
 def _is_harmless(source: Source, init_ops: list[str], filename: str) -> bool:
     """Whether loading and calling the model as it stands touches only its own checkpoint."""
     graph = source.graph
-    roots = [node_of(as_tensor(name)) for name in (*source.outputs.values(), *init_ops, *source.restore_ops)]
-    for node in graph.upstream([name for name in roots if name in graph.nodes], controls=True).values():
-        if node.op in kinds.RESTORES and graph.origin(node.inputs[0]).output == filename:
-            continue
-        inner = [other for body in node.bodies.values() for other in body.walk()]
-        if any(is_unsafe(other) or is_observer(other) for other in (node, *inner)):
-            return False
-    return True
+    roots = [node_of(as_tensor(name)) for name in (*source.outputs.values(), *init_ops)]
+    called = graph.upstream([name for name in roots if name in graph.nodes], controls=True)
+    restoring = graph.upstream(source.restore_ops, controls=True)
+    others = {
+        name: node
+        for name, node in restoring.items()
+        if node.op not in kinds.RESTORES or graph.origin(node.inputs[0]).output != filename
+    }
+    return not any(is_unsafe(node) or is_observer(node) for node in Graph(others | called).walk())
 
 
 def _open_untouched(

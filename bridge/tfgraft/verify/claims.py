@@ -13,7 +13,7 @@ from tfgraft.graph.scopes import Scopes
 from tfgraft.plan import Plan
 from tfgraft.verify.intended import Intended
 from tfgraft.verify.live import Evaluate
-from tfgraft.verify.pointwise import NotPointwiseError, Region, value_dependents
+from tfgraft.verify.pointwise import NotPointwiseError, Region
 from tfgraft.verify.sides import ClaimError
 from tfgraft_passes.records import Edit
 
@@ -40,7 +40,7 @@ class Claims:
         self._scopes = Scopes(self.probed.graph)
         # A scalar input that stays, such as a rate, is no data.
         arrays = [x for name, x in original.inputs.items() if plan.inputs[name].shape not in ((), (1,))]
-        self._data = value_dependents(self.probed.graph, arrays)
+        self._data = self.probed.graph.value_dependents(map(node_of, arrays))
         self._probes: list[tuple[Edit, str, Judge]] = []
         self.confirmed_inputs: list[tuple[Edit, list[str]]] = []
         for edit in plan.edits:
@@ -154,7 +154,7 @@ def is_training_noise(intended: Intended, name: str, evaluate: Evaluate) -> bool
     probed = intended.copy()
     scopes = Scopes(probed.graph)
     scope, probes = scopes.home(f"{name}:0"), []
-    data = value_dependents(scopes.top, list(intended.inputs.values()))
+    data = scopes.top.value_dependents(map(node_of, intended.inputs.values()))
     near = scope.downstream([name], stop=lambda node: node.op not in kinds.ELEMENTWISE | kinds.RESHAPERS)
     for node in [node for node in scope.nodes.values() if node.name in near][:_NEAREST]:
         if node.op in ("Floor", "Ceil", "Round", "Sign", *kinds.COMPARISONS):

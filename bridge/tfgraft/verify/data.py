@@ -33,7 +33,8 @@ def user_samples(
     if recipe.labels:
         samples = _labelled(samples, read_labels(recipe.labels))
     sizes = {port.shape[0] for port in needed if port.shape}
-    fixed = sizes.pop() if len(sizes) == 1 and all(port.shape for port in needed) else None
+    has_rows = all(port.shape for port in needed) and any(len(port.shape or ()) > 1 for port in needed)
+    fixed = sizes.pop() if len(sizes) == 1 and has_rows else None
     count = 0
     for count, sample in enumerate(_rebatched(samples, fixed) if isinstance(fixed, int) else samples, 1):  # noqa: B007
         for port in ports:

@@ -9,7 +9,7 @@ from tfgraft.graph.edits import outer_tensors
 from tfgraft.graph.ir import NEXT_ITERATION, Array, Graph, Node, node_of
 from tfgraft.graph.scopes import Scopes
 from tfgraft.verify.intended import Intended
-from tfgraft.verify.pointwise import NotPointwiseError, Region, value_dependents
+from tfgraft.verify.pointwise import NotPointwiseError, Region
 
 _NO_NOISE = np.zeros(1)
 
@@ -21,8 +21,8 @@ def live_nodes(intended: Intended, evaluate: Evaluate) -> list[Node]:
     probed = intended.copy()
     scopes, probes = Scopes(probed.graph), {}
     varying = probed.graph.downstream(map(node_of, intended.inputs.values()))
-    varying |= value_dependents(
-        probed.graph, [n.output for n in probed.graph.nodes.values() if n.op in kinds.RANDOM]
+    varying |= probed.graph.value_dependents(
+        n.name for n in probed.graph.nodes.values() if n.op in kinds.RANDOM
     )
     varying |= probed.graph.downstream(n.name for n in probed.graph.nodes.values() if n.op == "Switch")
     for node in list(probed.graph.walk()):

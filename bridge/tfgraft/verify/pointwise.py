@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Array, Graph, Node, constant, make_node, node_of
+from tfgraft.graph.ir import Array, Node, constant, make_node, node_of
 from tfgraft.graph.scopes import Scopes
 from tfgraft.graph.signature import dtype_of
 
@@ -99,7 +99,3 @@ class Region:
             tensor = self._add(make_node("", "ReadVariableOp", tensor, dtype=node.attr("dtype")))
         flat = self._add(constant("", [-1], tf.int32))
         return self._add(make_node("", "Reshape", tensor, flat, T=dtype_of(self._graph, tensor)))
-
-
-def value_dependents(graph: Graph, tensors: list[str]) -> set[str]:
-    return graph.downstream(map(node_of, tensors), stop=lambda node: node.op in kinds.SHAPE_READERS)

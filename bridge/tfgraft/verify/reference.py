@@ -23,7 +23,6 @@ from tfgraft.verify.batches import BakedBatch
 from tfgraft.verify.cpu import for_any_cpu, widen
 from tfgraft.verify.hints import hint_for
 from tfgraft.verify.intended import Intended
-from tfgraft.verify.pointwise import value_dependents
 from tfgraft.verify.sides import Hint, Traced, Values
 
 _INTERFACE_EDITS = {"shape", "nchw", "image_input", "rename", "opset"}
@@ -149,7 +148,7 @@ class TensorFlowReference:
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
         loaded = self._loaded
         graph, model = loaded.model.graph, loaded.model
-        data = value_dependents(graph, list(model.inputs.values()))
+        data = graph.value_dependents(map(node_of, model.inputs.values()))
         needed = graph.upstream(map(node_of, model.outputs.values()))
         fetchable = {node.name for node in always_computed(graph)}
         read = {*model.outputs.values(), *(tensor for node in needed.values() for tensor in node.inputs)}
@@ -218,7 +217,7 @@ class TensorFlowReference:
 
     def reads_values(self, output: str) -> bool:
         intended = self._audit.intended
-        data = value_dependents(self._needed, list(intended.inputs.values()))
+        data = self._needed.value_dependents(map(node_of, intended.inputs.values()))
         return output in intended.outputs and node_of(intended.outputs[output]) in data
 
     def drift(self, feeds: Mapping[str, Array]) -> dict[str, float]:

@@ -1,0 +1,110 @@
+"""Settles which tensors are the inputs and outputs: as asked, as the format declares, or as found."""
+
+import tensorflow as tf
+
+from tfgraft.errors import RequestError
+from tfgraft.graph import kinds
+from tfgraft.graph.edits import cut, pin
+from tfgraft.graph.ir import node_of, short
+from tfgraft.graph.names import find_tensor
+from tfgraft.graph.signature import dtype_of
+from tfgraft.plan import Input
+from tfgraft.prepare.inputs import declared_shape, open_tensors
+from tfgraft.prepare.outputs import find_outputs
+from tfgraft.prepare.prepared import Prepared
+from tfgraft.recipe import Recipe
+from tfgraft.source.model import Source
+from tfgraft.specs import Dim
+from tfgraft_passes.records import Edit
+
+
+class Interface:
+    """Applies --input, --set and --output at once. The other inputs are known only once branches are pruned."""
+
+    def __init__(self, source: Source, recipe: Recipe, done: Prepared) -> None:
+        self._source, self._done = source, done
+        graph, aliases = done.graph, source.outputs | source.inputs
+        specs = {find_tensor(graph, spec.name, aliases, "--input"): spec for spec in recipe.input_specs}
+        settings = {find_tensor(graph, name, aliases, "--set"): value for name, value in recipe.set.items()}
+        chosen = {
+            find_tensor(graph, name, source.inputs | source.outputs, "--output"): name
+            for name in recipe.outputs
+        }
+        for tensor in sorted(settings.keys() & specs.keys()):
+            raise RequestError(f"{short(tensor)} is given to both --input and --set. Drop one.")
+        self.shapes: dict[str, tuple[Dim, ...]] = {}
+        for tensor, spec in specs.items():
+            name = self._add_input(_name_in(source.inputs, tensor, spec.name), tensor)
+            self.shapes |= {} if spec.shape is None else {name: spec.shape}
+        for tensor, value in settings.items():
+            pin(graph, tensor, value)
+            claim = {"tensor": tensor, "value": value}
+            done.record(
+                [Edit("set", short(tensor), "as stored", f"set to {str(value).lower()}", claim=claim)]
+            )
+        done.outputs = {_name_in(source.outputs, tensor, name): tensor for tensor, name in chosen.items()}
+        done.outputs = done.outputs or dict(source.outputs)
+        done.outputs = done.outputs or {short(x): x for x in find_outputs(graph, list(done.inputs.values()))}
+        done.plan.outputs = dict(done.outputs)
+        # The tensors that the user has settled, which no later guess may change.
+        self.given = {*done.inputs.values(), *settings}
+        self._cuts = [
+            name for name, port in done.plan.inputs.items() if port.tensor not in source.inputs.values()
+        ]
+        self._is_whole = not (self._cuts or chosen)
+
+    def add_declared_inputs(self) -> None:
+        """A whole signature keeps even its unused inputs, but not a switch or a string that is parsed."""
+        source, done = self._source, self._done
+        taken = {edit.claim["tensor"] for edit in done.plan.edits_of("switch", "set")}
+        taken |= {port.tensor for port in done.plan.inputs.values()}
+        needed = done.graph.upstream(map(node_of, done.results), stop=lambda node: node.op in kinds.PIPELINES)
+        is_parsed = any(node.op in kinds.PIPELINES for node in needed.values())
+        for name, tensor in source.inputs.items():
+            is_kept = self._is_whole and not (is_parsed and dtype_of(source.graph, tensor) == tf.string)
+            if tensor not in taken and (node_of(tensor) in needed or is_kept):
+                self._add_input(name, tensor)
+
+    def require_live(self) -> None:
+        done = self._done
+        for name, tensor in done.outputs.items():
+            if node_of(tensor) not in done.graph.nodes:
+                raise RequestError(
+                    f"Output {name} is computed only in training. Choose another, or use --set."
+                )
+        needed = done.graph.upstream(map(node_of, done.results))
+        for name in self._cuts:
+            if node_of(done.inputs[name]) not in needed:
+                raise RequestError(
+                    f"--input {name}: no output depends on that tensor. Drop it, or add an --output."
+                )
+
+    def cut_pipelines(self) -> list[str]:
+        """Every placeholder and pipeline tensor still read becomes an input. Returns the batched ones' names."""
+        done = self._done
+        for tensor in open_tensors(done.graph, done.results):
+            if tensor not in done.inputs.values():
+                self._add_input(short(tensor), tensor)
+        ops = {name: self._source.graph.producer(port.tensor).op for name, port in done.plan.inputs.items()}
+        return [
+            name
+            for name, op in ops.items()
+            if op in kinds.PIPELINES and not op.startswith(("Decode", "ParseSingle"))
+        ]
+
+    def _add_input(self, name: str, tensor: str) -> str:
+        source, done = self._source, self._done
+        stored = done.graph if done.graph.producer(tensor).op == "Placeholder" else source.graph
+        dtype, shape = dtype_of(stored, tensor), declared_shape(stored, tensor)
+        done.inputs[name] = cut(done.graph, tensor, shape)
+        done.plan.inputs[name] = Input(tensor, dtype.name, shape)
+        op = source.graph.producer(tensor).op
+        if op not in kinds.PLACEHOLDERS and tensor not in source.inputs.values():
+            done.record([Edit("input", short(tensor), op, "an input")])
+        return name
+
+
+def _name_in(declared: dict[str, str], tensor: str, typed: str) -> str:
+    """A signature's or a layer's name for the tensor, else the name that the user typed."""
+    typed = short(typed.strip())
+    return typed if typed in declared else next((name for name, x in declared.items() if x == tensor), typed)

@@ -1,0 +1,40 @@
+"""A graph on its way to inference, with the record of what was done to it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tfgraft.graph.ir import Array, Graph
+from tfgraft.plan import Plan
+from tfgraft.specs import Dim
+from tfgraft_passes.records import Edit, Skip
+
+
+@dataclass
+class Prepared:
+    """`inputs` and `outputs` name tensors of `graph`; `plan` names those of the source's graph."""
+
+    graph: Graph
+    plan: Plan = field(default_factory=Plan)
+    inputs: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, str] = field(default_factory=dict)
+    tables: dict[str, tuple[Array, Array]] = field(default_factory=dict)
+    skipped: list[Skip] = field(default_factory=list)
+    # The random ops whose seed is a variable, and so moves on with each call.
+    reseeded: set[str] = field(default_factory=set)
+    # Each input's shape before any was bound.
+    stored_shapes: dict[str, tuple[Dim, ...] | None] = field(default_factory=dict)
+
+    @property
+    def results(self) -> list[str]:
+        return list(self.outputs.values())
+
+    @property
+    def ports(self) -> list[str]:
+        return [*self.inputs.values(), *self.outputs.values()]
+
+    def record(self, records: Iterable[Edit | Skip]) -> None:
+        for item in records:
+            if isinstance(item, Skip):
+                self.skipped.append(item)
+            else:
+                self.plan.edits.append(item)
