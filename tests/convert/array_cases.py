@@ -16,6 +16,13 @@ def ragged(x):
     return tf.RaggedTensor.from_row_lengths(x, [2, 0, 3])
 
 
+def lists(x):
+    items = raw.TensorListScatterV2(tensor=x, indices=[4, 0, 1, 6, 2], element_shape=[3], num_elements=-1)
+    pushed = raw.TensorListPushBack(input_handle=items, tensor=x[0])
+    popped = raw.TensorListPopBack(input_handle=items, element_shape=[3], element_dtype=x.dtype)[0]
+    return [items, pushed, popped, *(raw.TensorListResize(input_handle=items, size=n) for n in (2, 9))]
+
+
 CASES = {
     "slices": (
         lambda x: [
@@ -98,6 +105,31 @@ CASES = {
     "unravel": (lambda i: tf.unravel_index(i, [2, 3]), SORTED),
     "unique": (lambda x: [*tf.unique(x), *tf.unique_with_counts(x), *raw.ListDiff(x=x, y=[0, 4])], IDS),
     "unique_rows": (lambda x: raw.UniqueV2(x=x, axis=[0]), integers(0, 2, 9, 2)),
+    "in_place": (
+        lambda x: [
+            *(
+                getattr(raw, f"Inplace{k}")(x=x + n, i=[3, 0], v=x[:2])
+                for n, k in enumerate(("Update", "Add", "Sub"), 1)
+            ),
+            raw.TensorStridedSliceUpdate(input=x, begin=[1], end=[5], strides=[2], value=x[:2]),
+            raw.Empty(shape=tf.shape(x), dtype=tf.int32, init=True),
+        ],
+        X,
+    ),
+    "list_ops": (
+        lambda x: [
+            *(
+                raw.TensorListStack(input_handle=each, element_shape=[3], element_dtype=x.dtype)
+                for each in lists(x)
+            ),
+            raw.TensorListElementShape(input_handle=lists(x)[0], shape_type=tf.int32),
+        ],
+        X,
+    ),
+    "fixed_format_vectors": (
+        lambda x: [raw.DataFormatVecPermute(x=x[:4]), raw.DataFormatVecPermute(x=x[:2])],
+        IDS,
+    ),
     "permutation": (tf.math.invert_permutation, ints(2, 0, 3, 1)),
     "scatter_nd": (lambda i, x: tf.scatter_nd(i, x[:3], [4, 3]), REPEATS, X),
     "scatter_points": (lambda x, i: tf.tensor_scatter_nd_update(x, i, [[7.0, 8]]), X, ints([[0, 1], [4, 2]])),

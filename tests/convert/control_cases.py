@@ -65,6 +65,11 @@ def nested_conditions(x):
     return tf.cond(wanted, lambda: first - second, lambda: first), tf.cond(wanted, lambda: 1, lambda: 2)
 
 
+def shape_known_in_one_branch(x):
+    rows = x[x[:, 0] < 9]
+    return tf.cond(tf.shape(rows)[0] > 4, lambda: tf.ensure_shape(rows, [5, 3]), lambda: rows), tf.shape(rows)
+
+
 CASES = {
     "counted": (lambda x, n: loop(n, lambda i, y: [y * x + tf.cast(i, tf.float32)], x), X, THREE),
     "never_entered": (lambda x, n: loop(n, lambda i, y: [y * x], x), X, np.int32(-2)),
@@ -96,6 +101,12 @@ CASES = {
     "split": (lambda x: array(2, infer_shape=False).split(x, [1, 3]).read(1), X),
     "growing": (growing, X, THREE),
     "uneven": (uneven, X, THREE),
+    "outer_condition": (
+        lambda x, p: loop(2, lambda i, y: [tf.cond(p, lambda: y + 1, lambda: x)], x),
+        X,
+        True,
+    ),
+    "shape_known_in_one_branch": (shape_known_in_one_branch, X),
     "conditions_true": (nested_conditions, abs(X)),
     "conditions_false": (nested_conditions, -abs(X)),
     **{

@@ -53,6 +53,49 @@ CASES = {
     "conv_float64": (lambda x: tf.nn.conv2d(x, KERNEL.astype(float), 1, "SAME"), IMAGE.astype(float)),
     "fixed_conv_grouped": (lambda x: tf.nn.conv2d(x, KERNEL[:, :, :2], 1, "SAME"), IMAGE),
     "fixed_conv_batch_axes": (lambda x: tf.nn.conv2d(x, KERNEL, 1, "SAME"), IMAGE[None]),
+    "conv_mirrored": (
+        lambda x: raw.FusedPadConv2D(
+            input=x,
+            paddings=[[0, 0], [1, 2], [2, 0], [0, 0]],
+            filter=KERNEL,
+            mode="SYMMETRIC",
+            strides=[1] * 4,
+            padding="VALID",
+        ),
+        IMAGE[:1],  # for later images TensorFlow's fused kernel disagrees with its own MirrorPad and Conv2D
+    ),
+    "fixed_conv_any_rank": (
+        lambda x: raw.Conv(input=x, filter=KERNEL, strides=[1, 2, 1, 1], padding="SAME"),
+        IMAGE,
+    ),
+    "older_signatures": (
+        lambda x, boxes: [
+            blocks := raw.SpaceToBatch(input=x, paddings=[[1, 0], [0, 1]], block_size=2),
+            raw.BatchToSpace(input=blocks, crops=[[0, 1], [2, 0]], block_size=2),
+            raw.MaxPoolV2(input=x, ksize=[1, 2, 3, 1], strides=[1, 2, 2, 1], padding="SAME"),
+            raw.NonMaxSuppression(boxes=boxes, scores=boxes[:, 0], max_output_size=5, iou_threshold=0.3),
+            raw.InTopK(predictions=x[0, :2, 0], targets=[1, 3], k=2),
+            raw.MatrixSetDiag(input=raw.MatrixDiag(diagonal=x) + 1, diagonal=-x),
+            raw.MatrixDiagPart(input=x),
+            raw.Gather(params=x, indices=[1, 1]),
+            raw.Bincount(arr=[1, 1, 3], size=5, weights=x[0, 0, :3, 0]),
+            raw.QuantizeAndDequantizeV3(input=x, input_min=-1, input_max=1, num_bits=5),
+            raw.EluGrad(gradients=x[::-1], outputs=x),
+            raw.SeluGrad(gradients=x[::-1], outputs=x),
+        ],
+        IMAGE,
+        BOXES[0, :, 0],
+    ),
+    "fft_volumes": (
+        parts(
+            lambda x: [
+                z := tf.signal.rfft3d(x),
+                tf.signal.irfft3d(z * z),
+                tf.linalg.adjoint(tf.signal.ifft(z)),
+            ]
+        ),
+        normal(3, 4, 6),
+    ),
     "conv3d": (lambda x: tf.nn.conv3d(x, KERNEL.reshape(3, 2, 2, 2, 6), [1, 2, 3, 1, 1], "SAME"), VOLUME),
     "depthwise": (lambda x: tf.nn.depthwise_conv2d(x, KERNEL, [1, 2, 2, 1], "SAME"), IMAGE),
     **{

@@ -231,6 +231,7 @@ CASES = {
         X,
         ints(0, 3, 1),
     ),
+    "ctc_loss": (lambda x: tf.nn.ctc_loss([[1, 2]], tf.reshape(x, [4, 1, 3]), [2], [4]), X),
     "matmul": (
         lambda x, y: [tf.matmul(x, y, True), tf.matmul(x, y, False, True), tf.tensordot(x, y, 2)],
         X,
@@ -309,7 +310,15 @@ CASES = {
         lambda x: [tf.linalg.svd(x, compute_uv=False), tf.linalg.pinv(x), tf.linalg.matrix_rank(x)],
         X,
     ),
-    "fixed_least_squares": (lambda a, y: tf.linalg.lstsq(a, y, 0.1), normal(5, 3), normal(5, 2)),
+    "fixed_least_squares": (
+        lambda a, y: [
+            tf.linalg.lstsq(a, y, 0.1),
+            tf.linalg.lstsq(a, y, fast=False),
+            tf.linalg.lstsq(a[:2], y[:2], fast=False),
+        ],
+        normal(5, 3),
+        normal(5, 2),
+    ),
     "gradients": (
         lambda x: [
             gradient(f)(x)
@@ -324,6 +333,10 @@ CASES = {
             )
         ],
         X,
+    ),
+    "root_gradients": (
+        lambda x: [gradient(f)(x) for f in (tf.sqrt, tf.math.rsqrt, tf.math.reciprocal, tf.nn.softsign)],
+        POSITIVE[40:],
     ),
     "broadcast_gradients": (gradient(lambda x: tf.concat([x[1:] * x[0], tf.sigmoid(x) + 1 / x], 0)), X),
 }

@@ -10,8 +10,8 @@ import math_cases
 import pytest
 from translation import Traced
 
-from tfgraft.convert.opsets import NEWEST, OLDEST
 from tfgraft.errors import UnsupportedError
+from tfgraft.opsets import NEWEST, OLDEST
 
 CASES = {**math_cases.CASES, **array_cases.CASES, **image_cases.CASES, **control_cases.CASES}
 

@@ -104,6 +104,7 @@ def test_atrous_convolution_is_one_node(dynamic):
         (lambda shape: tf.random.uniform(shape, seed=1), 0.5, 12**-0.5),
         (lambda shape: tf.random.stateless_normal(shape, [1, 2]), 0, 1),
         (tf.random.truncated_normal, 0, 0.8796),
+        (lambda shape: tf.random.stateless_uniform(shape, [1, 2], -2, 3, tf.int32), 0, 2**0.5),
         (lambda shape: tf.random.uniform(shape, -2, 3, tf.int32), 0, 2**0.5),
         (lambda shape: tf.random.categorical(tf.math.log([[0.2, 0.8]]), shape[0]), 0.8, 0.4),
         (lambda shape: tf.random.shuffle(tf.range(shape[0]) % 2), 0.5, 0.5),

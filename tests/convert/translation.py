@@ -82,7 +82,11 @@ class Traced:
         require_supported(graph)
         for step in (*passes, ExactResize()):
             step(graph)
-        assert_same(run(graph, *self.arrays), self.expected(), tolerance)
+        results = run(graph, *self.arrays)
+        assert_same(results, self.expected(), tolerance)
+        for declared, result in zip(graph.outputs, results, strict=True):
+            sizes = declared.shape and [n if isinstance(n, int) else None for n in declared.shape]
+            assert tf.TensorShape(sizes).is_compatible_with(result.shape)
         return graph
 
 

@@ -168,10 +168,9 @@ class Builder:
             index, running = self.variable(np.int64, ()), self.variable(bool, ())
             carried = [self.variable(*kind) for kind in types]
             body.inputs = [index, running, *carried]
-            results = step(index, *carried)
+            results = list(step(index, *carried))
+            results[: len(state)] = [y.hint(x.shape) for x, y in zip(state, results, strict=False)]
         self.close(body, [self.constant(True), *results])
-        for x, y in zip(state, body.outputs[1:], strict=False):
-            y.hint(x.shape)
         types += [Type(y.dtype, None if y.shape is None else (None, *y.shape)) for y in results[len(state) :]]
         inputs = [self.tensor(count, np.int64).long(), self.constant(True), *state]
         return self.raw("Loop", inputs, types, {"body": body})

@@ -125,9 +125,7 @@ class Driver(Builder):
         """Give the results TensorFlow's element types and what it knows of their shapes."""
         for port, (result, kind) in enumerate(zip(results, self.result_types, strict=False)):
             if isinstance(result, Tensor):
-                results[port] = result.cast(kind.dtype)
-                if result.shape is None or any(kind.shape or ()):  # TensorFlow misjudges some open ranks
-                    results[port].hint(kind.shape)
+                results[port] = result.cast(kind.dtype).hint(kind.shape)
             elif isinstance(result, Complex):
                 real = np.finfo(kind.dtype).dtype
                 results[port] = Complex(*(x.cast(real).hint(kind.shape) for x in result.parts()))

@@ -15,6 +15,8 @@ from tfgraft.graph.ir import Node
 
 ML_DOMAIN = "ai.onnx.ml"
 ML_OPSET = 2
+_WRONG_FOR_OPEN_SIZES = ("MatrixDiag", "ExtractVolumePatches")
+"""TensorFlow's shape functions for these ops."""
 
 
 class Type(NamedTuple):
@@ -49,7 +51,8 @@ def onnx_attrs(attrs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_short(x: Tensor) -> bool:
-    return x.value is not None and x.value.size <= SHORT and x.dtype.kind in "if"
+    """Whether `x` is a constant that could decide a shape."""
+    return x.value is not None and x.value.size <= SHORT and x.dtype.kind == "i"
 
 
 def _key(x: Any) -> Hashable:
@@ -163,7 +166,8 @@ class TensorFlowTypes:
             except (ValueError, TypeError, tf.errors.OpError):  # retired, or in a branch that never runs
                 outputs = _argument_types(node, signature.output_arg)
                 return [Type(numpy_type(dtype), None) for dtype in outputs]
-        return [Type(numpy_type(y.dtype), static_shape(y.shape)) for y in op.outputs]
+        is_trusted = not node.op.startswith(_WRONG_FOR_OPEN_SIZES)
+        return [Type(numpy_type(y.dtype), static_shape(y.shape) if is_trusted else None) for y in op.outputs]
 
 
 def _argument_types(node: Node, arguments: Any) -> list[tf.DType]:

@@ -56,8 +56,12 @@ class Tensor:
     partial: Array | None = None
     """For a short integer vector: an object array, with None for unknown entries."""
     producer: Op | None = None
+    scope: Scope = field(init=False)
 
     __array_ufunc__ = None  # makes `array * tensor` reach __rmul__
+
+    def __post_init__(self) -> None:
+        self.scope = self.builder.scope
 
     @property
     def rank(self) -> int:
@@ -111,16 +115,18 @@ class Tensor:
         return x
 
     def hint(self, shape: Sequence[int | None] | None) -> Tensor:
-        """Record more of the shape than inference found."""
-        if shape is not None and self.shape is None:
-            self.shape = tuple(shape)
-        elif shape is not None and self.shape is not None:
-            pairs = list(zip(self.shape, shape, strict=False))
-            clash = any(None not in pair and pair[0] != pair[1] for pair in pairs)
-            if clash or len(shape) != len(self.shape):
-                raise CannotTranslateError(f"its result has shape {self.shape}, not {shape}")
-            self.shape = tuple(new if old is None else old for old, new in pairs)
-        return self
+        """This tensor, with more of its shape recorded than inference found."""
+        if shape is None:
+            return self
+        known = (None,) * len(shape) if self.shape is None else self.shape
+        pairs = list(zip(known, shape, strict=False))
+        if len(shape) != len(known) or any(None not in pair and pair[0] != pair[1] for pair in pairs):
+            raise CannotTranslateError(f"a tensor has shape {self.shape}, not {tuple(shape)}")
+        merged = tuple(new if old is None else old for old, new in pairs)
+        # What a body learns of an outer tensor holds only if that body runs.
+        target = self if merged == self.shape or self.scope is self.builder.scope else self.builder.copy(self)
+        target.shape = merged
+        return target
 
     def apply(self, kind: str, *others: Operand | None, **attrs: Any) -> Tensor:
         return self.builder.op(kind, self, *others, **attrs)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import onnx_graphsurgeon as gs
 
-from tfgraft.convert.opsets import NEWEST_RANDOM
 from tfgraft.errors import UnsupportedError
+from tfgraft.opsets import NEWEST_RANDOM
 from tfgraft_passes.graphs import walk
 
 _OPAQUE_DOMAIN = "tensorflow"

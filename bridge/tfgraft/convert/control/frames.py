@@ -108,7 +108,7 @@ class _Frames:
         context = self.contexts[node.name]
         if node.op != "Switch":
             return context
-        predicate = self._behind(node.inputs[1], ("Identity", "Switch"))
+        predicate = self._behind(node.inputs[1], ("Identity", "Switch", "Enter"))
         if self.nodes[node_of(predicate)].op == "LoopCond":
             return context
         return (*context, (predicate, port_of(tensor)))

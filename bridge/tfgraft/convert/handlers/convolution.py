@@ -34,7 +34,7 @@ def convolve(b: Builder, x: Tensor, kernel: Tensor, window: Window, op: str) -> 
 
 @handles("Conv Conv2D Conv3D DepthwiseConv2dNative")
 def convolution(b: Builder, x: Tensor, kernel: Tensor) -> Tensor:
-    rank = kernel.hint([None] * len(b.attr("strides"))).rank
+    rank = len(b.attr("strides"))
     window = Window.of(b, [kernel.static(axis) for axis in range(rank - 2)], b.attr("strides"))
     batch = x.dims()[: 1 - rank] if x.shape is not None and x.rank > rank else None
     if batch is not None:

@@ -13,31 +13,14 @@ from tfgraft.convert.registry import handles
 from tfgraft.convert.tensor import CannotTranslateError, Scope, Tensor
 from tfgraft.graph.attrs import op_def
 
-TF2ONNX_OPS = frozenset(
-    [
-        "AdjustContrastv2",
-        "CudnnRNN",
-        "DenseToDenseSetOperation",
-        "DynamicPartition",
-        "InvertPermutation",
-        "",
-        "RaggedRange",
-        "RaggedTensorToSparse",
-        "SampleDistortedBoundingBox",
-        "SampleDistortedBoundingBoxV2",
-        "SparseFillEmptyRows",
-        "SparseReshape",
-        "Unique",
-        "UniqueWithCounts",
-    ]
-)
-"""The ops that are left to tf2onnx."""
+_OPS = """AdjustContrastv2 DynamicPartition InvertPermutation RaggedRange
+    RaggedTensorToSparse SparseFillEmptyRows SparseReshape Unique UniqueWithCounts"""
 
 _NEWEST_OPSET = 18  # tf2onnx's; the ops that it writes keep their form in later ones
 _to_onnx_type = onnx.helper.np_dtype_to_tensor_dtype
 
 
-@handles(" ".join(TF2ONNX_OPS))
+@handles(_OPS)
 def run_tf2onnx(b: Driver, *inputs: Tensor) -> list[Tensor]:
     from tf2onnx import graph, handler, onnx_opset  # noqa: F401 - onnx_opset registers handlers
 

@@ -108,7 +108,8 @@ class _Loop:
 
         trips = self.trips and self.trips.maximum(0)
         turns = None if trips is None or trips.value is None else int(trips.value)
-        types = [Type(x.dtype, x.shape) for x in scope.inputs[2:]]
+        shapes = [shape for i in self.carried for shape in self.shapes[i]]
+        types = [Type(x.dtype, shape) for x, shape in zip(carried, shapes, strict=True)]
         types += [Type(x.dtype, None if x.shape is None else (turns, *x.shape)) for x in scans]
         starts = [part for i in self.carried for part in parts_of(self.starts[i])]
         enters = b.constant(True) if trips else self.enters
@@ -159,8 +160,9 @@ class _Loop:
         revised = False
         for i in self.carried:
             start = in_form_of(self.starts[i], results[i])
-            if type(start) is not type(results[i]):
-                raise CannotTranslateError(refusal_within(scope, "a variable changes its kind"))
+            dtypes = [[x.dtype for x in parts_of(value)] for value in (start, results[i])]
+            if type(start) is not type(results[i]) or dtypes[0] != dtypes[1]:
+                raise CannotTranslateError(refusal_within(scope, "a variable changes its type"))
             shapes = [x.shape for x in parts_of(start)]
             if start is self.starts[i]:
                 shapes = list(map(common_shape, self.shapes[i], [y.shape for y in parts_of(results[i])]))

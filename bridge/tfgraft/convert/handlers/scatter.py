@@ -98,12 +98,9 @@ def tally(ids: Tensor, count: Dim) -> Tensor:
     return segments(ids.builder.full(ids.sizes(), 1, np.int32).hint(ids.shape), ids, count, "add")
 
 
-@handles(
-    """UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin
-    SegmentSumV2 SegmentProdV2 SegmentMaxV2 SegmentMinV2"""
-)
+@handles("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin")
 def counted_segments(b: Builder, data: Tensor, ids: Tensor, count: Tensor) -> Tensor:
-    kind = b.node.op.partition("Segment")[2].removesuffix("V2")
+    kind = b.node.op.partition("Segment")[2]
     return segments(data, ids, count, _REDUCTIONS[kind])
 
 
