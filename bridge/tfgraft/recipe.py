@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from tfgraft import limits
-from tfgraft.convert import opsets
+from tfgraft import limits, opsets
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.specs import InputSpec, ResizeMode, format_shape, parse_input, parse_resize
 
@@ -43,7 +42,7 @@ class _Options(BaseModel):
 
 
 class Threshold(_Options):
-    """What one output must meet. Any other field replaces the test of each element, unless `rtol` or `atol` is set too."""
+    """What one output must meet. A measure replaces the test of each element, unless `rtol` or `atol` is set."""
 
     rtol: Margin | None = None
     atol: Margin | None = None

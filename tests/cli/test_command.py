@@ -13,9 +13,9 @@ import numpy as np
 import psutil
 import pytest
 import tensorflow as tf
-from old_graphs import dense, floor_dropout, old_graph, save_frozen, simple_model, v1, values
 
 import tfgraft
+from old_graphs import dense, floor_dropout, old_graph, save_frozen, simple_model, v1, values
 
 COMMAND = [sys.executable, "-m", "tfgraft"]
 
@@ -188,7 +188,8 @@ tf.compat.v1.disable_eager_execution()
 def state():
     graph = tf.compat.v1.get_default_graph()
     return (tf.executing_eagerly(), len(graph.get_operations()), logging.root.level, list(logging.root.handlers),
-            tf.get_logger().level, np.random.get_state()[1][0], tf.compat.v1.control_flow_v2_enabled(), dict(os.environ))
+            tf.get_logger().level, np.random.get_state()[1][0],
+            tf.compat.v1.control_flow_v2_enabled(), dict(os.environ))
 before = state()
 tfgraft.convert({str(path)!r}); tfgraft.inspect({str(path)!r}); tfgraft.verify({str(path)!r}, "model.onnx")
 assert state() == before

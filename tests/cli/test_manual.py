@@ -7,8 +7,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from old_graphs import op_types
 
+from old_graphs import op_types
 from tfgraft import Recipe
 from tfgraft.cli import main, run, worker
 from tfgraft.cli.foreign_flags import TF2ONNX_FLAGS

@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+from test_formats import X, saved_module, small_keras, trained
+
+import tfgraft
 from old_graphs import (
     assert_close,
     conv,
@@ -20,9 +23,6 @@ from old_graphs import (
     simple_model,
     v1,
 )
-from test_formats import X, saved_module, small_keras, trained
-
-import tfgraft
 from tfgraft import limits
 
 

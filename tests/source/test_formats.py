@@ -4,6 +4,7 @@ import json
 import shutil
 import tarfile
 import zipfile
+from itertools import pairwise
 from pathlib import Path
 
 import h5py
@@ -12,6 +13,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
+
+import tfgraft
 from old_graphs import (
     assert_close,
     dense,
@@ -25,8 +28,6 @@ from old_graphs import (
     values,
     variable,
 )
-
-import tfgraft
 
 X = values(3, 8)
 
@@ -278,7 +279,7 @@ def test_augmentation_left_active_by_export_is_settled_by_the_flags_named():
     tfgraft.convert(
         "saved",
         "out.onnx",
-        bypass=[name for flag, name in zip(words, words[1:], strict=False) if flag == "--bypass"],
+        bypass=[name for flag, name in pairwise(words) if flag == "--bypass"],
     )
 
     assert_close(run_onnx("out.onnx", x=image), np.asarray(head(image)))

@@ -11,10 +11,10 @@ import onnx
 import pytest
 import tensorflow as tf
 import tf_keras
-from old_graphs import dense, old_graph, save_checkpoint, save_frozen, simple_model, v1, values, variable
 from test_formats import small_keras
 
 import tfgraft
+from old_graphs import dense, old_graph, save_checkpoint, save_frozen, simple_model, v1, values, variable
 
 X = values(2, 8)
 
@@ -139,7 +139,7 @@ def test_a_lambda_layer_runs_only_when_trusted(tmp_path, library, suffix):
     marker = tmp_path / "marker"
     layer = library.layers.Lambda(
         lambda x, path: (open(path, "w").close(), x * 2)[1], (8,), arguments={"path": str(marker)}
-    )  # noqa: SIM115
+    )
     library.Sequential([library.Input((8,), name="x"), library.Sequential([layer])]).save(f"model{suffix}")
     marker.unlink(missing_ok=True)
 
@@ -193,7 +193,7 @@ def test_a_keras_archive_imports_and_calls_nothing_by_name(marker, monkeypatch, 
     config["config"]["layers"][-1]["config"]["activation"] = named
     Path("parts/config.json").write_text(json.dumps(config))
 
-    with pytest.raises(tfgraft.ModelError, match="Python (module|function)"):
+    with pytest.raises(tfgraft.ModelError, match=r"Python (module|function)"):
         tfgraft.inspect("parts")
 
 

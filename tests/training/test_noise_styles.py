@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+
+import tfgraft
 from old_graphs import (
     assert_close,
     conv,
@@ -18,8 +20,6 @@ from old_graphs import (
     values,
     variable,
 )
-
-import tfgraft
 
 STYLES = {}
 
@@ -198,6 +198,34 @@ def cond_on_the_rate(x, training):
     return tf.cond(keep < 1, lambda: floor_dropout(x, keep), lambda: x)
 
 
+@style
+def rates_in_a_vector(x, training):
+    keeps = v1.placeholder(tf.float32, [2]) if training else None
+    return floor_dropout(tf.tanh(floor_dropout(x, keeps[0])), keeps[1]) if training else tf.tanh(x)
+
+
+@style
+def integer_mask(x, training):
+    return 2 * x * tf.cast(tf.random.uniform(tf.shape(x), 0, 2, tf.int32), tf.float32) if training else x
+
+
+@style
+def switch_that_picks_a_queue(x, training):
+    if not training:
+        return x
+    return tf.cond(
+        v1.placeholder(tf.bool, []), tf.queue.FIFOQueue(9, tf.float32, [[5, 8]]).dequeue, lambda: x
+    )
+
+
+@style
+def switch_that_guards_python(x, training):
+    def augment():
+        return floor_dropout(tf.reshape(tf.numpy_function(np.flipud, [x], tf.float32), [-1, 8]), 0.5)
+
+    return tf.cond(v1.placeholder(tf.bool, []), augment, lambda: x) if training else x
+
+
 def loop(step, x):
     return tf.while_loop(lambda i, h: i < 3, lambda i, h: (i + 1, dense(step(h), 8, 7)), (0, x))[1]
 
@@ -362,6 +390,34 @@ def test_a_random_flip_is_never_averaged_and_the_flag_named_settles_it():
     tfgraft.convert(path, "out.onnx", bypass="augment")
 
     assert_close(run_onnx("out.onnx", x=x), run_graph(build(lambda x, _: x, False), x=x))
+
+
+def test_a_random_slope_is_not_taken_for_a_sample():
+    def middle(x, training):
+        return tf.where(x > 0, x, x * (tf.random.uniform(tf.shape(x), 0.1, 0.3) if training else 0.2))
+
+    path, x = save_frozen(build(middle, True)), values(5, 8)
+
+    with pytest.raises(tfgraft.RequestError, match=r"--set random_uniform/RandomUniform=0\.5"):
+        tfgraft.convert(path, "out.onnx")
+    tfgraft.convert(path, "out.onnx", set={"random_uniform/RandomUniform": 0.5})
+
+    assert_close(run_onnx("out.onnx", x=x), run_graph(build(middle, False), x=x))
+
+
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+@pytest.mark.parametrize("cell", ["LSTM", "GRU"])
+def test_recurrent_dropout_forced_on(library, cell):
+    keras = __import__(library)
+    layer, steps = (
+        getattr(keras.layers, cell)(4, dropout=0.3, recurrent_dropout=0.4),
+        keras.Input((5, 3), name="x"),
+    )
+    x = values(2, 5, 3)
+
+    tfgraft.convert(keras.Model(steps, layer(steps, training=True)), "out.onnx")
+
+    assert_close(run_onnx("out.onnx", x=x), np.asarray(layer(x, training=False)))
 
 
 def test_unscaled_dropout_with_a_fed_rate_needs_that_rate():

@@ -4,6 +4,9 @@ import numpy as np
 import onnxruntime
 import pytest
 import tensorflow as tf
+from tensorflow.python.training import moving_averages
+
+import tfgraft
 from old_graphs import (
     assert_close,
     conv,
@@ -19,9 +22,6 @@ from old_graphs import (
     values,
     variable,
 )
-from tensorflow.python.training import moving_averages
-
-import tfgraft
 
 MEAN, VARIANCE = values(4, seed=1), 0.5 + values(4, seed=2) ** 2
 
@@ -136,6 +136,42 @@ def test_a_keras_batch_norm_traced_in_training_mode(library, shape):
 
     assert_close(run_onnx("out.onnx", x=x), np.asarray(norm(x, training=False)))
     np.testing.assert_array_equal(norm.get_weights()[2], MEAN)
+
+
+@pytest.mark.parametrize("shape", [(5, 5, 4), (4,)])
+def test_a_training_argument_leaves_a_signature_and_its_idle_updates_are_no_state(shape):
+    import tf_keras
+
+    norm = tf_keras.layers.BatchNormalization()
+    norm.build((None, *shape))
+    norm.set_weights([values(4, seed=3), values(4, seed=4), MEAN, VARIANCE])
+    specs = [tf.TensorSpec([None, *shape], name="x"), tf.TensorSpec([], tf.bool, "training")]
+    tf.saved_model.save(norm, "saved", tf.function(norm, input_signature=specs).get_concrete_function())
+    x = values(3, *shape)
+
+    result = tfgraft.convert("saved", "out.onnx")
+
+    assert [port.name for port in result.inputs] == ["x"]
+    assert_close(run_onnx("out.onnx", x=x), norm(x).numpy())
+
+
+def test_an_update_whose_rate_is_zero_at_inference_is_no_state():
+    def norm(x, gamma, beta, mean, variance):
+        flag = v1.placeholder(tf.bool, [])
+        moments = tf.nn.moments(x, [0, 1, 2])
+        rate = 1 - tf.cond(flag, lambda: 0.9, lambda: 1.0)
+        updates = [
+            stored.assign_sub((stored - new) * rate)
+            for stored, new in zip((mean, variance), moments, strict=True)
+        ]
+        with tf.control_dependencies(updates):
+            return inference(
+                x, gamma, beta, *tf.cond(flag, lambda: moments, lambda: (mean + 0, variance + 0))
+            )
+
+    result = tfgraft.convert(save_checkpoint(with_norm(norm)), "out.onnx", outputs="y")
+
+    assert [port.name for port in result.inputs] == ["x"]
 
 
 def test_statistics_that_were_never_updated_are_not_used():

@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
-from old_graphs import conv, dense, floor_dropout, old_graph, save_frozen, simple_model, v1, values
 from onnx import numpy_helper
 
 import tfgraft
+from old_graphs import conv, dense, floor_dropout, old_graph, save_frozen, simple_model, v1, values
 from tfgraft.testing import assert_parity
 
 CONVOLUTIONS = ["stem", "expand", "depthwise", "project", "shortcut"]

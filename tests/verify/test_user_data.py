@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from old_graphs import conv, old_graph, run_graph, save_frozen, simple_model, v1, values
 from PIL import Image
 
 import tfgraft
+from old_graphs import conv, old_graph, run_graph, save_frozen, simple_model, v1, values
 
 X = values(7, 8)
 

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+
+import tfgraft
 from old_graphs import (
     conv,
     dense,
@@ -17,8 +19,6 @@ from old_graphs import (
     values,
     variable,
 )
-
-import tfgraft
 from tfgraft.prepare import batch_norm, switches
 from tfgraft.source.model import Source
 from tfgraft_passes import swap_resize

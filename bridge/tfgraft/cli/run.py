@@ -62,7 +62,7 @@ def _tasks(command: str, flags: dict[str, Any]) -> tuple[list[Any], list[Path]]:
     options, tasks, folders, claimed = recipe_options(flags), list[Any](), list[Path](), set[Path]()
     if len(models) > 1 and (options.keys() & {"report", "save_failing"} or flags["save_recipe"]):
         raise RequestError(
-            "--report, --save-failing and --save-recipe name one file. Put them in each model's recipe."
+            "--report, --save-failing and --save-recipe name one file. Use a recipe for each model."
         )
     if len(models) > 1 and "output" in options and not options["output"].is_dir():
         raise RequestError(
@@ -79,7 +79,7 @@ def _tasks(command: str, flags: dict[str, Any]) -> tuple[list[Any], list[Path]]:
                 written.append(target := Targets.of(job).onnx)
                 if target.resolve() in claimed:
                     raise RequestError(
-                        f"{model} would overwrite {target}, as would an earlier model. Give it a recipe with an `output`."
+                        f"{model} and an earlier model would both write {target}. Set `output` in a recipe."
                     )
                 claimed.add(target.resolve())
             for path in filter(None, [flags.get("save_recipe"), flags.get("npz")]):
@@ -118,7 +118,7 @@ def _progress() -> Iterator[Progress]:
         is_counted = done is not None and total is not None and done <= total
         display.tasks[0].total = total if is_counted else None
         display.update(
-            task, description=printable(stage) + (f" ({done:,} samples)" if done else ""), completed=done or 0
+            task, description=printable(stage) + (f" ({done:,})" if done else ""), completed=done or 0
         )
 
     try:
@@ -136,7 +136,7 @@ class _Lines:
     def __call__(self, stage: str, done: int | None = None, total: int | None = None, /) -> None:
         if time.monotonic() > self._next:
             self._next = time.monotonic() + (self._QUIET_SECONDS if done else 0)
-            print(printable(stage) + (f" ({done:,} samples)" if done else ""), file=sys.stderr)
+            print(printable(stage) + (f" ({done:,})" if done else ""), file=sys.stderr)
 
 
 def _saved(outcome: Any, flags: dict[str, Any]) -> Any:

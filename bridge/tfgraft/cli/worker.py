@@ -79,7 +79,7 @@ def _crash(code: int | None, stage: str, log: Path) -> TfgraftError:
     doing = stage[0].lower() + stage[1:]
     if sys.platform != "win32" and code == -signal.SIGKILL:
         return LimitError(
-            f"The work was killed while {doing}, most likely for lack of memory. Use smaller shapes or a larger machine."
+            f"The work was killed while {doing}, most likely for lack of memory. Try smaller shapes."
         )
     lines = log.read_text("utf-8", "replace").splitlines() if log.exists() else []
     last = next((line for line in lines[::-1] if line[:1] == "F" or "rror" in line or "what()" in line), "")

@@ -9,10 +9,10 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft.commands.operate import Operated, bind_shapes, pass_errors, surgery
-from tfgraft.convert.opsets import OLDEST
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.job import Job
 from tfgraft.onnx_file import load_onnx, save_onnx
+from tfgraft.opsets import OLDEST
 from tfgraft.plan import Input, Plan
 from tfgraft.recipe import Recipe
 from tfgraft.results import Port

@@ -73,6 +73,10 @@ def unclear_noise(prepared: Prepared, error: UnclearNoiseError) -> RequestError:
         choices.append(
             ("if it is for training only", " ".join(f"--bypass {shlex.quote(name)}" for name in layers))
         )
+    if not layers:
+        choices.append(
+            ("to use the middle of its range", " ".join(f"--set {shlex.quote(x)}=0.5" for x in nodes))
+        )
     if error.inputs:
         choices.append(("if an input sets its rate", f"--set {shlex.quote(error.inputs[0])}=VALUE"))
     return RequestError(

@@ -89,7 +89,7 @@ def _evaluate(job: Job, source: Source, tensors: dict[str, str]) -> dict[str, Ar
         for tensor, value in settings.items()
     ]
     model = with_interface(source, Plan(inputs, tensors, pins))
-    roots = model.trim()
+    roots = model.trim(is_vetted=False)
     require_safe(model.graph)
     for_any_cpu(model.graph)
     with tensorflow_errors():

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft import limits
@@ -43,7 +44,8 @@ class Operated:
     def _add(self, edit: Edit) -> None:
         if edit.kind == "switch" and "input" in edit.claim:
             port = self.plan.inputs.pop(edit.claim["input"])
-            edit = replace(edit, claim={"tensor": port.tensor, "value": edit.claim["value"]})
+            value = np.full(port.shape or (), edit.claim["value"]).tolist()  # type: ignore[arg-type]
+            edit = replace(edit, claim={"tensor": port.tensor, "value": value})
         self.plan.edits.append(edit)
 
 

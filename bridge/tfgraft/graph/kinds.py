@@ -21,13 +21,10 @@ TABLES = _ops("HashTable HashTableV2 MutableHashTable MutableHashTableV2")
 
 UNIFORM_NOISE = _ops("RandomUniform StatelessRandomUniform StatelessRandomUniformV2")
 NORMAL_NOISE = _ops("RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2")
-RANDOM = (
-    UNIFORM_NOISE
-    | NORMAL_NOISE
-    | _ops(
-        "RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2 TruncatedNormal "
-        "StatelessTruncatedNormal StatelessTruncatedNormalV2 Multinomial StatelessMultinomial RandomShuffle"
-    )
+INTEGER_NOISE = _ops("RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2")
+RANDOM = (UNIFORM_NOISE | NORMAL_NOISE | INTEGER_NOISE) | _ops(
+    "TruncatedNormal StatelessTruncatedNormal StatelessTruncatedNormalV2 "
+    "Multinomial StatelessMultinomial RandomShuffle"
 )
 
 FUSED_BATCH_NORMS = _ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")

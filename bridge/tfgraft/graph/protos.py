@@ -81,9 +81,17 @@ class _Reader:
         for proto in function.node_def:
             graph.add(self.node(proto, names[proto.name], depth + 1))
 
+        ops = {names[proto.name]: proto.op for proto in function.node_def}
+
         @cache
         def ports(name: str) -> dict[str, int]:
-            return {label: port for port, label in enumerate(output_labels(graph.nodes[name]))}
+            callee = self.functions.get(ops.get(name, ""))
+            labels = (
+                [f"{x.name}:0" for x in callee.signature.output_arg]
+                if callee
+                else output_labels(graph.nodes[name])
+            )
+            return {label: port for port, label in enumerate(labels)}
 
         def tensor(reference: str) -> str:
             name, _, label = reference.partition(":")

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfgraft.graph import kinds
+from tfgraft.graph.attrs import op_def
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node, node_of
 from tfgraft.graph.types import TensorType
 
@@ -45,6 +46,8 @@ class BatchRewriter:
         if node.op == "EnsureShape" and has_data:
             self.graph.add(identity(node.name, node.inputs[0], node.attr("T")))
             return True
+        if node.op.startswith(("TensorArray", "TensorList")):
+            return self._element_shape(node)
         if node.op in _SHAPE_INPUT:
             return self._maker(node, _SHAPE_INPUT[node.op])
         if node.name in self.data or node.op == "Enter":
@@ -118,6 +121,20 @@ class BatchRewriter:
             return False
         else:
             node.set(end_mask=node.attr("end_mask") | 1)
+        return True
+
+    def _element_shape(self, node: Node) -> bool:
+        """A recurrent layer's lists record the shape of one step, whose first axis is the batch."""
+        shape = node.attr("element_shape")
+        if shape is not None and shape.rank and shape[0] == self.baked:
+            node.set(element_shape=tf.TensorShape([None, *shape[1:]]))
+            return True
+        names = [arg.name for arg in op_def(node.op).input_arg]
+        index = names.index("element_shape") if "element_shape" in names else None
+        dims = None if index is None else self._fixed(node.inputs[index])
+        if index is None or not dims or dims[0] != self.baked:
+            return False
+        node.inputs[index] = self._constant(node, index, [-1, *dims[1:]])
         return True
 
     def _maker(self, node: Node, index: int) -> bool:

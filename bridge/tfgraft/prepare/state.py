@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator
 
+import numpy as np
 import tensorflow as tf
 
 from tfgraft.errors import UnsupportedError
 from tfgraft.graph import kinds
 from tfgraft.graph.edits import skip_update
-from tfgraft.graph.ir import Graph, Node, identity, make_node, node_of, placeholder
+from tfgraft.graph.ir import Array, Graph, Node, identity, make_node, node_of, placeholder
 from tfgraft.plan import Input
+from tfgraft.prepare.branches import scalar_result
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.source.model import Source
 from tfgraft_passes.records import Edit
@@ -53,7 +55,8 @@ def expose_state(source: Source, done: Prepared) -> None:
     """A variable that the outputs read and that a call assigns becomes the input NAME and the output NAME_next."""
     graph = done.graph
     order = graph.upstream(map(node_of, done.results), controls=True)
-    assigned = {graph.origin(node.inputs[0]).name for node in order.values() if node.op in kinds.ASSIGNMENTS}
+    updates = [node for node in order.values() if node.op in kinds.ASSIGNMENTS and not _is_idle(graph, node)]
+    assigned = {graph.origin(node.inputs[0]).name for node in updates}
     states = assigned and assigned & _value_nodes(graph, done.results)
     variables = [node for node in order.values() if node.name in states and node.op in kinds.VARIABLES]
     names, current = {}, {}
@@ -81,6 +84,24 @@ def expose_state(source: Source, done: Prepared) -> None:
                 )
             ]
         )
+
+
+def _is_idle(graph: Graph, update: Node) -> bool:
+    """At inference, batch norm's updates often still run, with a rate of zero or with the old value."""
+    variable, probe = graph.origin(update.inputs[0]), np.array([1.5, -4.0], "f4")
+    known: dict[str, Array] = {variable.output: probe}
+    near = kinds.ELEMENTWISE | kinds.RESHAPERS | kinds.FUSED_BATCH_NORMS | {"ReadVariableOp", "IdentityN"}
+    for node in graph.upstream([node_of(update.inputs[1])], stop=lambda node: node.op not in near).values():
+        is_inference = node.op in kinds.FUSED_BATCH_NORMS and not node.attr("is_training")
+        if is_inference or node.op in ("IdentityN", "ReadVariableOp"):
+            handed_on = dict(enumerate(node.inputs[3:], 1) if is_inference else enumerate(node.inputs))
+            known |= {f"{node.name}:{port}": known[x] for port, x in handed_on.items() if x in known}
+        elif node.op == "Mul" and any(x in known and not known[x].any() for x in node.inputs):
+            known[node.output] = np.zeros(())
+        elif (value := scalar_result(node, known)) is not None:
+            known[node.output] = value
+    unchanged = 0 if kinds.ASSIGNMENTS[update.op] else probe
+    return update.inputs[1] in known and bool(np.all(known[update.inputs[1]] == unchanged))
 
 
 def _carries_handle(node: Node) -> bool:

@@ -80,8 +80,10 @@ def _is_training_op(graph: Graph, node: Node) -> bool:
     )
 
 
-def _training_effects(graph: Graph, outputs: list[str], tensor: str, value: Any) -> tuple[int, int] | None:
-    """With the tensor pinned: how many training ops have an effect, and how many are left at all."""
+def _training_effects(
+    graph: Graph, outputs: list[str], tensor: str, value: Any
+) -> tuple[int, int, int] | None:
+    """With the tensor pinned: how many pipelines are read, and how many training ops have an effect and are left."""
     trial = Graph(graph.upstream(map(node_of, outputs), controls=True)).copy()
     pin(trial, tensor, value)
     prune_branches(trial)
@@ -89,7 +91,8 @@ def _training_effects(graph: Graph, outputs: list[str], tensor: str, value: Any)
         return None
     trial.prune(outputs)
     count = sum(_is_training_op(scope, node) for scope in trial.scopes() for node in scope.nodes.values())
-    return count - len(_silenced_noise(trial, {})), count
+    pipelines = sum(node.op in kinds.PIPELINES for node in trial.walk())
+    return pipelines, count - len(_silenced_noise(trial, {})), count
 
 
 def _silenced_noise(graph: Graph, given: Mapping[str, Array]) -> set[str]:

@@ -107,12 +107,17 @@ class Audit:
 
     def _check_switch(self, tensor: str, value: int) -> None:
         """With TensorFlow evaluating the predicates, the other value must not leave less training machinery."""
-        if (left := self._training_ops(tensor, value)) and len(self._training_ops(tensor, 1 - value)) < len(
-            left
-        ):
-            raise ClaimError(node_of(tensor), f"at this value {left[0]} runs, and at the other less does")
 
-    def _training_ops(self, tensor: str, value: int) -> list[str]:
+        def weight(nodes: list[Node]) -> tuple[int, int]:
+            return sum(node.op in kinds.PIPELINES for node in nodes), len(nodes)
+
+        left = self._training_ops(tensor, value)
+        if left and weight(self._training_ops(tensor, 1 - value)) < weight(left):
+            raise ClaimError(
+                node_of(tensor), f"at this value {left[0].name} runs, and at the other less does"
+            )
+
+    def _training_ops(self, tensor: str, value: int) -> list[Node]:
         model = self._stored.copy()
         for edit in self._plan.edits_of("switch"):
             is_tried = edit.claim["tensor"] == tensor
@@ -125,7 +130,7 @@ class Audit:
                 return axes is not None and 0 in axes
             return node.op in kinds.RANDOM | kinds.PIPELINES or bool(node.attr("is_training"))
 
-        return [node.name for node in self._live(model) if is_training(node)]
+        return [node for node in self._live(model) if is_training(node)]
 
     def _live(self, model: Intended) -> list[Node]:
         return live_nodes(model, self._evaluate)

@@ -1,5 +1,6 @@
 """The model that the user means: their own graph, changed only as the plan claims."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -8,10 +9,11 @@ from tfgraft.graph import edits, kinds
 from tfgraft.graph.effects import confine, is_unsafe
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node, node_of
 from tfgraft.graph.scopes import Scopes
-from tfgraft.graph.signature import dtype_of, output_dtypes
+from tfgraft.graph.signature import dtype_of
 from tfgraft.plan import Plan
 from tfgraft.source.checkpoint import add_restore
 from tfgraft.source.model import Source
+from tfgraft.verify.blanks import leave_blank
 from tfgraft_passes.records import Edit
 
 
@@ -28,35 +30,40 @@ class Intended:
         """Claims name an input by its name in the interface."""
         return self.inputs.get(name, name)
 
-    def trim(self, extra: list[str] | None = None, state: frozenset[str] = frozenset()) -> list[str]:
-        """Prune to the interface and `extra`. Only the variables in `state` are still assigned."""
+    def trim(
+        self, extra: Sequence[str] = (), state: frozenset[str] = frozenset(), is_vetted: bool = True
+    ) -> list[str]:
+        """Prune to the interface and `extra`. Only the variables in `state` are still assigned.
+
+        In a vetted model, whatever reaches outside is known to serve only branches that are not taken.
+        """
         graph, fed = self.graph, set(self.inputs.values())
+
+        def is_unfed(node: Node) -> bool:
+            return node.op in kinds.PIPELINES or (node.op == "Placeholder" and node.output not in fed)
+
+        def reaches_out(node: Node) -> bool:
+            return is_unsafe(node) and node.op not in kinds.RESTORES
 
         def is_unwanted(node: Node) -> bool:
             if node.op in kinds.ASSIGNMENTS:
                 return graph.origin(node.inputs[0]).name not in state
-            is_unfed = node.op == "Placeholder" and node.output not in fed
-            return (
-                is_unfed or node.op in kinds.PIPELINES or (is_unsafe(node) and node.op not in kinds.RESTORES)
-            )
+            return is_unfed(node) or reaches_out(node)
 
-        tensors = [*self.inputs.values(), *self.outputs.values(), *(extra or ())]
+        tensors = [*self.inputs.values(), *self.outputs.values(), *extra]
         confine(graph, tensors, is_unwanted)
-        # TensorFlow wants every input fed, even one that only a branch not taken reads.
-        for node in list(graph.nodes.values()):
-            if is_unwanted(node) and (node.op in ("Placeholder", *kinds.PIPELINES)):
-                _leave_blank(graph, node)
-        graph.prune(tensors)
+        # TensorFlow loads even a branch that is not taken, and wants its inputs fed.
+        unused = [
+            (scope, node)
+            for scope in graph.scopes()
+            for node in scope.nodes.values()
+            if (scope is graph and is_unfed(node)) or (is_vetted and reaches_out(node))
+        ]
+        for scope, node in unused:
+            leave_blank(scope, node)
+        if unused:
+            confine(graph, tensors, is_unwanted)
         return tensors
-
-
-def _leave_blank(graph: Graph, node: Node) -> None:
-    blanks, dtypes = [], output_dtypes(node)
-    for port, dtype in enumerate(dtypes):
-        name, unknown = f"{node.name}/blank_{port}", tf.TensorShape(None)
-        value = graph.add(constant(f"{name}/value", b"" if dtype == tf.string else 0, dtype))
-        blanks.append(graph.add(make_node(name, "PlaceholderWithDefault", value, dtype=dtype, shape=unknown)))
-    graph.add(make_node(node.name, "IdentityN", *blanks, T=dtypes))
 
 
 def with_interface(source: Source, plan: Plan) -> Intended:

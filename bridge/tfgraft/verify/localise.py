@@ -33,7 +33,9 @@ class Pair:
 
     @property
     def is_related(self) -> bool:
-        return self.theirs is not None and (self.is_named or self.error < _RELATED)
+        if self.theirs is None or (self.theirs.op == "input" and self.error > _FLOOR):
+            return False
+        return self.is_named or self.error < _RELATED
 
 
 @cache

@@ -64,6 +64,14 @@ class Region:
             self.noise.append(node)
             grid = self._grids["uniform" if node.op in kinds.UNIFORM_NOISE else "normal"]
             return self._add(constant("", grid, dtype)), False
+        if node.op in kinds.INTEGER_NOISE:
+            self.noise.append(node)
+            low, high = (self._scopes.producer(self._scopes.root(x)).value for x in node.inputs[-2:])
+            if low is None or high is None:
+                raise NotPointwiseError(node.name)
+            return self._add(
+                constant("", np.floor(low + (high - low) * self._grids["uniform"]), dtype)
+            ), False
         if node.value is not None:
             flat = node.value.reshape(-1)
             return self._add(constant("", flat[:1] if np.all(flat == flat[:1]) else flat, dtype)), False

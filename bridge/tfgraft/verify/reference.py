@@ -9,9 +9,8 @@ import tensorflow as tf
 from tfgraft.errors import ParityError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, Graph, make_node, node_of, placeholder
-from tfgraft.graph.scopes import always_computed
 from tfgraft.graph.session import RunError, Session, loop_seconds
-from tfgraft.graph.signature import dtype_of, output_dtypes
+from tfgraft.graph.signature import dtype_of
 from tfgraft.plan import Plan
 from tfgraft.recipe import Recipe
 from tfgraft.results import Port
@@ -24,6 +23,7 @@ from tfgraft.verify.cpu import for_any_cpu, widen
 from tfgraft.verify.hints import hint_for
 from tfgraft.verify.intended import Intended
 from tfgraft.verify.sides import Hint, Traced, Values
+from tfgraft.verify.traceable import traceable
 
 _INTERFACE_EDITS = {"shape", "nchw", "image_input", "rename", "opset"}
 _ROUNDING = (
@@ -146,34 +146,12 @@ class TensorFlowReference:
         self._batches.share(self._loaded.run, samples)
 
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
-        loaded = self._loaded
-        graph, model = loaded.model.graph, loaded.model
-        data = graph.value_dependents(map(node_of, model.inputs.values()))
-        needed = graph.upstream(map(node_of, model.outputs.values()))
-        fetchable = {node.name for node in always_computed(graph)}
-        read = {*model.outputs.values(), *(tensor for node in needed.values() for tensor in node.inputs)}
-        # For each node: its traced outputs, or the traced tensors behind it if it has none.
-        behind: dict[str, tuple[str, ...]] = {}
-        found: list[tuple[str, tuple[str, ...]]] = []
-        traced: set[str] = set()
-        for node in (node for node in graph.sorted_nodes() if node.name in data and node.name in needed):
-            sources = (
-                x
-                for tensor in node.inputs
-                for x in ([tensor] if tensor in traced else behind.get(node_of(tensor), ()))
-            )
-            behind[node.name] = tuple(dict.fromkeys(sources))
-            for port, dtype in enumerate(output_dtypes(node) if node.name in fetchable else ()):
-                if (tensor := f"{node.name}:{port}") in read and (
-                    dtype.is_floating or dtype.is_integer or dtype.is_bool
-                ):
-                    found.append((tensor, behind[node.name]))
-                    traced.add(tensor)
-        tensors = [tensor for tensor, _ in found]
+        loaded, unlowered = self._loaded, self._audit.intended.graph
+        reads = dict(traceable(loaded.model, self._source.graph.nodes))
         values = self._batches.run(
-            lambda given: dict(zip(tensors, loaded.fetch(tensors, given), strict=True)), feeds
+            lambda given: dict(zip(reads, loaded.fetch(list(reads), given), strict=True)), feeds
         )
-        return [Traced(x, node_of(x), graph.producer(x).op, values[x], reads) for x, reads in found]
+        return [Traced(x, node_of(x), unlowered.producer(x).op, values[x], reads[x]) for x in reads]
 
     def hint(self, name: str) -> Hint:
         tensor = self._audit.intended.inputs.get(name)

@@ -8,7 +8,8 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.dropout.pointwise import Pointwise
-from tfgraft_passes.dropout.recognise import Site, find_sites, is_wanted
+from tfgraft_passes.dropout.recognise import Site, find_sites
+from tfgraft_passes.dropout.samples import is_wanted
 from tfgraft_passes.globs import matches
 from tfgraft_passes.graphs import scopes, tidy, walk
 from tfgraft_passes.records import Edit, PassError

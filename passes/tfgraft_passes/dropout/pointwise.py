@@ -103,13 +103,22 @@ def uniform_value(tensor: gs.Tensor) -> float | None:
     return float(first) if first == values.flat[-1] and np.all(values == first) else None
 
 
+def _holds_scalars(tensor: gs.Tensor) -> bool:
+    """A scalar, or a vector that is only ever read one element at a time, such as a rate for each layer."""
+    if tensor.shape is None or len(tensor.shape) > 1:
+        return False
+    picks = [output for node in tensor.outputs for output in node.outputs]
+    is_picked = all(node.op in MOVES for node in tensor.outputs) and all(map(_is_single, picks))
+    return _is_single(tensor) or (bool(picks) and is_picked and isinstance(tensor.shape[0], int))
+
+
+def _is_single(tensor: gs.Tensor) -> bool:
+    return tensor.shape is not None and all(dim == 1 for dim in tensor.shape)
+
+
 class Pointwise:
     def __init__(self, graph: gs.Graph) -> None:
-        self.parameters = {
-            id(tensor): tensor
-            for tensor in graph.inputs
-            if tensor.shape is not None and all(dim == 1 for dim in tensor.shape) and len(tensor.shape) < 2
-        }
+        self.parameters = {id(tensor): tensor for tensor in graph.inputs if _holds_scalars(tensor)}
         self._roles = dict.fromkeys(self.parameters, Role.SCALAR)
         self._sources: dict[int, gs.Node] = {}
         for node in walk(graph):

@@ -7,18 +7,17 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from tfgraft_passes.dropout.laws import GRID, Law, Noisy, law_of, two_outcomes
+from tfgraft_passes.dropout.laws import Law, Noisy, law_of, two_outcomes
 from tfgraft_passes.dropout.pointwise import (
     LINEAR,
     MOVES,
     NotPointwiseError,
     Pointwise,
     Role,
-    operands,
     producer,
 )
 from tfgraft_passes.graphs import scopes, walk
-from tfgraft_passes.tensors import Array, dtype_of, scalar_of
+from tfgraft_passes.tensors import dtype_of, scalar_of
 
 _STEPS = 6
 _TRIAL_RATES = (0.3, 0.8)
@@ -178,44 +177,3 @@ def _unmoved(tensor: gs.Tensor) -> gs.Tensor:
     while (node := producer(tensor)) and node.op in (*MOVES, "Identity", "ReverseSequence", "GatherND"):
         tensor = node.inputs[0]
     return tensor
-
-
-def is_wanted(view: Pointwise, source: gs.Node) -> bool:
-    """Whether randomness that is no site is a sample, and not a mask or an augmentation that we cannot read."""
-    stack, seen = list(source.outputs), set[int]()
-    trial = dict.fromkeys(view.parameters, _TRIAL_RATES[0])
-    while stack:
-        tensor = stack.pop()
-        if id(tensor) in seen or view.role(tensor) is not Role.NOISE:
-            continue
-        seen.add(id(tensor))
-        if _is_discrete(view.evaluate(tensor, trial, GRID)):
-            return False
-        for reader in tensor.outputs:
-            is_read = any(other is tensor for other in operands(reader))
-            stays_noise = view.role(reader.outputs[0]) is Role.NOISE
-            if (
-                is_read
-                and not stays_noise
-                and source.op.startswith("RandomUniform")
-                and reader.op not in _SAMPLE_USES
-            ):
-                return False
-            stack += reader.outputs
-    return True
-
-
-_SAMPLE_USES = LINEAR | {
-    "Less",
-    "LessOrEqual",
-    "Greater",
-    "GreaterOrEqual",
-    "MatMul",
-    "Gemm",
-    "Conv",
-    "Concat",
-}
-
-
-def _is_discrete(values: Array) -> bool:
-    return len(np.unique(values)) < len(GRID) // 8
