@@ -80,19 +80,21 @@ def _is_training_op(graph: Graph, node: Node) -> bool:
     )
 
 
-def _training_effects(
-    graph: Graph, outputs: list[str], tensor: str, value: Any
-) -> tuple[int, int, int] | None:
-    """With the tensor pinned: how many pipelines are read, and how many training ops have an effect and are left."""
+def _training_effects(graph: Graph, outputs: list[str], tensor: str, value: Any) -> tuple[int, ...] | None:
+    """With the tensor pinned, the gravest first: pipelines, training ops that take effect, those read, those run."""
     trial = Graph(graph.upstream(map(node_of, outputs), controls=True)).copy()
     pin(trial, tensor, value)
     prune_branches(trial)
     if any(node_of(output) not in trial.nodes for output in outputs):
         return None
     trial.prune(outputs)
-    count = sum(_is_training_op(scope, node) for scope in trial.scopes() for node in scope.nodes.values())
-    pipelines = sum(node.op in kinds.PIPELINES for node in trial.walk())
-    return pipelines, count - len(_silenced_noise(trial, {})), count
+    read = Graph(trial.upstream(map(node_of, outputs)))
+    counts = [
+        sum(_is_training_op(scope, x) for scope in part.scopes() for x in scope.nodes.values())
+        for part in (read, trial)
+    ]
+    pipelines = sum(node.op in kinds.PIPELINES for node in read.walk())
+    return pipelines, counts[0] - len(_silenced_noise(read, {})), *counts
 
 
 def _silenced_noise(graph: Graph, given: Mapping[str, Array]) -> set[str]:

@@ -1,8 +1,9 @@
 """Runs each converted file on the reference's samples, and judges it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,12 @@ class Case:
     worst: float
 
 
+class Trace(NamedTuple):
+    sample: Sample
+    pairs: list[Pair]
+    converted: list[Traced]
+
+
 @dataclass
 class Trial:
     """All that is learned about one file."""
@@ -45,6 +52,7 @@ class Trial:
     worst: Case | None = None
     state: Values = field(default_factory=dict)
     is_excused: bool = False
+    trace: Trace | None = None
 
 
 class Parity:
@@ -121,24 +129,28 @@ class Parity:
     def _excuse(self, trial: Trial, sample: Sample, expected: Values, got: Values) -> Excuse | None:
         if self.feeder.is_generated and trial.worst and vanishes(expected, got, trial.worst.expected):
             return Excuse("", expected, is_chaotic=True)
-        pairs, chaos = cache(lambda: self._trace(trial, sample)[0]), None
-        for excuse in excuses(self._reference, self.feeder.model_feeds(sample.feeds), expected, pairs):
+        feeds, chaos = self.feeder.model_feeds(sample.feeds), None
+        for excuse in excuses(
+            self._reference, feeds, expected, got, lambda: self._trace(trial, sample).pairs
+        ):
             if excuse.covers(got):
                 trial.notes[
                     f"some elements are past the plain tolerance by rounding alone: {excuse.reason}"
                 ] = None
-                trial.is_excused = True
+                trial.is_excused, trial.trace = True, None
                 return replace(excuse, is_chaotic=False)
             if excuse.is_chaotic and (self.feeder.is_generated or sample.is_derived):
-                chaos = excuse
+                chaos, trial.trace = excuse, None
         return chaos
 
-    def _trace(self, trial: Trial, sample: Sample) -> tuple[list[Pair], list[Traced]]:
-        try:
+    def _trace(self, trial: Trial, sample: Sample) -> Trace:
+        """Empty if either side cannot be traced."""
+        trial.trace = Trace(sample, [], [])
+        with suppress(TfgraftError):
             converted = trial.file.trace(sample.feeds)
-            return pair_up(self._reference.trace(self.feeder.model_feeds(sample.feeds)), converted), converted
-        except TfgraftError:
-            return [], []
+            pairs = pair_up(self._reference.trace(self.feeder.model_feeds(sample.feeds)), converted)
+            trial.trace = Trace(sample, pairs, converted)
+        return trial.trace
 
     def _lack_of_evidence(self, trial: Trial) -> str | None:
         void = self.feeder.evidence.void
@@ -155,7 +167,7 @@ class Parity:
         weak = sorted(evidence.weak - evidence.void)
         if not (sites or weak):
             return
-        pairs, _ = self._trace(trial, first[0])
+        pairs = self._trace(trial, first[0]).pairs
         has_second = weak and pairs and len(first) > 1 and not first[1].is_derived
         second = self._reference.trace(self.feeder.model_feeds(first[1].feeds)) if has_second else None
         probes = {pair.ours.tensor: pair for pair in counterparts(pairs) if pair.ours.tensor in sites}
@@ -198,11 +210,13 @@ class Parity:
         )
 
     def localise(self, trial: Trial) -> tuple[Divergence | None, list[tuple[str, float]]]:
-        """The first divergence on the worst sample, if the file failed, and its error by depth."""
+        """The first divergence on a failing sample, if there is one, and its error by depth."""
         if trial.worst is None or not trial.worst.got:
             return None, []
-        sample = self._worst_row(trial, trial.worst.sample)
-        pairs, converted = self._trace(trial, sample)
+        # A trace that is still held is of a sample that failed, or that was looked into.
+        sample, pairs, converted = trial.trace or self._trace(
+            trial, self._worst_row(trial, trial.worst.sample)
+        )
         failed = {
             self._plan.outputs.get(x.name, f"{x.name}:0") for x in self.verdict(trial).outputs if not x.passed
         }

@@ -1,5 +1,6 @@
 """Tells rounding that the reference itself shows from faults, by evidence."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -42,7 +43,7 @@ class Excuse:
 
 
 def excuses(
-    reference: Reference, feeds: Values, expected: Values, pairs: Callable[[], list[Pair]]
+    reference: Reference, feeds: Values, expected: Values, got: Values, pairs: Callable[[], list[Pair]]
 ) -> Iterator[Excuse]:
     """The cheapest evidence first."""
     if wider := reference.run_wider(feeds):
@@ -51,7 +52,12 @@ def excuses(
         yield excuse
     if reference.rounds() and any(value.dtype.kind == "f" for value in feeds.values()):
         reason = "the reference moves as much when its inputs change in the last bits"
-        yield _spread(reason, expected, list(_nudged(reference, feeds)), quantile=0.9)
+        runs = _nudged(reference, feeds)
+        trial = _spread(reason, expected, first := list(itertools.islice(runs, 1)), quantile=1)
+        # More runs widen the spread a little, and never by this much.
+        trial.slack = {name: 30 * slack for name, slack in trial.slack.items()}
+        if trial.is_chaotic or trial.covers(got):
+            yield _spread(reason, expected, [*first, *runs], quantile=0.9)
 
 
 def vanishes(expected: Values, got: Values, usual: Values) -> bool:
