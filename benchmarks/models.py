@@ -35,7 +35,7 @@ def application(name: str, **options: Any) -> Any:
     if None in model.input_shape[1:]:
         model = getattr(keras.applications, name)(weights=None, input_shape=(224, 224, 3), **options)
     rng = np.random.default_rng(0)
-    layers = list(_with_trained_looks(model)._flatten_layers())
+    layers = list(with_trained_looks(model)._flatten_layers())
     norms = [layer for layer in layers if isinstance(layer, keras.layers.BatchNormalization)]
     for layer in norms:
         layer.momentum = 0.0
@@ -76,7 +76,7 @@ def bert(layers: int = 6, width: int = 512, heads: int = 8, vocabulary: int = VO
         x = keras.layers.LayerNormalization(epsilon=1e-12)(x + keras.layers.Dropout(0.1)(attended))
         hidden = keras.layers.Dense(4 * width, activation="gelu")(x)
         x = keras.layers.LayerNormalization(epsilon=1e-12)(x + keras.layers.Dense(width)(hidden))
-    return _with_trained_looks(keras.Model(tokens, x, name="bert"))
+    return with_trained_looks(keras.Model(tokens, x, name="bert"))
 
 
 def lstm(units: int = 256) -> Any:
@@ -86,7 +86,7 @@ def lstm(units: int = 256) -> Any:
     frames = keras.Input((100, 40), name=INPUT)
     x = keras.layers.Bidirectional(keras.layers.LSTM(units, return_sequences=True))(frames)
     x = keras.layers.Bidirectional(keras.layers.LSTM(units))(x)
-    return _with_trained_looks(keras.Model(frames, keras.layers.Dense(30)(x), name="lstm"))
+    return with_trained_looks(keras.Model(frames, keras.layers.Dense(30)(x), name="lstm"))
 
 
 def tiny() -> Any:
@@ -94,10 +94,10 @@ def tiny() -> Any:
     import keras
 
     features = keras.Input((8,), name=INPUT)
-    return _with_trained_looks(keras.Model(features, keras.layers.Dense(4)(features), name="tiny"))
+    return with_trained_looks(keras.Model(features, keras.layers.Dense(4)(features), name="tiny"))
 
 
-def _with_trained_looks(model: Any) -> Any:
+def with_trained_looks(model: Any) -> Any:
     """Move biases and gains off 0 and 1, where a converter could drop them."""
     rng = np.random.default_rng(0)
     for weight in model.weights:

@@ -33,8 +33,10 @@ SWEEPS: tuple[tuple[Rule, ...], ...] = (
     (*transposes.LOWER_RANK, merge_nodes),
     # Branches and joins change layout as a whole, or not at all.
     (flip_regions, transposes.shape_before_transpose, merge_nodes),
-    # Convolutions now touch their padding, bias and batch norm.
-    (*reshapes.LATE, fuse_pad, *linear.RULES, normalisation.fuse_normalisation),
+    # Padding goes first, since it may stand between a convolution and a scale.
+    (fuse_pad,),
+    # Convolutions now touch their bias and batch norm.
+    (*reshapes.LATE, *linear.RULES, normalisation.fuse_normalisation),
     # What no layer absorbed gets an op of its own.
     (
         transposes.transpose_before_preprocessing,

@@ -105,8 +105,8 @@ def test_fp16_leaves_out_what_would_overflow_although_a_cpu_hides_it(tmp_path):
 def test_weights_inside_a_loop_shrink_too(tmp_path):
     body = "y=Loop(count,yes,x)<body=b(int64 i,bool go,a)=>(on,next){on=Identity(go) next=MatMul(a,w)}>"
     graph = graph_of("float[n,64] x", body, count=2, yes=True, w=rotation(0))
-    [result] = reduce(tmp_path, graph, clustered(8, seed=1), precision="int8", weights_only=True)
-    assert result.bytes_after < 0.35 * result.bytes_before
+    result, _ = reduce(tmp_path, graph, clustered(8, seed=1), True, precision="int8", weights_only=True)
+    assert max(result.bytes_after, (tmp_path / "m.bin").stat().st_size) < 0.35 * result.bytes_before
 
 
 @pytest.mark.parametrize(

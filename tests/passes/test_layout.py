@@ -72,6 +72,11 @@ def test_one_dimensional_convolutions_share_a_layout():
     assert (ops_of(graph).count("Transpose"), ops_of(graph).count("Add")) == (2, 1)
 
 
+def test_causal_padding_joins_a_one_dimensional_convolution():
+    body = "a=Pad(x,causal) u=Unsqueeze(a,i1) t=NCHW(u) y=Conv(t,row)"
+    check(model_of("float[n,t,4] x", body, causal=[0, 2, 0, 0, 0, 0], **NUMBERS), "Transpose Unsqueeze Conv")
+
+
 def test_three_dimensional_convolutions_share_a_layout():
     body = """p=Conv(x,cube) a=Transpose<perm=[0,2,3,4,1]>(p) r=Relu(a) b=Add(a,r)
         q=Transpose<perm=[0,4,1,2,3]>(b) y=Conv(q,cube)"""

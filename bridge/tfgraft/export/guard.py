@@ -12,7 +12,7 @@ from tfgraft.recipe import Threshold
 from tfgraft.verify.measures import Array, Tally, comparable, errors, is_inexact, mismatch, scale_of
 
 Progress = Callable[[str], object]
-_MOST_GROUPS = 64  # of neighbouring layers, each of which costs one trial to rank
+_MOST_GROUPS = 48  # of neighbouring layers, each of which costs one trial to rank
 _RANKING_SAMPLES = 16
 
 

@@ -1,6 +1,6 @@
 """Build fp16 and int8 versions of an OpenVINO model, with chosen layers left in float."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,10 @@ import openvino as ov
 from tfgraft.export.openvino_runtime import CORE, Compiled, for_openvino
 from tfgraft.export.reducer import Arrays, Precision, Reducer
 from tfgraft_passes.precision.half import fits_half, peak_of
+from tfgraft_passes.precision.weights import as_int8
+from tfgraft_passes.tensors import Array
 
+_RECURRENT = {"LSTMSequence", "GRUSequence", "RNNSequence", "Loop", "TensorIterator", "MatMul"}
 _FEWEST_ELEMENTS = 16  # smaller constants are bounds, scales and epsilons rather than weights
 
 
@@ -41,6 +44,7 @@ class OpenVinoReducer(Reducer):
             self.out_of_range = _store_as_half(model, kept)
         else:
             model = self._in_int8(model, kept)
+            _store_the_rest_as_int8(model, kept)
         ov.save_model(model, path, compress_to_fp16=False)
         self._compiled = Compiled(CORE.read_model(path), self._device)
 
@@ -85,30 +89,50 @@ def _has_attention(model: Any) -> bool:
     )
 
 
+def _weights(model: Any, kept: Set[str]) -> Iterator[tuple[Any, list[Any]]]:
+    """Each float32 constant of some size, in loops too, with the inputs that read it."""
+    for node in model.get_ordered_ops():
+        kind = node.get_type_name()
+        if node.friendly_name in kept:
+            continue
+        if kind in ("Loop", "TensorIterator"):
+            yield from _weights(node.get_function(), set())
+        if (
+            kind == "Constant"
+            and node.get_element_type() == ov.Type.f32
+            and node.data.size >= _FEWEST_ELEMENTS
+        ):
+            yield node, list(node.output(0).get_target_inputs())
+
+
+def _store(node: Any, readers: list[Any], small: Array, scale: Array | None = None) -> None:
+    stored = ov.op.Constant(small)
+    widened = ov.opset13.convert(stored, ov.Type.f32)
+    if scale is not None:
+        widened = ov.opset13.multiply(widened, ov.op.Constant(scale))
+    stored.friendly_name, widened.friendly_name = f"{node.friendly_name}_compressed", node.friendly_name
+    for reader in readers:
+        reader.replace_source_output(widened.output(0))
+
+
 def _store_as_half(model: Any, kept: Set[str]) -> list[str]:
     """OpenVINO's fp16: weights are stored in float16, and each device chooses its arithmetic.
 
     Returns the nodes whose weights do not fit.
     """
     out_of_range = []
-    for node in model.get_ordered_ops():
-        if node.friendly_name in kept:
-            continue
-        if node.get_type_name() in ("Loop", "TensorIterator"):
-            out_of_range += _store_as_half(node.get_function(), set())
-        if node.get_type_name() != "Constant" or node.get_element_type() != ov.Type.f32:
-            continue
-        readers = node.output(0).get_target_inputs()
-        if node.data.size < _FEWEST_ELEMENTS or any(
-            r.get_node().get_type_name() == "Result" for r in readers
-        ):
-            continue
-        if not fits_half(peak_of(node.data)):
+    for node, readers in _weights(model, kept):
+        if fits_half(peak_of(node.data)):
+            _store(node, readers, node.data.astype(np.float16))
+        else:
             out_of_range += sorted(reader.get_node().friendly_name for reader in readers)
-            continue
-        half = ov.op.Constant(node.data.astype(np.float16))
-        widened = ov.opset13.convert(half, ov.Type.f32)
-        half.friendly_name, widened.friendly_name = f"{node.friendly_name}_compressed", node.friendly_name
-        for reader in readers:
-            reader.replace_source_output(widened.output(0))
     return out_of_range
+
+
+def _store_the_rest_as_int8(model: Any, kept: Set[str]) -> None:
+    """NNCF leaves the weights of recurrent layers and loops in float."""
+    for node, readers in _weights(model, kept):
+        value, kinds = node.data, {reader.get_node().get_type_name() for reader in readers}
+        is_matrix = sum(size > 1 for size in value.shape) > 1 and min(value.shape[-2:]) > 2
+        if is_matrix and kinds <= _RECURRENT and np.isfinite(value).all():
+            _store(node, readers, *as_int8(value, (-1,)))

@@ -24,6 +24,14 @@ def _zero_pads(pad: gs.Node) -> Array | None:
     return amounts.reshape(2, -1) if (fill is None or scalar_of(fill) == 0) and amounts.min() >= 0 else None
 
 
+def _after(view: gs.Node, amounts: Array) -> Array | None:
+    """The same padding, by the axes of a Transpose's or an Unsqueeze's result."""
+    if view.op == "Transpose":
+        return amounts[:, perm] if (perm := perm_of(view)) else None
+    axes = axes_of(view, amounts.shape[1] + 1)
+    return np.insert(amounts, axes[0], 0, axis=1) if axes and len(axes) == 1 else None
+
+
 def _pool_can_pad(node: gs.Node, source: gs.Tensor, pads: Array, editor: Editor) -> bool:
     if node.attrs.get("ceil_mode") or len(node.outputs) > 1 or np.any(pads >= node.attrs["kernel_shape"]):
         return False
@@ -35,14 +43,17 @@ def _pool_can_pad(node: gs.Node, source: gs.Tensor, pads: Array, editor: Editor)
 
 @rule("Conv", "MaxPool", "AveragePool")
 def fuse_pad(node: gs.Node, editor: Editor) -> bool:
-    """Conv(Pad(x)) -> Conv(x, pads), with or without a Transpose between them."""
-    transpose = editor.private(node.inputs[0], "Transpose")
-    pad = editor.producer((transpose or node).inputs[0], "Pad")
+    """Conv(Pad(x)) -> Conv(x, pads), also past the Transpose and Unsqueeze of a change of layout."""
+    views, padded = list[gs.Node](), node.inputs[0]
+    while len(views) < 2 and (view := editor.private(padded, "Transpose", "Unsqueeze")):
+        views, padded = [view, *views], view.inputs[0]
+    pad = editor.producer(padded, "Pad")
     amounts = pad and _zero_pads(pad)
+    for view in views:
+        amounts = None if amounts is None else _after(view, amounts)
     if pad is None or amounts is None or node.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
         return False
-    perm = (transpose and perm_of(transpose)) or range(amounts.shape[1])
-    amounts, source = amounts[:, perm], pad.inputs[0]
+    source = pad.inputs[0]
     pads = amounts[:, 2:] + np.reshape(node.attrs.get("pads", [0, 0]), (2, -1))
     if amounts[:, :2].any() or (node.op != "Conv" and not _pool_can_pad(node, source, pads, editor)):
         return False
@@ -50,7 +61,9 @@ def fuse_pad(node: gs.Node, editor: Editor) -> bool:
     node.attrs["pads"] = pads.ravel().tolist()
     if node.op == "AveragePool":
         node.attrs["count_include_pad"] = 1
-    return editor.set_inputs(node, editor.transpose(f"{source.name}__nchw", source, perm), *node.inputs[1:])
+    for view in views:
+        source = editor.add(view.op, f"{source.name}__nchw", source, *view.inputs[1:], **view.attrs)
+    return editor.set_inputs(node, source, *node.inputs[1:])
 
 
 @rule("ReduceMean")

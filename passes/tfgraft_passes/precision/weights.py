@@ -40,6 +40,12 @@ def _channel_axes(reader: gs.Node, value: Array) -> tuple[int, ...] | None:
     return {"ConvTranspose": (1,), "MatMul": (value.ndim - 1,), "Gemm": (1,)}.get(reader.op)
 
 
+def as_int8(value: Array, shared_axes: tuple[int, ...]) -> tuple[Array, Array]:
+    """(whole, scale) whose product is near `value`, with one scale along `shared_axes`."""
+    scale = np.maximum(np.abs(value).max(shared_axes, keepdims=True) / 127, np.finfo(np.float32).tiny)
+    return np.rint(value / scale).astype(np.int8), scale
+
+
 def _stored(tensor: gs.Constant, reader: gs.Node, precision: str, editor: Editor) -> gs.Tensor:
     value, name, to_float = tensor.values, f"{tensor.name}__widened", {"to": onnx.TensorProto.FLOAT}
     if precision == "fp16":
@@ -51,10 +57,8 @@ def _stored(tensor: gs.Constant, reader: gs.Node, precision: str, editor: Editor
     axes = _channel_axes(reader, value)
     if axes is None or not np.isfinite(value).all():
         return tensor
-    peak = np.abs(value).max(tuple(axis for axis in range(value.ndim) if axis not in axes), keepdims=True)
-    scale = np.maximum(peak / 127, np.finfo(np.float32).tiny)
-    whole = editor.add("Cast", name, np.rint(value / scale).astype(np.int8), **to_float)
-    return editor.add("Mul", f"{tensor.name}__scaled", whole, scale)
+    whole, scale = as_int8(value, tuple(axis for axis in range(value.ndim) if axis not in axes))
+    return editor.add("Mul", f"{tensor.name}__scaled", editor.add("Cast", name, whole, **to_float), scale)
 
 
 def store_weights(graph: gs.Graph, allowed: Container[str], precision: Literal["fp16", "int8"]) -> None:
