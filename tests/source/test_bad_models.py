@@ -4,6 +4,7 @@ import pickle
 import zipfile
 from pathlib import Path
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -97,6 +98,22 @@ def test_a_saved_model_without_variables():
     (path / "variables").rename("elsewhere")
 
     assert_refused(path, "lacks its variables")
+
+
+def test_a_saved_model_without_signatures():
+    module = tf.Module()
+    module.w = tf.Variable(1.0)
+    tf.saved_model.save(module, "saved", signatures={})
+
+    assert_refused("saved", "no signature.*tf.function")
+
+
+def test_a_keras_1_file():
+    small_keras(tf_keras).save("model.h5")
+    with h5py.File("model.h5", "r+") as file:
+        file.attrs["keras_version"] = "1.2.2"
+
+    assert_refused("model.h5", "Keras 1.2.2")
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras])

@@ -10,6 +10,7 @@ from pathlib import Path
 import h5py
 import keras
 import numpy as np
+import onnxruntime
 import pytest
 import tensorflow as tf
 import tf_keras
@@ -252,6 +253,24 @@ def test_live_keras_models_with_a_layer_as_output_and_monte_carlo_dropout(librar
     assert_close(run_onnx("hidden.onnx", x=X), np.asarray(model.get_layer("hidden")(X)))
     assert [edit.kind for edit in sampled.edits] == ["random"]
     np.testing.assert_array_equal(model(X), model(X))
+
+
+@pytest.mark.parametrize("is_keyed", [False, True])
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_several_keras_inputs_and_outputs_keep_their_names(library, is_keyed):
+    z, a = (library.Input((8,), name=name) for name in "za")
+    results = [library.layers.Subtract(name="less")([z, a]), library.layers.Dense(2, name="dense")(a)]
+    keyed = {"z": z, "a": a}, {"less": results[0], "dense": results[1]}
+    model = library.Model(*keyed) if is_keyed else library.Model([z, a], results)
+    model.save("model.keras")
+
+    tfgraft.convert("model.keras", "out.onnx")
+
+    [less] = onnxruntime.InferenceSession("out.onnx").run(["less"], {"z": 3 * X, "a": X})
+    assert_close(less, 2 * X)
+    np.testing.assert_array_equal(
+        *tfgraft.get("model.keras", "*kernel").values(), model.get_layer("dense").kernel
+    )
 
 
 def test_keras_3_dropout_forced_on_is_removed():

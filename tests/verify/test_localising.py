@@ -225,6 +225,20 @@ def test_rounding_that_grows_is_told_from_a_faulty_op():
     assert caught.value.result.first_divergence.cause == "growing rounding"
 
 
+def test_a_model_that_is_chaotic_on_large_inputs_is_checked_on_small_ones():
+    with old_graph() as graph:
+        x = v1.placeholder(tf.float32, [1, 8], "x") @ (values(8, 8) / 3)
+        gain = tf.minimum(3.0, 1 + 8 * tf.nn.relu(tf.reduce_max(tf.abs(x)) - 0.2))
+        for _ in range(40):
+            x = tf.sin(x * gain)
+        tf.identity(x, "y")
+
+    [check] = tfgraft.convert(save_frozen(graph), "out.onnx").checks
+
+    assert "set aside" in check.notes[0]
+    assert all("small" in name for name in check.outputs[0].worst_samples)
+
+
 def test_an_onnx_file_gets_the_same_surgeries():
     with old_graph() as graph:
         x = floor_dropout(v1.placeholder(tf.float32, [None, 4, 4, 3], "x"), 0.5)

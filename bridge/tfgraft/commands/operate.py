@@ -44,7 +44,7 @@ class Operated:
     def _add(self, edit: Edit) -> None:
         if edit.kind == "switch" and "input" in edit.claim:
             port = self.plan.inputs.pop(edit.claim["input"])
-            value = np.full(port.shape or (), edit.claim["value"]).tolist()  # type: ignore[arg-type]
+            value = np.full([int(dim or 1) for dim in port.shape or ()], edit.claim["value"]).tolist()
             edit = replace(edit, claim={"tensor": port.tensor, "value": value})
         self.plan.edits.append(edit)
 

@@ -32,6 +32,11 @@ def prepare(
             "This checkpoint holds values but no graph. Give its .meta file or graph.pbtxt as MODEL, with "
             "--checkpoint; or build the model in Python, restore it, and pass it to tfgraft.convert."
         )
+    if source.lacks_signature:
+        raise ModelError(
+            "The SavedModel has no signature, so it does not say what to call. Load it with tf.saved_model.load, "
+            "and pass tfgraft.convert a tf.function that calls it, with an input_signature."
+        )
     done = Prepared(graph := source.graph.copy())
     interface = Interface(source, recipe, done)
 

@@ -81,7 +81,7 @@ def _is_training_op(graph: Graph, node: Node) -> bool:
 
 
 def _training_effects(graph: Graph, outputs: list[str], tensor: str, value: Any) -> tuple[int, ...] | None:
-    """With the tensor pinned, the gravest first: pipelines, training ops that take effect, those read, those run."""
+    """With the tensor pinned: the pipelines, then the training ops that take effect, are read, and run."""
     trial = Graph(graph.upstream(map(node_of, outputs), controls=True)).copy()
     pin(trial, tensor, value)
     prune_branches(trial)

@@ -33,6 +33,8 @@ def measures_of(output: OutputCheck) -> list[tuple[str, str]]:
 
 
 def against_tolerance(output: OutputCheck) -> str:
+    if output.passed and output.worst > 1:
+        return "within its thresholds"
     if math.isinf(output.worst):
         return output.problem or "values differ that must match exactly"
     return f"worst error {output.worst:.2g}x the tolerance" if output.worst else "exact"

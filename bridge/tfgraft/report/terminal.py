@@ -49,7 +49,8 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[Text]:
     )
     for check in (check for check in result.checks if check.passed):
         count = f"{check.samples} {check.data} sample{'s' * (check.samples != 1)}"
-        lines = [f"{check.file} in {check.runtime} against {check.against}; {count}"]
+        stage = ", before its precision was reduced," if result.precision else ""
+        lines = [f"{check.file}{stage} in {check.runtime} against {check.against}; {count}"]
         for output in check.outputs:
             measures = ", ".join(" ".join(pair) for pair in measures_of(output) if not output.internal)
             lines.append(

@@ -46,6 +46,11 @@ def _explain(path: Path, error: BaseException) -> ModelError:
 
 
 def _keras_for(version: str) -> Any:
+    if int(version.split(".")[0]) < 2:
+        raise ModelError(
+            f"The file was written by Keras {version}, which no current Keras opens. Load it in Keras 2.2 or "
+            "earlier and save it again, or freeze its TensorFlow graph."
+        )
     # Keras imports from `tensorflow.compat`, which exists only once the whole of TensorFlow is loaded.
     _ = tf.compat
     return importlib.import_module("keras" if int(version.split(".")[0]) >= 3 else "tf_keras")

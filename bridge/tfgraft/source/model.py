@@ -26,6 +26,8 @@ class Source:
     inputs: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
     signatures: list[str] = field(default_factory=list)
+    # A TensorFlow 2 SavedModel holds a graph to run only for its signatures.
+    lacks_signature: bool = False
     # Running these nodes gives the variables and the tables their values.
     restore_ops: list[str] = field(default_factory=list)
     table_ops: list[str] = field(default_factory=list)

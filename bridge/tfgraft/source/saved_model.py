@@ -53,6 +53,7 @@ def read_saved_model(folder: Path, key: str | None, prefix: Path | None) -> Sour
         roots += [name for name, op in ops.items() if op in kinds.VARIABLES]
     source = from_meta_graph(meta, prefix, roots)
     source.format, source.signatures = f"SavedModel (TensorFlow {2 if has_calls else 1})", keys
+    source.lacks_signature = key is None and meta.HasField("object_graph_def")
     source.inputs, source.outputs, source.assets = inputs, outputs, folder.absolute() / "assets"
     assets = _bind_assets(source, meta, source.assets)
     if has_calls and _is_harmless(source, init_ops, meta.saver_def.filename_tensor_name):

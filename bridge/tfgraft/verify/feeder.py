@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -80,9 +81,19 @@ class Feeder:
             self._room -= sum(value.nbytes for value in (*feeds.values(), *expected.values()))
             self.kept.append((feeds, expected))
 
+    @cached_property
+    def _generator(self) -> Generator:
+        return Generator(self.ports, {x.name: self.reference.hint(x.name) for x in self.ports}, self._bounds)
+
+    def last_resort(self) -> Iterator[tuple[Sample, Values]]:
+        """Other samples, for when every one so far had to be set aside."""
+        if self.is_generated:
+            self.first.clear()
+            self._stream = self._generator.gentle(self._expect)
+            yield from self
+
     def _generated(self) -> Iterator[tuple[Sample, Values]]:
-        hints = {port.name: self.reference.hint(port.name) for port in self.ports}
-        generator = Generator(self.ports, hints, self._bounds)
+        generator = self._generator
         if self.plan.edits_of("batch") and not self.carried:
             with suppress(ModelError):
                 self.reference.run_together([self.model_feeds(feeds) for feeds in generator.plan_ahead()])

@@ -1,6 +1,6 @@
 """Runs each converted file on the reference's samples, and judges it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -73,7 +73,13 @@ class Parity:
 
     def check(self, files: Sequence[Converted], progress: Progress) -> list[Trial]:
         trials, done = [Trial(file) for file in files], 0
-        for sample, expected in self.feeder:
+
+        def samples() -> Iterator[tuple[Sample, Values]]:
+            yield from self.feeder
+            if any(not trial.rows and trial.problem is None for trial in trials):
+                yield from self.feeder.last_resort()
+
+        for sample, expected in samples():
             for trial in trials:
                 if trial.problem is None:
                     self._compare(trial, sample, expected)

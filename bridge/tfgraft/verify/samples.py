@@ -188,6 +188,10 @@ class Generator:
         elif has_second_size:
             self.notes.append("the model took only one size of its free dimensions, so no other was checked")
 
+    def gentle(self, run: Callable[[Values], Values]) -> Iterator[tuple[Sample, Values]]:
+        """Small inputs, for a model that is chaotic on the others."""
+        yield from filter(None, (self._attempt(run, "small", self._accepted[0][1]) for _ in range(2)))
+
     def more(self, count: int) -> Iterator[Values]:
         """Further samples of the first kind that the reference took."""
         for _ in range(count):
