@@ -63,10 +63,7 @@ def search(ordered: Tensor, values: Tensor, right: bool) -> Tensor:
 
     def narrow(count: Tensor, step: Tensor) -> Tensor:
         probe = (count + step).minimum(ordered.dim(-1))
-        if ordered.rank == 2:
-            entry = ordered.apply("GatherElements", probe - 1, axis=1)
-        else:
-            entry = ordered.gather(probe - 1)
+        entry = ordered.apply("GatherElements" if ordered.rank == 2 else "Gather", probe - 1, axis=-1)
         return is_before(entry, values).where(probe, count)
 
     count = b.full(values.sizes(), 0, np.int64).hint(values.shape)
