@@ -3,16 +3,14 @@
 import json
 import signal
 import sys
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tfgraft.cli.options import recipe_options
+from tfgraft.cli.progress_display import progress_display
 from tfgraft.cli.worker import Task, supervise
 from tfgraft.errors import ParityError, RequestError, TfgraftError, printable
-from tfgraft.progress import Progress
 from tfgraft.results import JSON_VERSION, to_json
 
 _FUNCTIONS = {name: f"tfgraft.commands.{name}:{name}_job" for name in ("convert", "inspect", "get", "verify")}
@@ -27,7 +25,7 @@ def run(command: str, flags: dict[str, Any]) -> int:
             tasks, folders = _bench_task(flags) if command == "bench" else _tasks(command, flags)
         except TfgraftError as error:
             tasks, folders = [error], []
-        with _progress() as progress:
+        with progress_display() as progress:
             done = supervise(
                 [task for task in tasks if isinstance(task, Task)], folders, progress, flags["verbose"]
             )
@@ -92,51 +90,6 @@ def _tasks(command: str, flags: dict[str, Any]) -> tuple[list[Any], list[Path]]:
         except TfgraftError as error:
             tasks.append(error)
     return tasks, folders
-
-
-@contextmanager
-def _progress() -> Iterator[Progress]:
-    """A live bar on a terminal; elsewhere, a line for each stage once a run has grown long."""
-    if not sys.stderr.isatty():
-        yield _Lines()
-        return
-    from rich import progress as bars
-    from rich.console import Console
-
-    columns = (
-        bars.SpinnerColumn(),
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.TimeElapsedColumn(),
-    )
-    display = bars.Progress(*columns, console=Console(stderr=True), transient=True)
-    task = display.add_task("", total=None)
-
-    def show(stage: str, done: int | None = None, total: int | None = None, /) -> None:
-        # Started only now, since its thread must not be running when the worker is forked.
-        display.start()
-        is_counted = done is not None and total is not None and done <= total
-        display.tasks[0].total = total if is_counted else None
-        display.update(
-            task, description=printable(stage) + (f" ({done:,})" if done else ""), completed=done or 0
-        )
-
-    try:
-        yield show
-    finally:
-        display.stop()
-
-
-class _Lines:
-    _QUIET_SECONDS = 10
-
-    def __init__(self) -> None:
-        self._next = time.monotonic() + self._QUIET_SECONDS
-
-    def __call__(self, stage: str, done: int | None = None, total: int | None = None, /) -> None:
-        if time.monotonic() > self._next:
-            self._next = time.monotonic() + (self._QUIET_SECONDS if done else 0)
-            print(printable(stage) + (f" ({done:,})" if done else ""), file=sys.stderr)
 
 
 def _saved(outcome: Any, flags: dict[str, Any]) -> Any:

@@ -14,7 +14,7 @@ from tfgraft.prepare.bypass import layer_ends
 from tfgraft.prepare.prepare import prepare
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.source.read import damage_errors, read_source
-from tfgraft.verify.data_files import stored_ranks
+from tfgraft.verify.data.files import stored_ranks
 from tfgraft.verify.reference import TensorFlowReference
 from tfgraft_passes.dropout.drop import UnclearNoiseError
 from tfgraft_passes.records import Edit

@@ -10,7 +10,7 @@ from tfgraft.errors import RequestError, suggestion
 from tfgraft.job import Job, unpacked
 from tfgraft.plan import Input, Plan
 from tfgraft.results import Port
-from tfgraft.verify.data import user_samples
+from tfgraft.verify.data.stream import user_samples
 from tfgraft.verify.measures import Array
 from tfgraft.verify.sides import Values
 

@@ -7,7 +7,7 @@ from tfgraft.commands.get import expand, over_samples
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import require_safe
-from tfgraft.graph.ir import Array, Graph, as_tensor, node_of, short
+from tfgraft.graph.ir import Array, as_tensor, node_of, short
 from tfgraft.graph.names import find_tensor
 from tfgraft.graph.session import tensorflow_errors
 from tfgraft.graph.signature import dtype_of, output_dtypes
@@ -57,7 +57,7 @@ def get_from_tensorflow(job: Job, names: Sequence[str]) -> dict[str, Array]:
         else:
             tensor = find_tensor(graph, name, source.inputs | source.outputs, "Cannot get")
             if graph.producer(tensor).op in kinds.VARIABLES:
-                require_values(source, Graph({node_of(tensor): graph.producer(tensor)}))
+                require_values(source, [node_of(tensor)])
                 values[name] = source.stored_value(node_of(tensor))  # type: ignore[assignment]
             else:
                 tensors[name] = tensor
@@ -75,7 +75,9 @@ def _evaluate(job: Job, source: Source, tensors: dict[str, str]) -> dict[str, Ar
     needed = graph.upstream(
         map(node_of, tensors.values()), stop=lambda node: node.name in ends or node.op in is_open
     )
-    require_values(source, Graph({name: node for name, node in needed.items() if name not in ends}))
+    require_values(
+        source, (x.name for x in needed.values() if x.op in kinds.VARIABLES and x.name not in ends)
+    )
     inner = [node for node in needed.values() if node.name not in ends and node.op not in is_open]
     read = dict.fromkeys([*tensors.values(), *(tensor for node in inner for tensor in node.inputs)])
     names = {tensor: name for name, tensor in source.inputs.items()}

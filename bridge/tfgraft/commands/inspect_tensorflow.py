@@ -4,13 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from tfgraft.commands.inspect import suggested_command
 from tfgraft.commands.inspect_noise import describe_noise
 from tfgraft.errors import ModelError, TfgraftError
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, node_of, short
+from tfgraft.graph.ir import Graph, Node, node_of, short
 from tfgraft.graph.signature import dtype_of
 from tfgraft.graph.types import infer_types
 from tfgraft.job import Job
@@ -94,21 +93,17 @@ def _count(graph: Graph, found: Inspection) -> None:
     ]
     found.parameters = sum(value.size for value in stored if value.ndim)
     found.resize = [
-        ResizeSite(node.name, kinds.RESIZES[node.op], _grid(node.attr))
+        ResizeSite(node.name, kinds.RESIZES[node.op], _grid(node))
         for node in nodes
         if node.op in kinds.RESIZES
     ]
     found.quantisation = list(_quantisation(graph))
 
 
-def _grid(attr: Any) -> str:
-    return (
-        "align_corners"
-        if attr("align_corners")
-        else "half_pixel"
-        if attr("half_pixel_centers")
-        else "asymmetric"
-    )
+def _grid(node: Node) -> str:
+    if node.attr("align_corners"):
+        return "align_corners"
+    return "half_pixel" if node.attr("half_pixel_centers") else "asymmetric"
 
 
 def _describe_prepared(
@@ -116,17 +111,7 @@ def _describe_prepared(
 ) -> None:
     plan, graph = prepared.plan, prepared.graph
     try:
-        require_values(
-            source,
-            Graph(
-                {
-                    name: source.graph.nodes[name]
-                    for name in graph.nodes
-                    if name in source.graph.nodes
-                    and name not in {node_of(e.claim["tensor"]) for e in plan.edits_of("set")}
-                }
-            ),
-        )
+        require_values(source, prepared.variables)
     except ModelError as error:
         found.problems.append(str(error))
         flags += ["--checkpoint", "PREFIX"]

@@ -1,6 +1,6 @@
 """Replaces variables by their stored values, and reads the lookup tables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import tensorflow as tf
@@ -32,8 +32,7 @@ def _is_pivot(graph: Graph, node: Node) -> bool:
     return node.op in kinds.SWITCHES | kinds.MERGES | {"Enter"}
 
 
-def require_values(source: Source, graph: Graph) -> None:
-    variables = [node.name for node in graph.nodes.values() if node.op in kinds.VARIABLES]
+def require_values(source: Source, variables: Iterable[str]) -> None:
     unsaved = [name for name in variables if name not in source.loaders]
     if not unsaved:
         return

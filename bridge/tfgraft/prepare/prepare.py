@@ -68,8 +68,9 @@ def prepare(
     require_safe(graph)
 
     done.reseeded = reseeded_noise(graph)
+    done.variables = [node.name for node in graph.nodes.values() if node.op in kinds.VARIABLES]
     if load_weights:
-        require_values(source, graph)
+        require_values(source, done.variables)
         done.tables = read_tables(source, graph, recipe.time_limit)
     # What noise does can depend on the weights that it meets.
     freeze(source, graph, load_weights or any(node.op in kinds.RANDOM for node in graph.walk()))

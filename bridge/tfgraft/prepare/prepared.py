@@ -19,6 +19,8 @@ class Prepared:
     outputs: dict[str, str] = field(default_factory=dict)
     tables: dict[str, tuple[Array, Array]] = field(default_factory=dict)
     skipped: list[Skip] = field(default_factory=list)
+    # The variables that the outputs read, which are constants by now.
+    variables: list[str] = field(default_factory=list)
     # The random ops whose seed is a variable, and so moves on with each call.
     reseeded: set[str] = field(default_factory=set)
     # Each input's shape before any was bound.

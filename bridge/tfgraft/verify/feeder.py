@@ -12,8 +12,9 @@ import numpy as np
 from tfgraft.errors import ModelError, RequestError
 from tfgraft.plan import Plan
 from tfgraft.recipe import Pixels, Recipe
-from tfgraft.verify.data import user_samples
-from tfgraft.verify.data_files import apply_pixels, count_samples
+from tfgraft.verify.data.files import count_samples
+from tfgraft.verify.data.images import apply_pixels
+from tfgraft.verify.data.stream import user_samples
 from tfgraft.verify.evidence import Evidence
 from tfgraft.verify.samples import Bounds, Generator, numpy_dtype, resized
 from tfgraft.verify.sides import Reference, Sample, Values

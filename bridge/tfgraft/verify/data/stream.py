@@ -11,7 +11,8 @@ from tfgraft.errors import RequestError, suggestion
 from tfgraft.recipe import Recipe
 from tfgraft.results import Port
 from tfgraft.specs import format_shape
-from tfgraft.verify.data_files import LABELS, Piece, read_labels, read_pieces
+from tfgraft.verify.data.files import read_labels, read_pieces
+from tfgraft.verify.data.piece import LABELS, Piece
 from tfgraft.verify.measures import Array
 from tfgraft.verify.samples import numpy_dtype
 from tfgraft.verify.sides import Sample, Values
