@@ -104,6 +104,15 @@ def test_nan_and_infinity_can_be_masked(tmp_path):
         np.testing.assert_array_equal(list(runner.run({"x": x}).values()), run(model, {"x": x}))
 
 
+def test_an_axis_of_bounded_size_can_be_reversed(tmp_path):
+    body = """s=Shape(x) n=Gather(s,zero) m=Min(n,five) k=Max(m,zero) r=Range(zero,k,one) a=Gather(x,r)
+        b=Slice(a,last,far,first,last) y=Concat<axis=1>(a,b) z=Slice(x,starts,ends,both,steps)"""
+    numbers = {"last": [-1], "far": [-(2**63) + 1], "first": [0], "both": [0, 1]}
+    numbers |= {"starts": [5, -2], "ends": [-(2**63), 0], "steps": [-2, -1]}
+    model = model_of("float[n,m] x", body, "y,z", zero=0, one=1, five=5, **numbers)
+    assert_same_in_openvino(tmp_path, model, sizes=(3, 8))
+
+
 def test_ties_selections_and_spectra(tmp_path):
     body = """s=Sign(x) top,order=TopK(s,k) r=Reshape(x,flat) keep=Greater(r,one) chosen=Compress(r,keep)
         d=Cast<to=11>(x) u=Unsqueeze(d,flat) spectrum=DFT(u) gate=HardSigmoid<alpha=0.16666667>(x)"""

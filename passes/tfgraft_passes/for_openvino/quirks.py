@@ -6,8 +6,9 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
 from tfgraft_passes.fuse.algebra import close
-from tfgraft_passes.tensors import dtype_of, ints, is_float32, value_of
+from tfgraft_passes.tensors import axes_of, dtype_of, ints, is_float32, operand, value_of
 
+_FAR = 2**30  # past any axis, and still within the 32 bits that OpenVINO computes in
 # For these, an empty input means one that is left out.
 _EMPTY_IS_ABSENT = ("Resize", "Reshape", "Expand", "ConstantOfShape", "Reduce", "Squeeze")
 
@@ -80,7 +81,35 @@ def compare_instead_of_classifying(node: gs.Node, editor: Editor) -> bool:
     return editor.become(node, "Or", below, above)
 
 
+@rule("Slice")
+def gather_instead_of_reversing(node: gs.Node, editor: Editor) -> bool:
+    """OpenVINO can take a reversed axis of bounded size to be empty, and then drops the tensor."""
+    starts, ends, steps = (value_of(operand(node, index)) for index in (1, 2, 4))
+    source = node.inputs[0]
+    if starts is None or ends is None or steps is None or source.shape is None:
+        return False
+    axes = axes_of(node, len(source.shape), 3) if operand(node, 3) else list(range(len(steps)))
+    backwards = [
+        i for i, axis in enumerate(axes or ()) if steps[i] < 0 and isinstance(source.shape[axis], str)
+    ]
+    if axes is None or not backwards:
+        return False
+    step, index = editor.stepper(node), backwards[0]
+    size = step("Gather", step("Shape", source), np.int64(axes[index]))
+
+    def bound(number: int, lowest: int) -> gs.Tensor:
+        near = np.int64(np.clip(number, -_FAR, _FAR))
+        position = step("Add", size, near) if number < 0 else near
+        return step("Min", step("Max", position, np.int64(lowest)), step("Sub", size, np.int64(1)))
+
+    taken = step("Range", bound(starts[index], 0), bound(ends[index], -1), np.int64(steps[index]))
+    rest = [np.delete(ints(part), index) for part in (starts, ends, axes, steps)]
+    source = step("Slice", source, *rest) if len(axes) > 1 else source
+    return editor.become(node, "Gather", source, taken, axis=axes[index])
+
+
 RULES = (
+    gather_instead_of_reversing,
     compare_instead_of_classifying,
     gather_instead_of_compressing,
     transform_in_float32,
