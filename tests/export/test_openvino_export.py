@@ -104,12 +104,13 @@ def test_nan_and_infinity_can_be_masked(tmp_path):
         np.testing.assert_array_equal(list(runner.run({"x": x}).values()), run(model, {"x": x}))
 
 
-def test_a_dynamic_axis_can_be_reversed_twice(tmp_path):
-    body = """a=Slice(x,last,far,first,last) r=Relu(a) b=Slice(r,last,far,first,last) y=Concat<axis=0>(x,b)
-        z=Slice(x,starts,ends,both,steps)"""
+def test_a_reversed_dynamic_axis_can_be_cut_short(tmp_path):
+    body = """a=Slice(x,last,far,first,last) s=Shape(a) n=Gather(s,zero)
+        c=Cast<to=6>(n) d=Cast<to=7>(c) k=Max(d,zero) u=Reshape(k,last)
+        b=Slice(a,first,u,first) y=Concat<axis=0>(x,b) z=Slice(x,starts,ends,both,steps)"""
     numbers = {"last": [-1], "far": [-(2**63) + 1], "first": [0], "both": [0, 1]}
     numbers |= {"starts": [5, -2], "ends": [-(2**63), 0], "steps": [-2, -1]}
-    model = model_of("float[n,m] x", body, "y,z", **numbers)
+    model = model_of("float[n,m] x", body, "y,z", zero=0, **numbers)
     assert_same_in_openvino(tmp_path, model, sizes=(3, 8))
 
 

@@ -83,7 +83,7 @@ def compare_instead_of_classifying(node: gs.Node, editor: Editor) -> bool:
 
 @rule("Slice")
 def gather_instead_of_reversing(node: gs.Node, editor: Editor) -> bool:
-    """OpenVINO can take a reversed axis of bounded size to be empty, and then drops the tensor."""
+    """OpenVINO bounds a reversed dynamic axis by nearly 2**63. Cast to int32, that makes later slices empty."""
     starts, ends, steps = (value_of(operand(node, index)) for index in (1, 2, 4))
     source = node.inputs[0]
     if starts is None or ends is None or steps is None or source.shape is None:
