@@ -162,6 +162,8 @@ def test_unknown_and_unsupported_ops_are_named_with_a_cut():
         ({"inputs": "x[900000,900000]"}, "past the limit"),
         ({"resize": "linear"}, "no resize op"),
         ({"resize": "bilnear"}, "Did you mean 'bilinear'"),
+        ({"keep_dropout": True}, "nothing to keep"),
+        ({"keep_random": "noise*"}, "matches no random op"),
         ({"opset": 9}, "opset"),
         ({"opsett": 17}, "Did you mean 'opset'"),
         ({"signature": "a"}, "Only a SavedModel"),

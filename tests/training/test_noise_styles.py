@@ -392,6 +392,19 @@ def test_a_random_flip_is_never_averaged_and_the_flag_named_settles_it():
     assert_close(run_onnx("out.onnx", x=x), run_graph(build(lambda x, _: x, False), x=x))
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [
+        lambda x: tf.cond(tf.random.uniform([]) < 0.5, lambda: 1 - x, lambda: x),
+        lambda x: tf.cast(tf.cast(9 * x, tf.int32) * tf.cast(uniform(x) > 0.1, tf.int32), tf.float32),
+    ],
+    ids=["random inversion", "word dropout"],
+)
+def test_choices_without_a_meaningful_average_are_refused(choice):
+    with pytest.raises(tfgraft.RequestError, match="--keep-random"):
+        tfgraft.convert(save_frozen(build(lambda x, _: choice(x), True)), "out.onnx", outputs="y")
+
+
 def test_a_random_slope_is_not_taken_for_a_sample():
     def middle(x, training):
         return tf.where(x > 0, x, x * (tf.random.uniform(tf.shape(x), 0.1, 0.3) if training else 0.2))

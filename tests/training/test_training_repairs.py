@@ -49,6 +49,10 @@ def unfused(x, gamma, beta, mean, variance):
         return tf.nn.batch_normalization(x, batch_mean, batch_variance, beta, gamma, 1e-3)
 
 
+def unfused_without_waiting(x, gamma, beta, mean, variance):
+    return tf.nn.batch_normalization(x, *tf.nn.moments(x, [0, 1, 2]), beta, gamma, 1e-3)
+
+
 def by_hand(x, gamma, beta, mean, variance):
     batch_mean = tf.reduce_mean(x, [0, 1, 2], keepdims=True)
     batch_variance = tf.reduce_mean(tf.square(x - batch_mean), [0, 1, 2], keepdims=True)
@@ -63,6 +67,15 @@ def by_mean_of_squares(x, gamma, beta, mean, variance):
     mean.assign_sub((mean - batch_mean) * 0.1)
     variance.assign_sub((variance - batch_variance) * 0.1)
     return (x - batch_mean) * tf.math.rsqrt(batch_variance + 1e-3) * gamma + beta
+
+
+def by_sums(x, gamma, beta, mean, variance):
+    count = tf.cast(tf.size(x) // 4, tf.float32)
+    batch_mean = tf.reduce_sum(x, [0, 1, 2]) / count
+    batch_variance = tf.reduce_sum((x - batch_mean) ** 2, [0, 1, 2]) / count
+    mean.assign(0.5 * mean + 0.5 * batch_mean)
+    variance.assign(0.5 * variance + 0.5 * batch_variance)
+    return inference(x, gamma, beta, batch_mean, batch_variance)
 
 
 def as_in_2016(x, gamma, beta, mean, variance):
@@ -98,7 +111,7 @@ def freeze(graph, outputs=("y",)):
 
 @pytest.mark.parametrize("resource", [False, True])
 @pytest.mark.parametrize(
-    "norm", [fused, fused_with_own_average, unfused, by_hand, by_mean_of_squares, as_in_2016]
+    "norm", [fused, fused_with_own_average, unfused, by_hand, by_mean_of_squares, by_sums, as_in_2016]
 )
 def test_training_batch_norm_gets_its_moving_statistics(norm, resource):
     x = values(3, 5, 5, 3)
@@ -109,7 +122,7 @@ def test_training_batch_norm_gets_its_moving_statistics(norm, resource):
     assert_close(run_onnx("out.onnx", x=x), run_graph(with_norm(inference), x=x))
 
 
-@pytest.mark.parametrize("norm", [fused, by_hand])
+@pytest.mark.parametrize("norm", [fused, by_hand, unfused_without_waiting])
 def test_frozen_training_batch_norm_needs_the_checkpoint(norm):
     graph, x = with_norm(norm), values(3, 5, 5, 3)
     frozen, prefix = freeze(graph), save_checkpoint(graph)
@@ -172,6 +185,89 @@ def test_an_update_whose_rate_is_zero_at_inference_is_no_state():
     result = tfgraft.convert(save_checkpoint(with_norm(norm)), "out.onnx", outputs="y")
 
     assert [port.name for port in result.inputs] == ["x"]
+
+
+OTHER_NORMS = {
+    "mean only": (lambda x, mean: None, lambda x, mean, spread: x - mean),
+    "absolute deviation": (lambda x, mean: tf.abs(x - mean), lambda x, mean, spread: (x - mean) / spread),
+    "no scale or offset": (
+        lambda x, mean: tf.square(x - mean),
+        lambda x, mean, spread: (x - mean) / tf.sqrt(spread),
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_NORMS)
+def test_other_norms_over_the_batch(kind):
+    deviation, normalise = OTHER_NORMS[kind]
+
+    def in_training(x, gamma, beta, mean, spread):
+        batch_mean = tf.reduce_mean(x, [0, 1, 2])
+        mean.assign_sub(0.1 * (mean - batch_mean))
+        if (deviations := deviation(x, batch_mean)) is None:
+            return normalise(x, batch_mean, None)
+        batch_spread = tf.reduce_mean(deviations, [0, 1, 2])
+        spread.assign_sub(0.1 * (spread - batch_spread))
+        return normalise(x, batch_mean, batch_spread)
+
+    graph, x = with_norm(in_training), values(3, 5, 5, 3)
+
+    tfgraft.convert(save_checkpoint(graph), "out.onnx", outputs="y")
+
+    twin = with_norm(lambda x, gamma, beta, mean, spread: normalise(x, mean, spread))
+    assert_close(run_onnx("out.onnx", x=x), run_graph(twin, x=x))
+    with pytest.raises(tfgraft.ModelError, match="--checkpoint"):
+        tfgraft.convert(freeze(graph), "out.onnx")
+
+
+def test_standardising_the_input_over_time_is_no_batch_norm():
+    with old_graph() as graph:
+        x = v1.placeholder(tf.float32, [None, 8], "x")
+        tf.identity(dense(tf.nn.batch_normalization(x, *tf.nn.moments(x, [0]), None, None, 1e-3)), "y")
+
+    assert tfgraft.convert(save_frozen(graph), "out.onnx", data=values(9, 8)).edits == []
+
+
+@pytest.mark.parametrize("is_folded", [False, True])
+def test_indices_that_count_through_the_batch_follow_it(is_folded):
+    def network(batch):
+        with old_graph() as graph:
+            steps = dense(tf.reshape(v1.placeholder(tf.float32, [batch, 4, 3], "x"), [-1, 3]))
+            tf.gather(steps, (np.arange if is_folded else tf.range)(batch) * 4 + 3, name="y")
+        return graph
+
+    x = values(9, 4, 3)
+
+    tfgraft.convert(save_frozen(network(6)), "out.onnx", inputs="x[n,4,3]")
+
+    assert_close(run_onnx("out.onnx", x=x), run_graph(network(9), x=x))
+
+
+def test_a_batch_size_hidden_beyond_repair_fails_and_is_not_delivered():
+    with old_graph() as graph:
+        tf.matmul(
+            np.eye(6, dtype="f4")[::-1][:, :1], dense(v1.placeholder(tf.float32, [6, 8], "x"))[:1], name="y"
+        )
+
+    with pytest.raises(tfgraft.ParityError):
+        tfgraft.convert(save_frozen(graph), "out.onnx", inputs="x[n,8]")
+
+
+def test_a_resize_fixed_for_another_input_size_is_refused_with_the_flag_that_fits():
+    def network(size):
+        with old_graph() as graph:
+            v1.image.resize_nearest_neighbor(
+                conv(v1.placeholder(tf.float32, [1, size, size, 3], "x")), [2 * size] * 2, name="y"
+            )
+        return graph
+
+    path, x = save_frozen(network(4)), values(1, 6, 6, 3)
+
+    with pytest.raises(tfgraft.RequestError, match=r"--set 'y/size=\[12, 12\]'"):
+        tfgraft.convert(path, "out.onnx", inputs="x[1,6,6,3]")
+    tfgraft.convert(path, "out.onnx", inputs="x[1,6,6,3]", set={"y/size": [12, 12]})
+
+    assert_close(run_onnx("out.onnx", x=x), run_graph(network(6), x=x))
 
 
 def test_statistics_that_were_never_updated_are_not_used():
@@ -275,7 +371,7 @@ def test_unclear_outputs_are_listed_as_flags():
         heads = [tf.matmul(x, variable(f"w{i}", values(4, 4, seed=i)), name=f"head{i}") for i in range(2)]
         v1.train.GradientDescentOptimizer(0.1).minimize(sum(tf.reduce_sum((y - target) ** 2) for y in heads))
 
-    with pytest.raises(tfgraft.RequestError, match=r"--output head1\n  --output head0"):
+    with pytest.raises(tfgraft.RequestError, match=r"--output head0\n  --output head1"):
         tfgraft.convert(save_checkpoint(graph), "out.onnx")
 
 
@@ -303,6 +399,37 @@ def test_the_logarithm_in_a_hand_written_loss_is_not_taken_for_the_output():
 
     with pytest.raises(tfgraft.RequestError, match="--output y"):
         tfgraft.convert(save_checkpoint(graph), "out.onnx")
+
+
+def test_the_loss_of_a_model_without_labels_is_not_taken_for_its_output():
+    with old_graph() as graph:
+        x = v1.placeholder(tf.float32, [None, 4], "x")
+        y = tf.sigmoid(tf.tanh(x @ variable("a", values(4, 2))) @ variable("b", values(2, 4)), "y")
+        v1.train.AdamOptimizer().minimize(tf.reduce_mean((y - x) ** 2))
+
+    with pytest.raises(tfgraft.RequestError, match=r"among:\n  --output y$"):
+        tfgraft.convert(save_checkpoint(graph), "out.onnx")
+
+
+def test_a_leftover_tensor_is_not_taken_for_the_output():
+    with old_graph() as graph:
+        x, target = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "target"))
+        hidden = tf.tanh(x @ variable("a", values(4, 5)))
+        tf.reduce_max(hidden, 1, name="debug")
+        v1.train.AdamOptimizer().minimize(
+            tf.reduce_mean((tf.matmul(hidden, variable("b", values(5, 4)), name="y") - target) ** 2)
+        )
+
+    with pytest.raises(tfgraft.RequestError, match="--output y\n  --output debug"):
+        tfgraft.convert(save_checkpoint(graph), "out.onnx")
+
+
+def test_a_larger_image_is_not_cut_into_rows():
+    with old_graph() as graph:
+        dense(tf.reshape(conv(v1.placeholder(tf.float32, [None, 4, 4, 3], "x")), [-1, 64]))
+
+    with pytest.raises(tfgraft.RequestError, match="4 rows for a batch of 1"):
+        tfgraft.convert(save_frozen(graph), "out.onnx", inputs="x[n,8,8,3]")
 
 
 def test_example_parsing_is_cut_off():

@@ -10,7 +10,18 @@ import tensorflow as tf
 from onnx import numpy_helper
 
 import tfgraft
-from old_graphs import conv, dense, floor_dropout, old_graph, save_frozen, simple_model, v1, values
+from old_graphs import (
+    assert_close,
+    conv,
+    dense,
+    floor_dropout,
+    old_graph,
+    run_onnx,
+    save_frozen,
+    simple_model,
+    v1,
+    values,
+)
 from tfgraft.testing import assert_parity
 
 CONVOLUTIONS = ["stem", "expand", "depthwise", "project", "shortcut"]
@@ -200,6 +211,35 @@ def test_the_record_spares_flags_holds_no_path_and_is_not_trusted(tmp_path):
     entry.value = json.dumps(record)
     onnx.save(model, "lying.onnx")
     assert failure(path, "lying.onnx").result.first_divergence.op == "ResizeBicubic"
+
+
+def test_an_altered_distribution_is_found():
+    with old_graph() as graph:
+        tf.identity(floor_dropout(dense(v1.placeholder(tf.float32, [None, 8], "x")), 0.7), "y")
+    tfgraft.convert(save_frozen(graph), "out.onnx", keep_dropout=True)
+
+    def narrow(graph):
+        next(x for x in graph.node if "Random" in x.op_type).attribute.append(
+            onnx.helper.make_attribute("high", 0.5)
+        )
+
+    assert tfgraft.verify("model.pb", "out.onnx").verdict == "verified"
+    assert failure("model.pb", altered("out.onnx", narrow))
+
+
+def test_an_onnx_batch_norm_leaves_training_mode():
+    text = """<ir_version: 8, opset_import: ["": 18]> g (float[n,2] x) => (float[n,2] y)
+        <float[2] g = {1, 2}, float[2] b = {0, 1}, float[2] m = {3, -1}, float[2] v = {4, 9}>
+        { y, m2, v2 = BatchNormalization <training_mode = 1> (x, g, b, m, v) }"""
+    onnx.save(onnx.parser.parse_model(text), "training.onnx")
+    x = values(3, 2)
+
+    tfgraft.convert("training.onnx", "out.onnx")
+
+    assert_close(
+        run_onnx("out.onnx", x=x),
+        tf.nn.batch_normalization(x, *np.float32([[3, -1], [4, 9], [0, 1], [1, 2]]), 1e-5).numpy(),
+    )
 
 
 def test_a_file_that_does_not_load_fails():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfgraft.commands.from_onnx import port_of
 from tfgraft.commands.judge import Judge, open_file, with_fixed_noise
-from tfgraft.commands.operate import Operated, interface, operate, pass_errors
+from tfgraft.commands.operate import Operated, interface, operate, pass_errors, require_noise_kept
 from tfgraft.commands.targets import Targets
 from tfgraft.convert.unsupported import require_supported
 from tfgraft.errors import RequestError, suggestion
@@ -53,6 +53,7 @@ class _Conversion:
         job, recipe = self.job, self.recipe
         device = self.pool.submit(require_openvino, recipe.device) if self.xml else None
         operated = operate(job)
+        require_noise_kept(recipe, operated)
         operated.run(job.passes)
         require_supported(operated.graph)
         bounds = self._bounds(operated)

@@ -19,10 +19,11 @@ from tfgraft.results import Port
 from tfgraft.verify.onnx_reference import OnnxReference
 from tfgraft_passes.graphs import relink, replace_uses, tidy
 from tfgraft_passes.records import Edit
+from tfgraft_passes.running_statistics import use_running_statistics
 from tfgraft_passes.shapes.infer import Inference
 from tfgraft_passes.tensors import dtype_of
 
-_TENSORFLOW_ONLY = ("checkpoint", "signature", "bypass", "keep_batch_stats")
+_TENSORFLOW_ONLY = ("checkpoint", "signature", "bypass")
 
 
 def port_of(tensor: gs.Tensor) -> Port:
@@ -112,7 +113,7 @@ def operate_on_onnx(job: Job) -> Operated:
     operated = read_onnx(job)
     plan, graph = operated.plan, operated.graph
     stored = {name: port.shape for name, port in plan.inputs.items()}
-    operated.run(surgery(job.recipe))
+    operated.run([*([] if job.recipe.keep_batch_stats else [use_running_statistics]), *surgery(job.recipe)])
     for spec in job.recipe.input_specs:
         name = find_onnx_tensor({tensor.name: tensor for tensor in graph.inputs}, spec.name, "--input").name
         plan.inputs[name] = replace(plan.inputs[name], shape=spec.shape or plan.inputs[name].shape)

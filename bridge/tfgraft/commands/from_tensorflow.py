@@ -74,9 +74,9 @@ def unclear_noise(prepared: Prepared, error: UnclearNoiseError) -> RequestError:
             ("if it is for training only", " ".join(f"--bypass {shlex.quote(name)}" for name in layers))
         )
     if not layers:
-        choices.append(
-            ("to use the middle of its range", " ".join(f"--set {shlex.quote(x)}=0.5" for x in nodes))
-        )
+        normal = {node.name for node in prepared.graph.walk() if "Normal" in node.op}
+        middles = (f"--set {shlex.quote(name)}={0 if name in normal else 0.5}" for name in nodes)
+        choices.append(("to use the middle of its range", " ".join(middles)))
     if error.inputs:
         choices.append(("if an input sets its rate", f"--set {shlex.quote(error.inputs[0])}=VALUE"))
     return RequestError(

@@ -18,6 +18,7 @@ from tfgraft.verify.sides import Reference
 from tfgraft_passes.bind_shapes import BindShapes
 from tfgraft_passes.channels_first import ChannelsFirst
 from tfgraft_passes.dropout.drop import DropDropout
+from tfgraft_passes.globs import matches
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.image_input import ImageInput
 from tfgraft_passes.records import Edit, Pass, PassError, Skip
@@ -63,6 +64,20 @@ def surgery(recipe: Recipe) -> list[Pass]:
     keep = ("*",) if recipe.keep_dropout else recipe.keep_random
     passes: list[Pass] = [DropDropout(keep, [spec.name.removesuffix(":0") for spec in recipe.input_specs])]
     return [*passes, SwapResize(recipe.resize_rules)] if recipe.resize else passes
+
+
+def require_noise_kept(recipe: Recipe, operated: Operated) -> None:
+    kept = [edit.node for edit in operated.plan.edits_of("random")]
+    if recipe.keep_dropout and not kept:
+        raise RequestError(
+            "--keep-dropout has nothing to keep: this graph draws no masks. A SavedModel's signature is usually "
+            "traced for inference; give the Keras file or the live model instead, or drop the flag."
+        )
+    for glob in recipe.keep_random:
+        if not any(matches(name, glob) for name in kept):
+            raise RequestError(
+                f"--keep-random {glob} matches no random op. `tfgraft inspect` lists the sites."
+            )
 
 
 def interface(recipe: Recipe) -> list[Pass]:

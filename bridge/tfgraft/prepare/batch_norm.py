@@ -1,5 +1,6 @@
 """Gives each batch norm that is in training mode its moving statistics."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,8 +9,9 @@ import numpy as np
 from tfgraft.errors import ModelError, some
 from tfgraft.graph import kinds
 from tfgraft.graph.edits import use_statistics
-from tfgraft.graph.ir import Array, Graph, Node, constant, node_of
-from tfgraft.prepare.moments import BatchNorm, find_batch_norms
+from tfgraft.graph.ir import Array, Graph, Node, constant, node_of, port_of
+from tfgraft.prepare.inputs import declared_shape
+from tfgraft.prepare.moments import BatchNorm, batch_reductions, find_batch_norms, reduces_over_batch
 from tfgraft.source.model import Source
 from tfgraft_passes.records import Edit, Skip
 
@@ -31,33 +33,42 @@ def restore_statistics(
 ) -> Iterator[Edit | Skip]:
     needed = graph.upstream(map(node_of, outputs))
     norms = find_batch_norms(graph, needed, data)
-    if not norms:
-        return
-    readers, lost, replacements = graph.consumers(), [], {}
     tracked = _tracked_statistics(source, graph, norms, needed, data)
+    if not (norms or tracked):
+        return
+    readers, replacements, untrained = graph.consumers(), {}, set()
     for norm in norms:
-        pair = tracked.get(norm.node.name, [])
-        if len({moving.statistic for moving in pair}) < len(pair):
+        if norm.node.name not in tracked and (stored := _from_checkpoint(source, graph, norm, readers, data)):
+            tracked[norm.node.name] = stored
+    for name, averages in tracked.items():
+        if len({moving.statistic for moving in averages}) < len(averages):
             raise ModelError(
-                f"Batch norm is in training mode at {norm.node.name}, and several variables average its statistics: "
-                f"{some([moving.stored for moving in pair])}. Give a graph that was built for inference, with "
+                f"Batch norm is in training mode at {name}, and several variables average its statistics: "
+                f"{some([moving.stored for moving in averages])}. Give a graph that was built for inference, with "
                 "--checkpoint; or keep each batch's own statistics with --keep-batch-stats."
             )
-        if len(pair) != 2:
-            pair = _from_checkpoint(source, graph, norm, readers, data)
-        if len(pair) != 2:
-            if not norm.reductions or _parameters(graph, norm, readers, data):
-                lost.append(norm.node.name)
-        elif {float(value) for moving in pair for value in np.unique(moving.value)} <= {0.0, 1.0}:
-            reason = "its moving statistics were never updated, so it keeps using the batch's own"
-            yield Skip(norm.node.name, reason)
-        else:
-            for moving in pair:
-                stored = constant(graph.fresh_name(f"{moving.stored}/stored"), moving.value)
-                replacements[moving.statistic] = graph.add(stored)
-            claim = {"pairs": [[moving.statistic, moving.stored, list(moving.updates)] for moving in pair]}
-            names = " and ".join(moving.stored for moving in pair)
-            yield Edit("batch_norm", norm.node.name, "batch statistics", names, claim=claim)
+        if {float(value) for moving in averages for value in np.unique(moving.value)} <= {0.0, 1.0}:
+            untrained.add(name)
+            yield Skip(name, "its moving statistics were never updated, so it keeps using the batch's own")
+        elif len(averages) == 2 or graph.nodes[name].op not in kinds.FUSED_BATCH_NORMS:
+            for moving in averages:
+                value = constant(graph.fresh_name(f"{moving.stored}/stored"), moving.value)
+                replacements[moving.statistic] = graph.add(value)
+            claim = {
+                "pairs": [[moving.statistic, moving.stored, list(moving.updates)] for moving in averages]
+            }
+            names = " and ".join(moving.stored for moving in averages)
+            yield Edit("batch_norm", name, "batch statistics", names, claim=claim)
+    layers = [
+        norm for norm in norms if norm.node.name in tracked or _is_a_layer(source, graph, norm, readers, data)
+    ]
+    use_statistics(graph, replacements)
+    needed = graph.upstream(map(node_of, outputs))
+    lost = [
+        norm.node.name
+        for norm in layers
+        if norm.node.name not in untrained and _reads_its_batch(graph, norm, needed)
+    ]
     if lost:
         raise ModelError(
             f"Batch norm is in training mode at {some(lost)}, and its moving statistics are not in this "
@@ -65,28 +76,49 @@ def restore_statistics(
             "checkpoint with --checkpoint PREFIX. If the model is meant to use each batch's own statistics, "
             "pass --keep-batch-stats."
         )
-    use_statistics(graph, replacements)
+
+
+def _reads_its_batch(graph: Graph, norm: BatchNorm, needed: dict[str, Node]) -> bool:
+    if not norm.reductions:
+        return bool(norm.node.attr("is_training"))
+    return any(name in needed and reduces_over_batch(graph, needed[name]) for name in norm.reductions)
+
+
+def _is_a_layer(
+    source: Source, graph: Graph, norm: BatchNorm, readers: dict[str, list[Node]], data: set[str]
+) -> bool:
+    """Whether the norm is one that would have moving statistics, unlike a standardising of the input over time."""
+    if not norm.reductions or (norm.node.op != "Sub" and _parameters(graph, norm, readers, data)):
+        return True
+    # Only freezing loses the updates. Elsewhere, their absence shows that none was meant.
+    if source.inputs or source.loaders:
+        return False
+    follows_a_layer = any(node.op in kinds.WEIGHTED for node in graph.upstream(norm.reductions).values())
+    return follows_a_layer and any(dim != 1 for dim in declared_shape(graph, f"{norm.reductions[0]}:0") or ())
 
 
 def _tracked_statistics(
     source: Source, graph: Graph, norms: list[BatchNorm], needed: dict[str, Node], data: set[str]
 ) -> dict[str, list[_Moving]]:
-    """Follow each update op back to the batch statistic that it averages."""
+    """Follow each update op back to the batch statistic that it averages. The keys are the norms' nodes."""
     owner = {name: norm.node.name for norm in norms for name in norm.reductions or [norm.node.name]}
     updates = [node for node in graph.nodes.values() if node.op in kinds.ASSIGNMENTS]
+    if not any(node.name in data for node in updates):
+        return {}
     debiased = _debiasing_updates(graph, [node for node in updates if node.name not in data])
     found: dict[str, dict[tuple[str, str], _Moving]] = {}
     for update in updates:
         statistic = _averaged_tensor(graph, update, needed, data) if update.name in data else None
         if statistic is None:
             continue
-        region = graph.upstream([node_of(statistic)], stop=lambda node: node.op not in _UPDATE_ARITHMETIC)
-        owners = {owner[name] for name in region if name in owner}
+        is_fused = graph.producer(statistic).op in kinds.FUSED_BATCH_NORMS and port_of(statistic) in (1, 2)
+        origins = [node_of(statistic)] if is_fused else batch_reductions(graph, [statistic], data)
+        owners = [owner[name] for name in origins if name in owner] or ([] if is_fused else origins)
         chain = [update, *debiased.get(graph.origin(update.inputs[0]).name, [])]
         variable = graph.origin(chain[-1].inputs[0]).name
-        if len(owners) == 1 and (value := source.stored_value(variable)) is not None:
+        if owners and (value := source.stored_value(variable)) is not None:
             moving = _Moving(statistic, variable, tuple(node.name for node in chain), value)
-            found.setdefault(owners.pop(), {})[statistic, variable] = moving
+            found.setdefault(owners[0], {})[statistic, variable] = moving
     return {name: [pairs[key] for key in sorted(pairs)] for name, pairs in found.items()}
 
 
@@ -137,14 +169,14 @@ def _parameters(graph: Graph, norm: BatchNorm, readers: dict[str, list[Node]], d
 def _from_checkpoint(
     source: Source, graph: Graph, norm: BatchNorm, readers: dict[str, list[Node]], data: set[str]
 ) -> list[_Moving]:
-    """With the update ops gone, only names are left: the statistics lie beside the learned parameters."""
+    """With the update ops gone, only names are left: the statistics lie in the layer's own scope."""
     checkpoint = source.checkpoint
     parameters = [
         node
         for node in _parameters(graph, norm, readers, data)
         if checkpoint and node.name in checkpoint.shapes
     ]
-    if checkpoint is None or not parameters:
+    if checkpoint is None:
         return []
     for node in parameters:
         if node.value is not None and not np.array_equal(node.value, checkpoint.read(node.name)):
@@ -152,20 +184,31 @@ def _from_checkpoint(
                 f"{node.name} differs between the graph and {checkpoint.prefix}, so its moving statistics "
                 "would not fit. Give the checkpoint that the graph was frozen from."
             )
-    scope = parameters[0].name.rpartition("/")[0]
+    scope = (
+        parameters[0].name if parameters else re.sub(r"/batchnorm(_\d+)?/", "/", norm.node.name)
+    ).rpartition("/")[0]
     beside = [key for key in checkpoint.shapes if key.rpartition("/")[0] == scope]
     keys = [[key for key in beside if word in key.rpartition("/")[2].lower()] for word in ("mean", "var")]
-    statistics = _mean_and_variance(graph, norm)
+    statistics = _mean_and_variance(graph, norm, data)
     if [len(found) for found in keys] != [1, 1] or statistics is None:
         return []
     return [_Moving(x, key, (), checkpoint.read(key)) for x, [key] in zip(statistics, keys, strict=True)]
 
 
-def _mean_and_variance(graph: Graph, norm: BatchNorm) -> tuple[str, str] | None:
+def _mean_and_variance(graph: Graph, norm: BatchNorm, data: set[str]) -> tuple[str, str] | None:
     if not norm.reductions:
         return f"{norm.node.name}:1", f"{norm.node.name}:2"
-    ordered = [graph.nodes[name] for name in graph.upstream([norm.node.name]) if name in norm.reductions]
-    is_plain = [node.op for node in ordered] == ["Mean", "Mean"]
-    if is_plain and ordered[0].name in graph.upstream([ordered[1].name]):
-        return ordered[0].output, ordered[1].output
-    return None
+    means = [
+        node
+        for node in map(graph.nodes.__getitem__, norm.reductions)
+        if graph.origin(node.inputs[0]).op not in ("Square", "SquaredDifference", "Pow", "Mul", "Sub")
+    ]
+    # The root is taken of the variance plus a small constant.
+    total = graph.origin(norm.node.inputs[0])
+    variances = [tensor for tensor in total.inputs if node_of(tensor) in data]
+    if [node.op for node in means] != ["Mean"] or total.op not in ("Add", "AddV2") or len(variances) != 1:
+        return None
+    variance = graph.producer(variances[0])
+    while variance.op in kinds.RESHAPERS:
+        variance = graph.producer(variance.inputs[0])
+    return means[0].output, variance.output

@@ -48,6 +48,8 @@ class BatchRewriter:
             return True
         if node.op.startswith(("TensorArray", "TensorList")):
             return self._element_shape(node)
+        if node.op in ("Gather", "GatherV2", "GatherNd") and has_data:
+            return self._row_indices(node)
         if node.op in _SHAPE_INPUT:
             return self._maker(node, _SHAPE_INPUT[node.op])
         if node.name in self.data or node.op == "Enter":
@@ -136,6 +138,53 @@ class BatchRewriter:
             return False
         node.inputs[index] = self._constant(node, index, [-1, *dims[1:]])
         return True
+
+    def _row_indices(self, gather: Node) -> bool:
+        """Indices that count through the batch, as in picking each sequence's last step."""
+        rows = (self.types[gather.inputs[0]].shape or (None,))[0]
+        axis = self._fixed(gather.inputs[2]) if gather.op == "GatherV2" else [0]
+        if not rows or rows % self.baked or gather.attr("batch_dims") or axis != [0]:
+            return False
+        arithmetic = kinds.ARITHMETIC | kinds.RESHAPERS | {"Pack"}
+        region = self.graph.upstream([node_of(gather.inputs[1])], stop=lambda node: node.op not in arithmetic)
+        counters = [(node, found) for node in region.values() if (found := self._counter(node))]
+        for node, (start, step) in counters:
+            dtype, name = self.types[node.output].dtype, f"{node.name}/rows"
+            counts = self.graph.add(constant(f"{name}/counts", [self.baked], tf.int32))
+            self.types[counts] = TensorType(tf.int32, (1,))
+            steps = make_node(
+                f"{name}/steps",
+                "Fill",
+                counts,
+                self.graph.add(constant(f"{name}/step", step, dtype)),
+                T=dtype,
+            )
+            steps.inputs[0] = self._with_batch(steps, 0, [self.baked])
+            zero = self.graph.add(constant(f"{name}/axis", 0, tf.int32))
+            sums = self.graph.add(
+                make_node(name, "Cumsum", self.graph.add(steps), zero, T=dtype, exclusive=True)
+            )
+            self.graph.add(
+                make_node(
+                    node.name, "AddV2", sums, self.graph.add(constant(f"{name}/start", start, dtype)), T=dtype
+                )
+            )
+        return bool(counters)
+
+    def _counter(self, node: Node) -> tuple[int, int] | None:
+        """The start and step of a fixed, rising sequence with one entry for each sample."""
+        if node.op == "Range" and self.types[node.output].shape == (self.baked,):
+            start, step = self._fixed(node.inputs[0]), self._fixed(node.inputs[2])
+            return (start[0], step[0]) if start and step and self._fixed(node.inputs[1]) else None
+        if (
+            node.value is None
+            or node.value.shape != (self.baked,)
+            or node.value.dtype.kind != "i"
+            or self.baked < 3
+        ):
+            return None
+        steps = np.unique(np.diff(node.value))
+        return (int(node.value[0]), int(steps[0])) if len(steps) == 1 and steps[0] > 0 else None
 
     def _maker(self, node: Node, index: int) -> bool:
         dims = self._fixed(node.inputs[index])

@@ -8,11 +8,12 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, Graph, Node, node_of
 
 _MOMENT_ARITHMETIC = kinds.ELEMENTWISE | kinds.RESHAPERS | {"SquaredDifference"}
+_DEVIATION = kinds.RESHAPERS | {"Square", "SquaredDifference", "Sub", "Pow", "Cast", "Div", "RealDiv"}
 
 
 @dataclass(frozen=True)
 class BatchNorm:
-    """`node` is the fused op, or the root taken of a hand-written variance."""
+    """`node` is the fused op, or else the root of a hand-written variance or the subtraction of a mean."""
 
     node: Node
     reductions: tuple[str, ...] = ()
@@ -35,7 +36,8 @@ def reduces_over_batch(graph: Graph, node: Node) -> bool:
 
 def find_batch_norms(graph: Graph, needed: dict[str, Node], data: set[str]) -> list[BatchNorm]:
     """`needed` holds what the outputs read, and `data` the nodes whose values depend on the inputs."""
-    found = []
+    found, centring = [], []
+    has_reductions = any(node.name in data and reduces_over_batch(graph, node) for node in needed.values())
     for node in needed.values():
         if node.name not in data:
             continue
@@ -45,10 +47,20 @@ def find_batch_norms(graph: Graph, needed: dict[str, Node], data: set[str]) -> l
             and not _is_layer_norm(graph, node)
         ):
             found.append(BatchNorm(node))
+        elif not has_reductions:
+            continue
         elif node.op in ("Sqrt", "Rsqrt", "Pow") and (reductions := _moments_under(graph, node, data)):
             found.append(BatchNorm(node, reductions))
         elif node.op == "BatchNormWithGlobalNormalization" and node_of(node.inputs[2]) in data:
-            found.append(BatchNorm(node, _reductions(graph, node.inputs[1:3], data)))
+            found.append(BatchNorm(node, batch_reductions(graph, node.inputs[1:3], data)))
+        elif node.op == "Sub" and (reductions := batch_reductions(graph, node.inputs[1:], data)):
+            centred = graph.origin(node.inputs[0])
+            if any(graph.origin(graph.nodes[name].inputs[0]) is centred for name in reductions):
+                centring.append(BatchNorm(node, reductions))
+    # Other norms take off the batch's mean too, and then scale by something else or not at all.
+    for norm in centring:
+        if not any(set(norm.reductions) & set(other.reductions) for other in found):
+            found.append(norm)
     return found
 
 
@@ -62,7 +74,7 @@ def _is_layer_norm(graph: Graph, node: Node) -> bool:
     return first is not None and int(first.flat[0]) == 1
 
 
-def _reductions(graph: Graph, tensors: list[str], data: set[str]) -> tuple[str, ...]:
+def batch_reductions(graph: Graph, tensors: list[str], data: set[str]) -> tuple[str, ...]:
     """The batch reductions that `tensors` come from by arithmetic alone; none if other data enters."""
     region = graph.upstream(
         map(node_of, tensors), stop=lambda node: node.op not in _MOMENT_ARITHMETIC or node.name not in data
@@ -73,15 +85,12 @@ def _reductions(graph: Graph, tensors: list[str], data: set[str]) -> tuple[str, 
 
 def _moments_under(graph: Graph, root: Node, data: set[str]) -> tuple[str, ...]:
     """The reductions of a mean and a variance, if `root` takes the root of that variance."""
-    direct = _reductions(graph, root.inputs[:1], data)
+    direct = batch_reductions(graph, root.inputs[:1], data)
     reductions = set(direct)
     has_square = False
     for name in direct:
         region = graph.upstream(
-            [node_of(graph.nodes[name].inputs[0])],
-            stop=lambda node: (
-                node.op not in kinds.RESHAPERS | {"Square", "SquaredDifference", "Sub", "Pow", "Cast"}
-            ),
+            [node_of(graph.nodes[name].inputs[0])], stop=lambda node: node.op not in _DEVIATION
         )
         has_square |= any(
             node.op in ("Square", "SquaredDifference", "Pow", "Mul") for node in region.values()

@@ -7,7 +7,8 @@ import tensorflow as tf
 
 from tfgraft import limits
 from tfgraft.errors import RequestError, gist
-from tfgraft.graph.ir import short
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import node_of, short
 from tfgraft.graph.types import TensorType, infer_types
 from tfgraft.prepare import inputs
 from tfgraft.prepare.batch_size import BatchRewriter
@@ -34,10 +35,15 @@ def settle_shapes(
     }
     wanted |= asked
     if wanted:
+        has_resizes = any(node.op in kinds.RESIZES for node in done.graph.nodes.values())
+        before = _types(done, stored) if has_resizes else {}
         wanted = _undo_batch_size(done, stored, wanted, asked)
         _set(done, wanted)
         done.graph.prune(done.ports)
-        for tensor, found in _types(done, wanted).items():
+        types = _types(done, wanted)
+        _require_same_rows(done, stored, wanted)
+        _require_free_resizes(done, before, types)
+        for tensor, found in types.items():
             limits.check_size(f"At these input shapes, tensor {short(tensor)}", found.shape or ())
     for name, port in done.plan.inputs.items():
         limits.check_size(f"Input {name}", port.shape or (), limits.MAX_INPUT_ELEMENTS)
@@ -71,15 +77,67 @@ def _undo_batch_size(done: Prepared, stored: Shapes, wanted: Shapes, asked: Shap
     batched = [name for name, shape in stored.items() if shape[:1] == (baked,)]
     wanted = wanted | {name: (size, *stored[name][1:]) for name in batched if name not in asked}
     _set(done, {name: (baked, *wanted[name][1:]) for name in batched})
-    tensors = [done.inputs[name] for name in batched]
-    if changed := BatchRewriter(
-        done.graph, _types(done, wanted), tensors, baked, _fixed((size,))[0]
-    ).rewrite():
-        before = f"batch {baked} fixed in {len(changed)} node{'s' * (len(changed) > 1)}"
+    tensors, types = [done.inputs[name] for name in batched], _types(done, wanted)
+    has_rows = any((types[x].shape or (0,))[0] == baked for x in done.results)
+    changed = BatchRewriter(done.graph, types, tensors, baked, _fixed((size,))[0]).rewrite()
+    # Where no constant seemed to hold the size, the claim still has the rows checked at the stored one.
+    if changed or has_rows:
+        held = f" fixed in {len(changed)} node{'s' * (len(changed) > 1)}" if changed else ""
         after = f"batch {size}" if isinstance(size, int) else "any batch"
         claim = {"size": baked, "inputs": batched, "nodes": changed}
-        done.record([Edit("batch", batched[0], before, after, claim=claim)])
+        done.record([Edit("batch", batched[0], f"batch {baked}{held}", after, claim=claim)])
     return wanted
+
+
+def _require_same_rows(done: Prepared, stored: Shapes, wanted: Shapes) -> None:
+    """A reshape that was fixed for one image size turns a larger image into several rows, without an error."""
+    changed = {
+        name: new
+        for name, new in wanted.items()
+        if any(
+            isinstance(a, int) and isinstance(b, int) and a != b
+            for a, b in zip(stored[name][1:], new[1:], strict=False)
+        )
+    }
+    if not changed:
+        return
+    rows = []
+    for shapes in (stored, wanted):
+        _set(done, {name: (_fixed(wanted[name])[0] or 1, *shapes[name][1:]) for name in changed})
+        types = _types(done, wanted)
+        rows.append([(types[tensor].shape or (None,))[0] for tensor in done.results])
+    _set(done, changed)
+    batch = _fixed(next(iter(changed.values())))[0] or 1
+    for output, old, new in zip(done.outputs, *rows, strict=True):
+        if old == batch and new not in (batch, None):
+            raise RequestError(
+                f"The graph cannot take {next(iter(changed))} at that size: a reshape is fixed for the stored one, "
+                f"so {output} would have {new} rows for a batch of {batch}. Bind the size that `tfgraft inspect` shows."
+            )
+
+
+def _require_free_resizes(
+    done: Prepared, before: Mapping[str, TensorType], after: Mapping[str, TensorType]
+) -> None:
+    """A fixed size within a network was computed from the stored input size, and would be wrong at another."""
+    graph, settled = done.graph, {edit.claim["tensor"] for edit in done.plan.edits_of("set")}
+    learned = graph.downstream(node.name for node in graph.nodes.values() if node.op in kinds.WEIGHTED)
+    sized = graph.downstream(map(node_of, done.inputs.values()))
+    for node in graph.nodes.values():
+        if node.op in kinds.RESIZES and node.name in learned and node_of(node.inputs[1]) not in sized:
+            old, new, target = (
+                list((x.shape or ())[1:3])
+                for x in (before[node.inputs[0]], after[node.inputs[0]], before[node.output])
+            )
+            if old != new and None not in old and node.inputs[1] not in settled:
+                scaled = [
+                    size * b // a if a and b and size else size
+                    for size, a, b in zip(target, old, new, strict=True)
+                ]
+                raise RequestError(
+                    f"{node.name} resizes to {format_shape(tuple(target))}, a size that was fixed for the stored input "
+                    f"shape. Bind that shape, or give the new size: --set '{short(node.inputs[1])}={scaled}'"
+                )
 
 
 def _fixed(shape: tuple[Dim, ...]) -> tuple[int | None, ...]:

@@ -77,19 +77,24 @@ def _fix_onnx_tensor(scope: gs.Graph, node: gs.Node, tensor: gs.Variable, op: st
     drawn = gs.Variable(f"{tensor.name}__drawn", dtype)
     node.outputs = [drawn if output is tensor else output for output in node.outputs]
 
-    def add(op: str, *inputs: Any, role: str = "", **attrs: Any) -> gs.Variable:
+    def add(op: str, *inputs: Any, role: str = "", **options: Any) -> gs.Variable:
         name = f"{tensor.name}__{len(scope.nodes)}__{role}"
         operands = [
             x if isinstance(x, gs.Tensor) else gs.Constant(f"{name}{i}", np.array(x))
             for i, x in enumerate(inputs)
         ]
-        scope.nodes.append(gs.Node(op, name, attrs, operands, [gs.Variable(f"{name}:value")]))
+        scope.nodes.append(gs.Node(op, name, options, operands, [gs.Variable(f"{name}:value")]))
         return scope.nodes[-1].outputs[0]
 
-    scale, offset = map(np.float32, _scale_and_offset(op, dtype.kind == "f"))
+    # The file's own op and attributes say what it draws, so a wrong distribution shows.
+    attrs, is_own = node.attrs, node.op.startswith("Random")
+    scale, offset = _scale_and_offset(node.op if is_own else op, dtype.kind == "f")
+    spread = attrs.get("scale", attrs.get("high", 1) - attrs.get("low", 0)) if is_own else 1
+    start = attrs.get("mean", attrs.get("low", 0)) if is_own else 0
+    gain, shift = np.float32(scale * spread), np.float32(offset * spread + start)
     index = add("Mul", add("Mod", add("Range", 0, add("Size", drawn, role="size"), 1), MODULUS), STEP)
     values = add(
-        "Add", add("Mul", add("Cast", add("Mod", index, MODULUS), to=TensorProto.FLOAT), scale), offset
+        "Add", add("Mul", add("Cast", add("Mod", index, MODULUS), to=TensorProto.FLOAT), gain), shift
     )
     add("Reshape", add("Cast", values, to=helper.np_dtype_to_tensor_dtype(dtype)), add("Shape", drawn))
     scope.nodes[-1].outputs = [tensor]

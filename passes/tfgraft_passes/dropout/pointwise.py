@@ -27,6 +27,7 @@ MOVES = {
     "Split",
     "Gather",
 }
+LAYERS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"}
 LINEAR = {"Add", "Sub", "Mul", "Div", "Neg", "Sum", "Where", "Identity", "Cast"}
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Abs": np.abs,

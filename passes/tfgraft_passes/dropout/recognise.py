@@ -9,11 +9,12 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.dropout.laws import Law, Noisy, law_of, two_outcomes
 from tfgraft_passes.dropout.pointwise import (
+    LAYERS,
     LINEAR,
-    MOVES,
     NotPointwiseError,
     Pointwise,
     Role,
+    operands,
     producer,
 )
 from tfgraft_passes.graphs import scopes, walk
@@ -47,13 +48,19 @@ def find_sites(graph: gs.Graph) -> list[Site]:
     for node in walk(graph):
         if node.op == "Dropout":
             sites.append(_builtin_site(node))
-        elif node.op in LINEAR and id(node) not in covered:
+        elif node.op in LINEAR and id(node) not in covered and not _is_whole(node.outputs[0]):
             noise = [tensor for tensor in node.inputs if view.role(tensor) is Role.NOISE]
             data = [tensor for tensor in node.inputs if view.role(tensor) is Role.DATA]
             if noise and data and (site := _site_at(view, node, noise[0], data, results, covered)):
                 sites.append(site)
                 covered |= {id(other) for other in site.nodes}
     return _without_augmentation(sites)
+
+
+def _is_whole(tensor: gs.Tensor) -> bool:
+    """Tokens and actions have no meaningful average."""
+    dtype = dtype_of(tensor)
+    return dtype is not None and dtype.kind in "iub"
 
 
 def _builtin_site(node: gs.Node) -> Site:
@@ -160,20 +167,25 @@ def _blend(view: Pointwise, source: gs.Node, choice: gs.Node) -> Site | None:
 
 
 def _without_augmentation(sites: list[Site]) -> list[Site]:
-    """A coin between a tensor and its own rearrangement is a random flip, and its average is no model."""
-    inputs: dict[int, list[gs.Tensor]] = {}
+    """A coin between tensors that no layer sets apart, as in a random flip, has an average that is no model."""
+    arms: dict[int, dict[int, gs.Tensor]] = {}
     for site in sites:
         if site.law.kind == "scaled":
-            inputs.setdefault(id(site.source), []).extend(site.inputs)
+            arms.setdefault(id(site.source), {}).update((id(tensor), tensor) for tensor in site.inputs)
     flips = {
-        source
-        for source, tensors in inputs.items()
-        if len({id(_unmoved(tensor)) for tensor in tensors}) < len({id(tensor) for tensor in tensors})
+        key
+        for key, found in arms.items()
+        if len(found) > 1 and len(set(map(_last_layers, found.values()))) == 1
     }
     return [site for site in sites if id(site.source) not in flips]
 
 
-def _unmoved(tensor: gs.Tensor) -> gs.Tensor:
-    while (node := producer(tensor)) and node.op in (*MOVES, "Identity", "ReverseSequence", "GatherND"):
-        tensor = node.inputs[0]
-    return tensor
+def _last_layers(tensor: gs.Tensor) -> frozenset[int]:
+    seen: dict[int, gs.Node] = {}
+    stack = [tensor]
+    while stack:
+        node = producer(stack.pop())
+        if node is not None and id(node) not in seen:
+            seen[id(node)] = node
+            stack += [] if node.op in LAYERS else operands(node)
+    return frozenset(key for key, node in seen.items() if node.op in LAYERS)

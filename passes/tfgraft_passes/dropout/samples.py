@@ -4,9 +4,17 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.dropout.laws import GRID
-from tfgraft_passes.dropout.pointwise import LINEAR, MOVES, Pointwise, Role, operands, producer
+from tfgraft_passes.dropout.pointwise import (
+    LAYERS,
+    LINEAR,
+    MOVES,
+    NotPointwiseError,
+    Pointwise,
+    Role,
+    operands,
+    producer,
+)
 
-_LAYERS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Concat", "Einsum"}
 _PROBABILITIES = {"Sigmoid", "Softmax", "HardSigmoid", "CumSum"}
 
 
@@ -19,7 +27,10 @@ def is_wanted(view: Pointwise, source: gs.Node) -> bool:
         if id(tensor) in seen or view.role(tensor) is not Role.NOISE:
             continue
         seen.add(id(tensor))
-        values = view.evaluate(tensor, trial, GRID)
+        try:
+            values = view.evaluate(tensor, trial, GRID)
+        except NotPointwiseError:
+            return False
         if len(np.unique(values)) < len(GRID) // 8:
             return False
         # Normal, Gumbel and the like are drawn as samples. Uniform noise has many other uses.
@@ -40,4 +51,6 @@ def _samples_with(view: Pointwise, reader: gs.Node) -> bool:
     node = producer(data[0]) if data else None
     while node is not None and node.op in MOVES | LINEAR:
         node = next((producer(x) for x in operands(node) if view.role(x) is Role.DATA), None)
-    return reader.op in _LAYERS or (node is not None and node.op in _PROBABILITIES and reader.op != "Mul")
+    return reader.op in (*LAYERS, "Concat") or (
+        node is not None and node.op in _PROBABILITIES and reader.op != "Mul"
+    )

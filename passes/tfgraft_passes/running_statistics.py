@@ -1,0 +1,21 @@
+"""Take BatchNormalization out of training mode."""
+
+from collections.abc import Iterator
+
+import onnx_graphsurgeon as gs
+
+from tfgraft_passes.graphs import replace_uses, walk
+from tfgraft_passes.records import Edit
+
+
+def use_running_statistics(graph: gs.Graph) -> Iterator[Edit]:
+    """BatchNormalization(training_mode=1) -> BatchNormalization, on the running mean and variance that it reads."""
+    for node in walk(graph):
+        if node.op == "BatchNormalization" and node.attrs.pop("training_mode", 0):
+            updated = list(node.outputs[1:])
+            node.outputs = [node.outputs[0]]
+            for output, running in zip(updated, node.inputs[3:], strict=False):
+                replace_uses(graph, output, running)
+            yield Edit(
+                "batch_norm", node.name, "batch statistics", " and ".join(x.name for x in node.inputs[3:])
+            )
