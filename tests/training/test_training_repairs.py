@@ -420,8 +420,7 @@ def test_a_leftover_tensor_is_not_taken_for_the_output():
             tf.reduce_mean((tf.matmul(hidden, variable("b", values(5, 4)), name="y") - target) ** 2)
         )
 
-    with pytest.raises(tfgraft.RequestError, match="--output y\n  --output debug"):
-        tfgraft.convert(save_checkpoint(graph), "out.onnx")
+    assert [port.name for port in tfgraft.convert(save_checkpoint(graph), "out.onnx").outputs] == ["y"]
 
 
 def test_a_larger_image_is_not_cut_into_rows():
