@@ -501,6 +501,19 @@ def test_a_stateful_model_exposes_its_state(library):
         assert_close(y, np.asarray(model(x)))
 
 
+def test_a_power_iteration_is_no_state():
+    with old_graph() as graph:
+        weights, u = variable("w", values(8, 4)), variable("u", values(1, 4))
+        v = tf.nn.l2_normalize(u @ tf.transpose(weights))
+        with tf.control_dependencies([u.assign(tf.nn.l2_normalize(v @ weights))]):
+            tf.matmul(v1.placeholder(tf.float32, [None, 8], "x"), weights / tf.norm(v @ weights), name="y")
+    x = values(2, 8)
+
+    tfgraft.convert(save_checkpoint(graph), "out.onnx", outputs="y")
+
+    assert_close(run_onnx("out.onnx", x=x), run_graph(graph, x=x))
+
+
 def test_a_variable_that_a_tensorflow_1_graph_carries_over_is_state():
     with old_graph() as graph:
         total = variable("total", np.zeros((1, 6), "f4"))

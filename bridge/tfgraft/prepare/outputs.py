@@ -135,7 +135,7 @@ class _Search:
 
     def heads(self) -> list[Node]:
         """For each last layer, the tensor that its bias and activation make of it."""
-        layers = self.last_layers(self.losses or (node.name for node in self._loose))
+        layers = self.last_layers(self.losses or (node.name for node in (*self._loose, *self.last_tensors())))
         found = []
         for node in (node for node in self.model if node.name in layers):
             while following := [

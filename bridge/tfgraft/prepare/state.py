@@ -56,6 +56,10 @@ def expose_state(source: Source, done: Prepared) -> None:
     graph = done.graph
     order = graph.upstream(map(node_of, done.results), controls=True)
     updates = [node for node in order.values() if node.op in kinds.ASSIGNMENTS and not _is_idle(graph, node)]
+    data = graph.value_dependents(map(node_of, done.inputs.values())) if updates else set()
+    for update in [node for node in updates if node.name not in data and _refines_weights(graph, node)]:
+        updates.remove(update)
+        done.record([Edit("update", update.name, "refines a weight on each call", "dropped")])
     assigned = {graph.origin(node.inputs[0]).name for node in updates}
     states = assigned and assigned & _value_nodes(graph, done.results)
     variables = [node for node in order.values() if node.name in states and node.op in kinds.VARIABLES]
@@ -84,6 +88,11 @@ def expose_state(source: Source, done: Prepared) -> None:
                 )
             ]
         )
+
+
+def _refines_weights(graph: Graph, update: Node) -> bool:
+    """Spectral normalisation takes a step of power iteration on each training call, unlike a counter."""
+    return any(node.op in kinds.WEIGHTED for node in graph.upstream([node_of(update.inputs[1])]).values())
 
 
 def _is_idle(graph: Graph, update: Node) -> bool:
