@@ -68,6 +68,7 @@ class Recipe(_Options):
     model: Path | None = None
     output: Path | None = None
     checkpoint: Path | None = None
+    averaged_weights: bool = False
     signature: str | None = None
     inputs: Annotated[tuple[str, ...], BeforeValidator(_input_texts)] = ()
     outputs: Names = ()

@@ -13,7 +13,16 @@ from tfgraft_passes.records import Edit
 KEY, VERSION = "tfgraft", 1
 # What says which model was meant. Paths, tolerances and trust are never stored, and never taken from a file.
 _FIELDS = {"signature", "inputs", "outputs", "set", "resize", "keep_dropout", "keep_random", "bypass"}
-_FIELDS |= {"keep_batch_stats", "opset", "nchw", "image_input", "rename", "precision", "weights_only"}
+_FIELDS |= {
+    "averaged_weights",
+    "keep_batch_stats",
+    "opset",
+    "nchw",
+    "image_input",
+    "rename",
+    "precision",
+    "weights_only",
+}
 
 
 def write_record(recipe: Recipe, edits: Iterable[Edit]) -> dict[str, str]:

@@ -134,6 +134,7 @@ class Inspection:
     pipelines: list[str] = field(default_factory=list)
     switches: dict[str, Any] = field(default_factory=dict)
     edits: list[Edit] = field(default_factory=list)
+    skipped: list[Skip] = field(default_factory=list)
     quantisation: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     command: str = ""

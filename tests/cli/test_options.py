@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tfgraft import Recipe, RequestError
+from tfgraft import ModelError, Recipe, RequestError
 from tfgraft.cli import main
 from tfgraft.cli.options import recipe_options
 from tfgraft.recipe_file import load_recipe, save_recipe
+from tfgraft.record import recorded_options
 from tfgraft.specs import format_shape, parse_input, parse_resize, parse_value
 from tfgraft.staging import deliver, staged
 
@@ -125,6 +126,18 @@ def test_a_bad_recipe_names_its_fault(text, message):
 
     with pytest.raises(RequestError, match=message):
         load_recipe(Path("a.toml"))
+
+
+def test_a_record_of_version_1_opens():
+    stored = """{"edits": [], "recipe": {"inputs": ["x[1,8]"], "resize": ["linear"], "set": {"on": false}},
+                 "tfgraft": "0.1.0", "version": 1}"""
+
+    options = recorded_options("a.onnx", {"tfgraft": stored})
+
+    assert options == {"inputs": ["x[1,8]"], "resize": ["linear"], "set": {"on": False}}
+    for damaged, message in ((stored[:-9], "damaged"), (stored.replace(": 1}", ": 2}"), "newer tfgraft")):
+        with pytest.raises(ModelError, match=message):
+            recorded_options("a.onnx", {"tfgraft": damaged})
 
 
 def deliver_pair(text):

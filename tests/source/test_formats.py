@@ -287,7 +287,13 @@ def test_augmentation_left_active_by_export_is_settled_by_the_flags_named():
     layers = keras.layers
     head = layers.Conv2D(2, 3)
     model = keras.Sequential(
-        [keras.Input((6, 6, 3), name="x"), layers.RandomFlip(), layers.RandomRotation(0.2), head]
+        [
+            keras.Input((6, 6, 3), name="x"),
+            layers.RandomGrayscale(),
+            layers.RandomFlip(),
+            layers.RandomRotation(0.2),
+            head,
+        ]
     )
     model.export("saved", verbose=False)
     image = values(2, 6, 6, 3)

@@ -411,7 +411,7 @@ def test_a_random_slope_is_not_taken_for_a_sample():
 
     path, x = save_frozen(build(middle, True)), values(5, 8)
 
-    with pytest.raises(tfgraft.RequestError, match=r"--set random_uniform/RandomUniform=0\.5"):
+    with pytest.raises(tfgraft.RequestError, match=r"--set random_uniform/RandomUniform=VALUE"):
         tfgraft.convert(path, "out.onnx")
     tfgraft.convert(path, "out.onnx", set={"random_uniform/RandomUniform": 0.5})
 

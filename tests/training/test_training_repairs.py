@@ -407,7 +407,7 @@ def test_the_loss_of_a_model_without_labels_is_not_taken_for_its_output():
         y = tf.sigmoid(tf.tanh(x @ variable("a", values(4, 2))) @ variable("b", values(2, 4)), "y")
         v1.train.AdamOptimizer().minimize(tf.reduce_mean((y - x) ** 2))
 
-    with pytest.raises(tfgraft.RequestError, match=r"among:\n  --output y$"):
+    with pytest.raises(tfgraft.RequestError, match=r"are:\n  --output y$"):
         tfgraft.convert(save_checkpoint(graph), "out.onnx")
 
 
@@ -441,7 +441,44 @@ def test_example_parsing_is_cut_off():
     [port] = tfgraft.convert("model", "out.onnx").inputs
 
     assert port.shape[1:] == (8,)
+    assert "feature 'size'" in tfgraft.inspect("model").edits[0].before
     assert_close(run_onnx("out.onnx", {port.name: x}), dense(x).numpy())
+
+
+def test_averaged_weights_are_pointed_out_and_can_be_chosen():
+    with old_graph() as graph, v1.Session() as session:
+        weights = variable("w", values(8, 3))
+        tf.matmul(v1.placeholder(tf.float32, [None, 8], "x"), weights, name="y")
+        v1.train.ExponentialMovingAverage(0.9).apply([weights])
+        session.run(v1.global_variables_initializer())
+        session.run(weights.assign(values(8, 3, seed=1)))
+        prefix = v1.train.Saver().save(session, "./model.ckpt")
+    x = values(2, 8)
+
+    assert "--averaged-weights" in tfgraft.convert(prefix, "last.onnx").skipped[0].reason
+    tfgraft.convert(prefix, "averaged.onnx", averaged_weights=True)
+
+    assert_close(run_onnx("last.onnx", x=x), x @ values(8, 3, seed=1))
+    assert_close(run_onnx("averaged.onnx", x=x), run_graph(graph, x=x))
+    assert tfgraft.verify(prefix, "averaged.onnx").verdict == "verified"
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_the_updates_of_a_norm_are_not_taken_for_outputs(functional):
+    import tf_keras
+
+    with old_graph(functional) as graph:
+        x, target = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "target"))
+        hidden = tf_keras.layers.BatchNormalization()(
+            x @ variable("a", values(4, 5)), training=v1.placeholder(tf.bool, [])
+        )
+        logits = hidden @ variable("b", values(5, 4))
+        tf.nn.softmax(logits, name="y")
+        v1.train.AdamOptimizer().minimize(
+            tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(target, logits))
+        )
+
+    assert [port.name for port in tfgraft.convert(save_checkpoint(graph), "out.onnx").outputs] == ["y"]
 
 
 def test_fake_quant_uses_its_stored_range():

@@ -19,6 +19,9 @@ Model = Annotated[Path, Argument(metavar="MODEL", help="A file, a checkpoint pre
 Inputs = Annotated[Texts, _option("--input", "NAME[DIMS]", "Any tensor. A dim is a number, a name, ? or -1.")]
 Outputs = Annotated[Texts, _option("--output", "NAME", "Any tensor or layer.")]
 Checkpoint = Annotated[Path | None, _option("--checkpoint", "PREFIX", "Where the variables' values are.")]
+AveragedWeights = Annotated[
+    bool | None, _option("--averaged-weights", None, "Use the weights' moving averages.")
+]
 Signature = Annotated[str | None, _option("--signature", "KEY", "Which signature of a SavedModel.")]
 Set = Annotated[Texts, _option("--set", "NAME=VALUE", "Pin a tensor, such as a training switch.")]
 TrustCode = Annotated[bool | None, _option("--trust-code", None, "Let the model's stored Python code run.")]

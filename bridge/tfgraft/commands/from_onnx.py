@@ -23,7 +23,7 @@ from tfgraft_passes.running_statistics import use_running_statistics
 from tfgraft_passes.shapes.infer import Inference
 from tfgraft_passes.tensors import dtype_of
 
-_TENSORFLOW_ONLY = ("checkpoint", "signature", "bypass")
+_TENSORFLOW_ONLY = ("checkpoint", "averaged_weights", "signature", "bypass")
 
 
 def port_of(tensor: gs.Tensor) -> Port:

@@ -74,9 +74,8 @@ def unclear_noise(prepared: Prepared, error: UnclearNoiseError) -> RequestError:
             ("if it is for training only", " ".join(f"--bypass {shlex.quote(name)}" for name in layers))
         )
     if not layers:
-        normal = {node.name for node in prepared.graph.walk() if "Normal" in node.op}
-        middles = (f"--set {shlex.quote(name)}={0 if name in normal else 0.5}" for name in nodes)
-        choices.append(("to use the middle of its range", " ".join(middles)))
+        draws = " ".join(f"--set {shlex.quote(name)}=VALUE" for name in nodes)
+        choices.append(("to fix what it draws: 0 to 1 if uniform, about 0 if normal", draws))
     if error.inputs:
         choices.append(("if an input sets its rate", f"--set {shlex.quote(error.inputs[0])}=VALUE"))
     return RequestError(

@@ -120,7 +120,7 @@ def _describe_prepared(
     found.resize += [
         ResizeSite(edit.node, "nearest", f"half_pixel, written as {edit.before}") for edit in repeats
     ]
-    found.edits = list(plan.edits)
+    found.edits, found.skipped = list(plan.edits), prepared.skipped
     found.switches = {edit.node: edit.claim["value"] for edit in plan.edits_of("switch")}
     describe_noise(source, job, prepared, found)
     found.inputs = [

@@ -56,6 +56,26 @@ def _stand_in(graph: Graph, part: Graph, dequeue: Node) -> None:
     part.add(Node(dequeue.name, "IdentityN", stand_ins).set(T=dtypes))
 
 
+def feature_name(graph: Graph, tensor: str) -> str | None:
+    """The key of the dense `tf.Example` feature that a parser's output holds."""
+    node = graph.producer(tensor)
+    sparse = node.attr("Nsparse", node.attr("num_sparse", 0))
+    if node.op == "ParseSingleExample":
+        keys = [key.encode() for key in node.attr("dense_keys")]
+    elif node.op in ("ParseExample", "ParseExampleV2"):
+        holders = (
+            node.inputs[2 + sparse :][: node.attr("Ndense")]
+            if node.op == "ParseExample"
+            else node.inputs[3:4]
+        )
+        keys = [key for x in holders if (value := graph.origin(x).value) is not None for key in value.flat]
+    else:
+        return None
+    # Each sparse feature comes first, with three outputs.
+    index = port_of(tensor) - 3 * sparse
+    return str(keys[index].decode(errors="replace")) if 0 <= index < len(keys) else None
+
+
 def use_defaults(graph: Graph, outputs: list[str], given: Collection[str]) -> Iterator[Edit]:
     """An optional input takes its default, unless the model's data enters through it."""
     needed = graph.upstream(map(node_of, outputs), stop=lambda node: node.op in kinds.PIPELINES)

@@ -9,7 +9,7 @@ from tfgraft.graph.ir import node_of, short
 from tfgraft.graph.names import find_tensor
 from tfgraft.graph.signature import dtype_of
 from tfgraft.plan import Input
-from tfgraft.prepare.inputs import declared_shape, open_tensors
+from tfgraft.prepare.inputs import declared_shape, feature_name, open_tensors
 from tfgraft.prepare.outputs import find_outputs
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.recipe import Recipe
@@ -100,7 +100,9 @@ class Interface:
         done.plan.inputs[name] = Input(tensor, dtype.name, shape)
         op = source.graph.producer(tensor).op
         if op not in kinds.PLACEHOLDERS and tensor not in source.inputs.values():
-            done.record([Edit("input", short(tensor), op, "an input")])
+            feature = feature_name(source.graph, tensor)
+            origin = op if feature is None else f"{op}, feature {feature!r}"
+            done.record([Edit("input", short(tensor), origin, "an input")])
         return name
 
 

@@ -25,6 +25,9 @@ _NEVER_OUTPUT = (
     kinds.SWITCHES | kinds.SHAPE_READERS | kinds.PLACEHOLDERS | kinds.PIPELINES | NEXT_ITERATION
 ) | {"Exit", "Enter", "BroadcastGradientArgs", "TensorArraySizeV3", "TensorArrayWriteV3", *kinds.ASSIGNMENTS}
 _LAYERS = kinds.WEIGHTED - {"Gather", "GatherV2"}
+_DEFAULT_NAME = re.compile(
+    r"(?i)(op|add|sub|mul|div|truediv|pow|matmul|concat|stack|strided_slice|transpose)(_\d+)*"
+)
 _FINISHING = {"BiasAdd", "Add", "AddV2", "Identity", "Reshape", "Sigmoid", "Tanh", "Relu", "Softmax"}
 _MOST_CANDIDATES = 12
 
@@ -33,7 +36,7 @@ class AmbiguousOutputsError(RequestError):
     def __init__(self, candidates: list[str]) -> None:
         self.candidates = [short(tensor) for tensor in candidates[:_MOST_CANDIDATES]]
         flags = "".join(f"\n  --output {shlex.quote(name)}" for name in self.candidates)
-        advice = f"Choose among:{flags}" if flags else "Name them with --output."
+        advice = f"Name them; the likely ones are:{flags}" if flags else "Name them with --output."
         super().__init__(f"The graph does not make clear which tensors are its outputs. {advice}")
 
 
@@ -46,22 +49,30 @@ def _is_data_source(node: Node) -> bool:
 def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
     """The ends of the graph, leaving out losses, gradients, summaries and savers."""
     search = _Search(graph, given_inputs)
-    ends = search.ends()
-    # In training, loose ends may be leftovers. They are the model's if they come from just the trained layers.
-    trained = search.last_layers(search.losses)
-    is_clear = not search.is_training or (trained and trained == search.last_layers(x.name for x in ends))
-    if ends and is_clear and len(ends) <= _MOST_CANDIDATES:
+    ends, trained = search.ends(), search.last_layers(search.losses)
+    if not search.is_training and 0 < len(ends) <= _MOST_CANDIDATES:
         return [node.output for node in ends]
-    last = search.last_tensors()
+    # In training, a loose end may be a leftover. The model's own come from just the layers that the loss reads.
+    own = [node for node in ends if (layers := search.last_layers([node.name])) and layers <= trained]
+    if 0 < len(own) <= _MOST_CANDIDATES and search.last_layers(node.name for node in own) == trained:
+        return [node.output for node in own]
+    last = [x for x in search.last_tensors() if not trained or search.last_layers([x.name]) <= trained]
     if len(last) == 1 and search.is_read_by_a_plain_loss(last[0]):
-        return [last[0].output]
-    candidates = [
+        return [search.before_flattening(last[0]).output]
+    found = [
         *search.joins(),
         *search.heads(),
         *ends,
-        *(() if search.is_training and not search.meetings else last),
+        *(last if search.meetings or not search.is_training else ()),
     ]
-    raise AmbiguousOutputsError([node.output for node in dict.fromkeys(candidates)])
+    named = [
+        node
+        for node in search.model
+        if not _DEFAULT_NAME.fullmatch(node.name.rpartition("/")[2].replace(node.op, "op"))
+    ]
+    raise AmbiguousOutputsError(
+        [x.output for x in dict.fromkeys([*map(search.before_flattening, found), *named[::-1][:4]])]
+    )
 
 
 class _Search:
@@ -74,6 +85,9 @@ class _Search:
         self.meetings = (
             label_readers(graph, sources) if any(node.op in kinds.VARIABLES for node in nodes) else {}
         )
+        if self.is_training:
+            minimised = graph.upstream(node.name for node in nodes if _OPTIMISER_STEP.match(node.op)).keys()
+            self.meetings = {label: names for label, names in self.meetings.items() if names & minimised}
         self.losses = {name for names in self.meetings.values() for name in names}
         if not self.is_training:
             self.losses = {x for x in graph.downstream(self.losses) if _MEASURES.search(graph.nodes[x].op)}
@@ -96,12 +110,16 @@ class _Search:
 
     def ends(self) -> list[Node]:
         """In a training graph a scalar is a loss, and a batch statistic is left over from a norm."""
+        updates = self.graph.downstream(
+            x.name for x in self.graph.nodes.values() if x.op in kinds.ASSIGNMENTS
+        )
         if not (self.is_training or self.meetings) or len(self._loose) > _MOST_CANDIDATES:
             return self._loose
         return [
             x
             for x in self._loose
-            if not _is_moment(self.graph, x) and declared_shape(self.graph, x.output) != ()
+            if not (_is_moment(self.graph, x) or x.name in updates)
+            and declared_shape(self.graph, x.output) != ()
         ]
 
     def last_layers(self, names: Iterable[str]) -> set[str]:
@@ -118,6 +136,11 @@ class _Search:
         return [
             x for x in self.model if x.name in body and not any(y.name in body for y in self.readers[x.name])
         ]
+
+    def before_flattening(self, node: Node) -> Node:
+        """TensorFlow's losses reshape what they are given."""
+        is_for_loss = node.op == "Reshape" and any(x.name in self.losses for x in self.readers[node.name])
+        return self.graph.producer(node.inputs[0]) if is_for_loss and "entropy" in node.name.lower() else node
 
     def is_read_by_a_plain_loss(self, node: Node) -> bool:
         losses = [reader for reader in self.readers[node.name] if reader.name in self.losses]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tfgraft.errors import ModelError
+from tfgraft.errors import ModelError, some
 from tfgraft.graph import kinds
 from tfgraft.graph.edits import drop_orphaned_updates
 from tfgraft.graph.effects import confine, require_safe
@@ -20,7 +20,9 @@ from tfgraft.prepare.state import expose_state, freeze_quantisation_ranges, rese
 from tfgraft.prepare.switches import pin_switches
 from tfgraft.prepare.upsampling import raise_upsampling
 from tfgraft.recipe import Recipe
+from tfgraft.source.averages import averaged_variables
 from tfgraft.source.model import Source
+from tfgraft_passes.records import Edit, Skip
 
 
 def prepare(
@@ -69,6 +71,18 @@ def prepare(
 
     done.reseeded = reseeded_noise(graph)
     done.variables = [node.name for node in graph.nodes.values() if node.op in kinds.VARIABLES]
+    if averaged := sorted(set(averaged_variables(source)).intersection(done.variables)):
+        if recipe.averaged_weights:
+            done.record([Edit("weights", some(averaged, 2), "last values", "moving averages")])
+        else:
+            done.record(
+                [
+                    Skip(
+                        some(averaged, 2),
+                        "the checkpoint holds their averages too; --averaged-weights uses those",
+                    )
+                ]
+            )
     if load_weights:
         require_values(source, done.variables)
         done.tables = read_tables(source, graph, recipe.time_limit)

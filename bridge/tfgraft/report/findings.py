@@ -61,6 +61,11 @@ def _failures(check: Check, recipe: Recipe) -> list[str]:
 
 def explain_failure(result: Result, recipe: Recipe) -> str:
     lines = [line for check in result.checks for line in _failures(check, recipe)]
+    for edit in result.edits:
+        if edit.kind == "batch":
+            lines.append(
+                f"The graph was built for a batch of {edit.claim['size']}; if it needs that, bind it with --input."
+            )
     if result.first_divergence:
         lines.append(str(result.first_divergence))
         if recipe.save_failing:

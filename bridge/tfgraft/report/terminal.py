@@ -95,6 +95,7 @@ def inspection(found: Inspection) -> Iterator[Text]:
     yield from _block(
         "Repairs", _edits([edit for edit in found.edits if edit.kind not in ("dropout", "switch")], True)
     )
+    yield from _block("Left", (f"{skip.node}: {skip.reason}" for skip in found.skipped[:_MOST_EDITS]))
     yield from _block("Quantised", found.quantisation)
     yield from _block(
         "Problems", (line for text in found.problems for line in text.split("\n")), "bold yellow"

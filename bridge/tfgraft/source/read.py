@@ -8,6 +8,7 @@ from typing import Any
 from tfgraft.errors import ModelError, RequestError, gist
 from tfgraft.graph.ir import Graph
 from tfgraft.recipe import Recipe
+from tfgraft.source.averages import load_averages
 from tfgraft.source.checkpoint import Checkpoint
 from tfgraft.source.graph_file import read_graph_file
 from tfgraft.source.keras_model import is_keras_model, read_keras_file, read_keras_model
@@ -29,7 +30,10 @@ def read_source(
     if recipe.signature and model.kind != "saved_model":
         raise RequestError(f"Only a SavedModel has signatures, and {model.path} is none. Drop --signature.")
     with damage_errors(model.path):
-        return _read_located(model, recipe, custom_objects or {})
+        source = _read_located(model, recipe, custom_objects or {})
+        if recipe.averaged_weights:
+            load_averages(source)
+        return source
 
 
 @contextmanager

@@ -128,7 +128,7 @@ def remove_noise(intended: Intended, claims: list[tuple[Edit, list[str]]]) -> No
                     make_node(f"{name}/term_{index}", "Mul", tensor, scope.add(factor), T=dtype)
                 )
             terms.append(tensor)
-        scope.add(make_node(name, "AddN", *terms, T=dtype, N=len(terms)))
+        scope.add(make_node(name, "Identity" if len(terms) == 1 else "AddV2", *terms, T=dtype))
 
 
 def swap_resizes(intended: Intended, plan: Plan) -> None:

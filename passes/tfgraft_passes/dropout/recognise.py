@@ -54,7 +54,7 @@ def find_sites(graph: gs.Graph) -> list[Site]:
             if noise and data and (site := _site_at(view, node, noise[0], data, results, covered)):
                 sites.append(site)
                 covered |= {id(other) for other in site.nodes}
-    return _without_augmentation(sites)
+    return _without_augmentation(graph, sites)
 
 
 def _is_whole(tensor: gs.Tensor) -> bool:
@@ -158,7 +158,12 @@ def _blend(view: Pointwise, source: gs.Node, choice: gs.Node) -> Site | None:
     """A coin that picks one of two tensors, as in zoneout or stochastic depth."""
     mask, *arms = choice.inputs
     nodes, parameters = view.region(choice.outputs[0], arms)
-    outcomes = None if parameters else two_outcomes(lambda _, quantiles: view.evaluate(mask, {}, quantiles))
+    try:
+        outcomes = (
+            None if parameters else two_outcomes(lambda _, quantiles: view.evaluate(mask, {}, quantiles))
+        )
+    except NotPointwiseError:
+        return None
     if outcomes is None:
         return None
     chance = float(np.float32(outcomes[2] if outcomes[0][0] else 1 - outcomes[2]))
@@ -166,26 +171,31 @@ def _blend(view: Pointwise, source: gs.Node, choice: gs.Node) -> Site | None:
     return Site(source, tuple(arms), (chance, 1 - chance), choice.outputs[0], law, tuple(nodes))
 
 
-def _without_augmentation(sites: list[Site]) -> list[Site]:
-    """A coin between tensors that no layer sets apart, as in a random flip, has an average that is no model."""
+def _without_augmentation(graph: gs.Graph, sites: list[Site]) -> list[Site]:
+    """A coin between forms of the input, or between tensors that no layer sets apart, has no average to use."""
     arms: dict[int, dict[int, gs.Tensor]] = {}
     for site in sites:
         if site.law.kind == "scaled":
             arms.setdefault(id(site.source), {}).update((id(tensor), tensor) for tensor in site.inputs)
-    flips = {
-        key
-        for key, found in arms.items()
-        if len(found) > 1 and len(set(map(_last_layers, found.values()))) == 1
-    }
+    inputs, flips = {id(tensor) for tensor in graph.inputs}, set()
+    for source, tensors in arms.items():
+        origins = {_origins(tensor) for tensor in tensors.values()} if len(tensors) > 1 else set()
+        if len(origins) == 1 or any(found <= inputs for found in origins):
+            flips.add(source)
     return [site for site in sites if id(site.source) not in flips]
 
 
-def _last_layers(tensor: gs.Tensor) -> frozenset[int]:
-    seen: dict[int, gs.Node] = {}
-    stack = [tensor]
+def _origins(tensor: gs.Tensor) -> frozenset[int]:
+    """The outputs of the nearest layers before a tensor, and the inputs that reach it through none."""
+    seen, found, stack = set[int](), set[int](), [tensor]
     while stack:
-        node = producer(stack.pop())
-        if node is not None and id(node) not in seen:
-            seen[id(node)] = node
-            stack += [] if node.op in LAYERS else operands(node)
-    return frozenset(key for key, node in seen.items() if node.op in LAYERS)
+        tensor = stack.pop()
+        node = producer(tensor)
+        if id(tensor) in seen or isinstance(tensor, gs.Constant):
+            continue
+        seen.add(id(tensor))
+        if node is None or node.op in LAYERS:
+            found.add(id(tensor))
+        else:
+            stack += operands(node)
+    return frozenset(found)
