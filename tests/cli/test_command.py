@@ -129,7 +129,13 @@ def busy(tmp_path):
     words = [*COMMAND, "convert", str(save_frozen(graph)), "-o", "out.onnx"]
     environment = {**os.environ, "TMPDIR": str(tmp_path / "temp")}
     command = subprocess.Popen(
-        words, stderr=subprocess.PIPE, text=True, env=environment, start_new_session=True
+        words,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=environment,
+        start_new_session=True,
+        # A shell starts background jobs with Ctrl-C ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while not list(Path().glob(".tfgraft-*/out.onnx")):
         assert command.poll() is None
