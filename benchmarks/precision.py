@@ -10,9 +10,9 @@ from benchmarks.digits import NAMES
 from benchmarks.models import CACHE
 from benchmarks.processes import must, python
 from tfgraft.bench import bench
-from tfgraft.export.openvino import OpenVinoRunner
-from tfgraft.verify.measures import Array
-from tfgraft.verify.onnx_runner import OnnxRunner
+from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.onnxruntime import OnnxRunner
+from tfgraft.targets.openvino import OpenVinoRunner
 
 PRECISION = (
     "Model",

@@ -10,7 +10,7 @@ import onnxruntime
 
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.protos import model_proto
-from tfgraft_passes.simplify import simplify
+from tfgraft_passes.simplify.sweeps import simplify
 
 SHORTHAND = {"NCHW": "Transpose<perm=[0,3,1,2]>", "NHWC": "Transpose<perm=[0,2,3,1]>"}
 

@@ -8,12 +8,9 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
-# Two subpackages share their names with functions. Importing them first lets the functions keep the names.
-import_module("tfgraft.convert")
-import_module("tfgraft.verify")
 
-from tfgraft.api import convert, get, inspect, verify  # noqa: E402
-from tfgraft.errors import (  # noqa: E402
+from tfgraft.api import convert, get, inspect, verify
+from tfgraft.errors import (
     LimitError,
     ModelError,
     ParityError,
@@ -23,7 +20,7 @@ from tfgraft.errors import (  # noqa: E402
 )
 
 if TYPE_CHECKING:
-    from tfgraft.recipe import Recipe
+    from tfgraft.request.recipe import Recipe
     from tfgraft.results import Inspection, Result
 
 __version__ = "0.1.0"
@@ -42,7 +39,7 @@ __all__ = [
     "inspect",
     "verify",
 ]
-_LAZY = {"Recipe": "tfgraft.recipe", "Result": "tfgraft.results", "Inspection": "tfgraft.results"}
+_LAZY = {"Recipe": "tfgraft.request.recipe", "Result": "tfgraft.results", "Inspection": "tfgraft.results"}
 
 
 def __getattr__(name: str) -> Any:

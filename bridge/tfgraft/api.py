@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from tfgraft.progress import Progress
-    from tfgraft.recipe import Recipe
+    from tfgraft.request.progress import Progress
+    from tfgraft.request.recipe import Recipe
     from tfgraft.results import Inspection, Result
     from tfgraft_passes.records import Pass
 
@@ -32,7 +32,7 @@ def convert(
     Raises `ParityError` if the numbers do not match, and another `TfgraftError` for a bad model or request.
     """
     from tfgraft.commands.convert import convert_job
-    from tfgraft.job import make_job
+    from tfgraft.request.job import make_job
 
     options |= {} if output is None else {"output": output}
     objects = {"passes": passes, "handlers": handlers, "custom_objects": custom_objects, "progress": progress}
@@ -50,7 +50,7 @@ def verify(
 ) -> Result:
     """Check an ONNX or OpenVINO file from any converter against its model. Raises `ParityError` if it fails."""
     from tfgraft.commands.verify import verify_job
-    from tfgraft.job import make_job
+    from tfgraft.request.job import make_job
 
     job = make_job(model, recipe, options, custom_objects=custom_objects, progress=progress)
     return verify_job(job, Path(converted))
@@ -65,7 +65,7 @@ def inspect(
 ) -> Inspection:
     """Describe a model, and what `convert` would do to it."""
     from tfgraft.commands.inspect import inspect_job
-    from tfgraft.job import make_job
+    from tfgraft.request.job import make_job
 
     return inspect_job(make_job(model, recipe, options, custom_objects=custom_objects))
 
@@ -75,6 +75,6 @@ def get(
 ) -> dict[str, NDArray[Any]]:
     """Variables, constants and computed tensors, by name or glob. Computed ones may need `data` or `set`."""
     from tfgraft.commands.get import get_job
-    from tfgraft.job import make_job
+    from tfgraft.request.job import make_job
 
     return get_job(make_job(model, None, options, custom_objects=custom_objects), names)

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from tfgraft import limits
 from tfgraft.errors import RequestError, suggestion
-from tfgraft.export.child import Child
-from tfgraft.export.openvino import require_packages
+from tfgraft.request import limits
+from tfgraft.request.notation import parse_input
 from tfgraft.results import Port
-from tfgraft.source.locate import locate
-from tfgraft.specs import parse_input
-from tfgraft.verify.samples import Generator
-from tfgraft.verify.sides import Values
+from tfgraft.runtimes.arrays import Values
+from tfgraft.runtimes.child import Child
+from tfgraft.samples.generated import Generator
+from tfgraft.sources.locate import locate
+from tfgraft.targets.openvino import require_packages
 
 _ROUNDS = 10
 _IMAGE_SIDE, _LENGTH = 224, 128  # for a dynamic dimension that is not given

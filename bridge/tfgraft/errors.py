@@ -3,17 +3,38 @@
 from __future__ import annotations
 
 import difflib
+import shlex
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tfgraft.results import Result
 
 
+@dataclass(frozen=True)
+class Choice:
+    """One answer to a question: the words to add to the command, and what they mean."""
+
+    flags: tuple[str, ...]
+    means: str = ""
+
+
 class TfgraftError(Exception):
-    """Base class. `exit_code` is what the command exits with."""
+    """Base class. `exit_code` is what the command exits with, and `choices` answer a question.
+
+    Each of `lines` stays one line, whatever the names in it hold.
+    """
 
     exit_code = 2
+
+    def __init__(self, *lines: str, choices: Iterable[Choice] = ()) -> None:
+        super().__init__(*map(printable, lines))
+        self.choices = list(choices)
+
+    def __str__(self) -> str:
+        answers = (f"  {quoted(*choice.flags)}    {choice.means}".rstrip() for choice in self.choices)
+        return "\n".join([*self.args, *map(printable, answers)])
 
 
 class ModelError(TfgraftError):
@@ -37,9 +58,7 @@ class ParityError(TfgraftError):
 
     exit_code = 1
 
-    def __init__(self, message: str, result: Result | None = None) -> None:
-        super().__init__(message)
-        self.result = result
+    result: Result | None = None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -64,5 +83,10 @@ def gist(error: BaseException) -> str:
 
 
 def printable(text: str) -> str:
-    """Text from a model or a user, with its control characters spelled out for a terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+    """Text from a model or a user, with its control characters spelled out so that it stays on its line."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(*words: object) -> str:
+    """Words of a suggested command, safe to paste into a shell."""
+    return shlex.join(map(str, words))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tfgraft.specs import Dim
+from tfgraft.request.notation import Dim
 from tfgraft_passes.records import Edit
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from tfgraft_passes.records import Edit, Skip
 
 if TYPE_CHECKING:
-    from tfgraft.export.outcome import PrecisionResult
+    from tfgraft.precision.outcome import PrecisionResult
 
 JSON_VERSION = 1
 

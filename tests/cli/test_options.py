@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from tfgraft import ModelError, Recipe, RequestError
 from tfgraft.cli import main
 from tfgraft.cli.options import recipe_options
-from tfgraft.recipe_file import load_recipe, save_recipe
-from tfgraft.record import recorded_options
-from tfgraft.specs import format_shape, parse_input, parse_resize, parse_value
-from tfgraft.staging import deliver, staged
+from tfgraft.files.record import recorded_options
+from tfgraft.files.staging import deliver, staged
+from tfgraft.request.notation import format_shape, parse_input, parse_resize, parse_value
+from tfgraft.request.recipe_file import load_recipe, save_recipe
 
 seeded = settings(derandomize=True, database=None, max_examples=300)
 dims = st.one_of(st.none(), st.integers(1, 20), st.from_regex(r"[a-m][a-z_0-9]{0,5}", fullmatch=True))

@@ -3,7 +3,7 @@ import pytest
 
 from onnx_text import assert_simplify_keeps, check, graph_of, model_of, ops_of
 from tfgraft_passes.protos import constants_of
-from tfgraft_passes.simplify import simplify
+from tfgraft_passes.simplify.sweeps import simplify
 
 X = "float[n,4,6] x"
 NUMBERS = {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from onnx_text import assert_simplify_keeps, check, graph_of, model_of, ops_of
-from tfgraft_passes.simplify import simplify
+from tfgraft_passes.simplify.sweeps import simplify
 
 NUMBERS = {
     "zero": 0.0, "half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "six": 6.0, "sixth": 1 / 6, "fifth": 0.2,

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from onnx_text import graph_of, ops_of, run
-from tfgraft_passes.channels_first import ChannelsFirst
-from tfgraft_passes.image_input import ImageInput
 from tfgraft_passes.records import PassError
-from tfgraft_passes.rename import Rename
 from tfgraft_passes.runner import run_passes
-from tfgraft_passes.simplify import simplify
+from tfgraft_passes.simplify.sweeps import simplify
+from tfgraft_passes.surgery.channels_first import ChannelsFirst
+from tfgraft_passes.surgery.image_input import ImageInput
+from tfgraft_passes.surgery.rename import Rename
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 5, 6, 3), dtype=np.uint8)
 

@@ -6,7 +6,7 @@ from onnx_text import graph_of, ops_of, run
 from tfgraft_passes.graphs import replace_uses, tidy, walk
 from tfgraft_passes.records import Edit, PassError
 from tfgraft_passes.runner import run_passes
-from tfgraft_passes.simplify import simplify
+from tfgraft_passes.simplify.sweeps import simplify
 
 BRANCHES = "a=Neg(x) dead=Abs(x) y=If(c)<then_branch=t()=>(u){u=Exp(a)}, else_branch=e()=>(v){v=Neg(x)}>"
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from onnx_text import assert_simplify_keeps, graph_of, model_of, run
-from tfgraft_passes.bind_shapes import BindShapes
 from tfgraft_passes.records import PassError
 from tfgraft_passes.runner import run_passes
-from tfgraft_passes.simplify import simplify
+from tfgraft_passes.simplify.sweeps import simplify
+from tfgraft_passes.surgery.bind_shapes import BindShapes
 
 NUMBERS = {"w": (4, 3, 3, 3), "dense": (16, 2), "flat": [-1, 16], "half": 0.5, "hw": [2, 3], "nc": [0, 1]}
 CLASSIFIER = "a=Conv(x,w) b=Reshape(a,flat) y=MatMul(b,dense)"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from tfgraft.errors import RequestError
-from tfgraft.specs import parse_pair, parse_value
+from tfgraft.request.notation import parse_pair, parse_value
 
 
 def _option(flag: str, metavar: str | None, text: str, *short: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from tfgraft.errors import printable
-from tfgraft.progress import Progress
+from tfgraft.request.progress import Progress
 
 
 @contextmanager

@@ -47,15 +47,15 @@ def _bench_task(flags: dict[str, Any]) -> tuple[list[Any], list[Path]]:
 
 def _tasks(command: str, flags: dict[str, Any]) -> tuple[list[Any], list[Path]]:
     """A task, or the error that stops it, for each model; and the folders that they write to."""
-    from tfgraft.source.locate import locate
+    from tfgraft.sources.locate import locate
 
     models = flags.get("models") or [flags.get("model")]
     if len(models) == 1 and models[0] and models[0].suffix != ".toml":
         locate(models[0])  # a missing file is reported before the recipe's schema is built
-    from tfgraft.commands.targets import Targets
-    from tfgraft.job import make_job
-    from tfgraft.recipe_file import save_recipe
-    from tfgraft.staging import require_writable
+    from tfgraft.files.paths import Targets
+    from tfgraft.files.staging import require_writable
+    from tfgraft.request.job import make_job
+    from tfgraft.request.recipe_file import save_recipe
 
     options, tasks, folders, claimed = recipe_options(flags), list[Any](), list[Path](), set[Path]()
     if len(models) > 1 and (options.keys() & {"report", "save_failing"} or flags["save_recipe"]):
@@ -96,8 +96,8 @@ def _saved(outcome: Any, flags: dict[str, Any]) -> Any:
     """Write `get`'s values, where that was asked for."""
     if not flags.get("npz") or isinstance(outcome, TfgraftError):
         return outcome
-    from tfgraft.array_file import npz_bytes
-    from tfgraft.staging import write_atomically
+    from tfgraft.files.npz import npz_bytes
+    from tfgraft.files.staging import write_atomically
 
     try:
         write_atomically(flags["npz"], npz_bytes(outcome))
@@ -131,7 +131,7 @@ def _print(command: str, outcomes: list[Any], flags: dict[str, Any]) -> None:
         if is_error:
             which = f" ({flags['models'][index]})" if len(outcomes) > 1 else ""
             print(
-                printable(f"{'Failed' if outcome.exit_code == 1 else 'Error'}{which}: {outcome}"),
+                f"{'Failed' if outcome.exit_code == 1 else 'Error'}{printable(which)}: {outcome}",
                 file=sys.stderr,
             )
     if len(outcomes) > 1 and not flags["json"]:

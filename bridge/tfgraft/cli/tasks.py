@@ -5,8 +5,8 @@ from importlib import import_module
 from typing import Any
 
 from tfgraft.cli.quick_start import import_tensorflow_core
-from tfgraft.job import Job
-from tfgraft.progress import Progress
+from tfgraft.request.job import Job
+from tfgraft.request.progress import Progress
 
 
 def run_job(function: str, job: Job, *arguments: Any, progress: Progress) -> Any:

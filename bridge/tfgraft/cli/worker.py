@@ -16,9 +16,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfgraft.errors import LimitError, ParityError, TfgraftError, gist
-from tfgraft.progress import Progress
-from tfgraft.staging import DELIVERING, staging_prefix
+from tfgraft.errors import LimitError, TfgraftError, gist
+from tfgraft.files.staging import DELIVERING, staging_prefix
+from tfgraft.request.progress import Progress
 
 
 class Task(NamedTuple):
@@ -121,11 +121,11 @@ def attempt(task: Task, progress: Any, verbose: bool) -> Any:
         if verbose:
             traceback.print_exc()
         # A subclass may need TensorFlow to be unpickled.
-        if isinstance(error, ParityError):
-            return ParityError(str(error), error.result)
         if isinstance(error, TfgraftError):
             plain = next(base for base in type(error).__mro__ if base.__module__ == TfgraftError.__module__)
-            return plain(str(error))
+            same = plain(*error.args)
+            vars(same).update(vars(error))
+            return same
         if isinstance(error, MemoryError):
             return LimitError(
                 "There is not enough memory for this model. Use smaller shapes or a larger machine."

@@ -7,25 +7,25 @@ from pathlib import Path
 from tfgraft.commands.from_onnx import port_of
 from tfgraft.commands.judge import Judge, open_file, with_fixed_noise
 from tfgraft.commands.operate import Operated, interface, operate, pass_errors, require_noise_kept
-from tfgraft.commands.targets import Targets
-from tfgraft.convert.unsupported import require_supported
 from tfgraft.errors import RequestError, suggestion
-from tfgraft.export.openvino import export_openvino, require_openvino
-from tfgraft.export.precision import Sample as GuardSample
-from tfgraft.export.precision import check_precision, reduce_precision
-from tfgraft.job import Job, unpacked
-from tfgraft.onnx_file import data_path, save_onnx
-from tfgraft.record import write_record
+from tfgraft.files.onnx_file import data_path, save_onnx
+from tfgraft.files.paths import Targets
+from tfgraft.files.record import write_record
+from tfgraft.files.staging import deliver, staged
+from tfgraft.judge.feeder import Feeder
+from tfgraft.judge.parity import Parity
+from tfgraft.judge.ports import Converted
+from tfgraft.precision.reduce import Sample as GuardSample
+from tfgraft.precision.reduce import check_precision, reduce_precision
+from tfgraft.request.job import Job, unpacked
 from tfgraft.results import Result
-from tfgraft.staging import deliver, staged
-from tfgraft.verify.feeder import Feeder
-from tfgraft.verify.parity import Parity
-from tfgraft.verify.ports import Converted
-from tfgraft.verify.samples import Bounds
-from tfgraft_passes.bind_shapes import name_dynamic_dims
-from tfgraft_passes.exact_resize import ExactResize
+from tfgraft.samples.generated import Bounds
+from tfgraft.targets.openvino import export_openvino, require_openvino
+from tfgraft.translate.unsupported import require_supported
 from tfgraft_passes.graphs import walk
-from tfgraft_passes.simplify import simplify
+from tfgraft_passes.simplify.exact_resize import ExactResize
+from tfgraft_passes.simplify.sweeps import simplify
+from tfgraft_passes.surgery.bind_shapes import name_dynamic_dims
 
 
 def convert_job(job: Job) -> Result:

@@ -10,17 +10,17 @@ import onnx_graphsurgeon as gs
 
 from tfgraft.commands.operate import Operated, bind_shapes, pass_errors, surgery
 from tfgraft.errors import RequestError, suggestion
-from tfgraft.job import Job
-from tfgraft.onnx_file import load_onnx, save_onnx
-from tfgraft.opsets import OLDEST
+from tfgraft.files.onnx_file import load_onnx, save_onnx
+from tfgraft.judge.onnx_reference import OnnxReference
 from tfgraft.plan import Input, Plan
-from tfgraft.recipe import Recipe
+from tfgraft.request.job import Job
+from tfgraft.request.opsets import OLDEST
+from tfgraft.request.recipe import Recipe
 from tfgraft.results import Port
-from tfgraft.verify.onnx_reference import OnnxReference
 from tfgraft_passes.graphs import relink, replace_uses, tidy
 from tfgraft_passes.records import Edit
-from tfgraft_passes.running_statistics import use_running_statistics
 from tfgraft_passes.shapes.infer import Inference
+from tfgraft_passes.surgery.running_statistics import use_running_statistics
 from tfgraft_passes.tensors import dtype_of
 
 _TENSORFLOW_ONLY = ("checkpoint", "averaged_weights", "signature", "bypass")

@@ -1,24 +1,24 @@
 """The first half of the pipeline, for a TensorFlow model."""
 
-import shlex
+from collections.abc import Iterable
 
 import onnx_graphsurgeon as gs
 
 from tfgraft.commands.operate import Operated, bind_shapes, surgery
 from tfgraft.commands.seeded_noise import settle_seeded_noise
-from tfgraft.convert.translate import translate
-from tfgraft.convert.unsupported import opset_needed
-from tfgraft.errors import RequestError, some
-from tfgraft.job import Job
+from tfgraft.errors import Choice, RequestError, quoted, some
+from tfgraft.judge.reference import TensorFlowReference
 from tfgraft.prepare.bypass import layer_ends
 from tfgraft.prepare.prepare import prepare
 from tfgraft.prepare.prepared import Prepared
-from tfgraft.source.read import damage_errors, read_source
-from tfgraft.verify.data.files import stored_ranks
-from tfgraft.verify.reference import TensorFlowReference
-from tfgraft_passes.dropout.drop import UnclearNoiseError
+from tfgraft.request.job import Job
+from tfgraft.samples.files import stored_ranks
+from tfgraft.sources.read import damage_errors, read_source
+from tfgraft.translate.translate import translate
+from tfgraft.translate.unsupported import opset_needed
 from tfgraft_passes.records import Edit
-from tfgraft_passes.recurrent import FuseRecurrent
+from tfgraft_passes.simplify.recurrent import FuseRecurrent
+from tfgraft_passes.surgery.dropout.drop import UnclearNoiseError
 
 
 def to_onnx(job: Job, prepared: Prepared, opset: int | None = None) -> gs.Graph:
@@ -68,17 +68,17 @@ def unclear_noise(prepared: Prepared, error: UnclearNoiseError) -> RequestError:
         parts = name.split("/")
         scopes = ["/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1)]
         layers |= dict.fromkeys([scope for scope in scopes if layer_ends(prepared.graph, scope, outputs)][:1])
-    choices = [("to keep it random", " ".join(f"--keep-random {shlex.quote(name)}" for name in nodes))]
+
+    def each(flag: str, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(word for name in names for word in (flag, name))
+
+    choices = [Choice(each("--keep-random", nodes), "to keep it random")]
+    lines = [f"The random op {some(nodes)} is neither dropout nor plainly a sample; it may be augmentation."]
     if layers:
-        choices.append(
-            ("if it is for training only", " ".join(f"--bypass {shlex.quote(name)}" for name in layers))
-        )
-    if not layers:
-        draws = " ".join(f"--set {shlex.quote(name)}=VALUE" for name in nodes)
-        choices.append(("to fix what it draws: 0 to 1 if uniform, about 0 if normal", draws))
+        choices.append(Choice(each("--bypass", layers), "if it is for training only"))
+    else:
+        draws = quoted(*each("--set", (f"{name}=VALUE" for name in nodes)))
+        lines.append(f"To fix what it draws, 0 to 1 if uniform or about 0 if normal, add {draws}.")
     if error.inputs:
-        choices.append(("if an input sets its rate", f"--set {shlex.quote(error.inputs[0])}=VALUE"))
-    return RequestError(
-        f"The random op {some(nodes)} is neither dropout nor plainly a sample; it may be augmentation. Add:"
-        + "".join(f"\n  {flags}    {when}" for when, flags in choices)
-    )
+        lines.append(f"If an input sets its rate, add {quoted('--set', f'{error.inputs[0]}=VALUE')}.")
+    return RequestError(*lines, "Or add one of:", choices=choices)

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from tfgraft.errors import RequestError, suggestion
-from tfgraft.job import Job, unpacked
 from tfgraft.plan import Input, Plan
+from tfgraft.request.job import Job, unpacked
 from tfgraft.results import Port
-from tfgraft.verify.data.stream import user_samples
-from tfgraft.verify.measures import Array
-from tfgraft.verify.sides import Values
+from tfgraft.runtimes.arrays import Array, Values
+from tfgraft.samples.stream import user_samples
 
 
 def get_job(job: Job, names: Sequence[str]) -> dict[str, Array]:

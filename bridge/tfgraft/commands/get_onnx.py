@@ -10,10 +10,10 @@ import onnx_graphsurgeon as gs
 from tfgraft.commands.from_onnx import find_onnx_tensor, read_onnx
 from tfgraft.commands.get import expand, over_samples
 from tfgraft.errors import ModelError
-from tfgraft.job import Job
-from tfgraft.onnx_file import load_onnx, save_onnx
-from tfgraft.verify.measures import Array
-from tfgraft.verify.onnx_runner import OnnxRunner, RunnerError
+from tfgraft.files.onnx_file import load_onnx, save_onnx
+from tfgraft.request.job import Job
+from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.onnxruntime import OnnxRunner, RunnerError
 
 
 def get_from_onnx(job: Job, names: Sequence[str]) -> dict[str, Array]:

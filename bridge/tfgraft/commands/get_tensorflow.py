@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from tfgraft import limits
 from tfgraft.commands.get import expand, over_samples
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.graph import kinds
@@ -12,15 +11,16 @@ from tfgraft.graph.names import find_tensor
 from tfgraft.graph.session import tensorflow_errors
 from tfgraft.graph.signature import dtype_of, output_dtypes
 from tfgraft.graph.types import infer_types
-from tfgraft.job import Job
+from tfgraft.judge.cpu import for_any_cpu
+from tfgraft.judge.intended import with_interface
 from tfgraft.plan import Input, Plan
 from tfgraft.prepare.freeze import require_values
 from tfgraft.prepare.inputs import declared_shape
-from tfgraft.source.loaded import open_session
-from tfgraft.source.model import Source
-from tfgraft.source.read import read_source
-from tfgraft.verify.cpu import for_any_cpu
-from tfgraft.verify.intended import with_interface
+from tfgraft.request import limits
+from tfgraft.request.job import Job
+from tfgraft.sources.loaded import open_session
+from tfgraft.sources.model import Source
+from tfgraft.sources.read import read_source
 from tfgraft_passes.records import Edit
 
 _BOOKKEEPING = ("_CHECKPOINTABLE_OBJECT_GRAPH",)

@@ -1,9 +1,9 @@
 """Describes a model with the recognisers that `convert` uses."""
 
-import shlex
 from collections import Counter
 
-from tfgraft.job import Job, unpacked
+from tfgraft.errors import quoted
+from tfgraft.request.job import Job, unpacked
 from tfgraft.results import DropoutSite, Inspection, ResizeSite
 
 
@@ -24,15 +24,15 @@ def suggested_command(job: Job, flags: list[str]) -> str:
     given += ["--checkpoint", str(recipe.checkpoint)] if recipe.checkpoint else []
     given += ["--signature", recipe.signature] if recipe.signature else []
     given += ["--trust-code"] if recipe.trust_code else []
-    return shlex.join(["tfgraft", "convert", job.name, *given, *flags])
+    return quoted("tfgraft", "convert", job.name, *given, *flags)
 
 
 def _inspect_onnx(job: Job) -> Inspection:
     from tfgraft.commands.from_onnx import port_of, read_onnx
-    from tfgraft_passes.dropout.recognise import find_sites
     from tfgraft_passes.graphs import walk
     from tfgraft_passes.protos import constants_of
-    from tfgraft_passes.swap_resize import grid_of, resize_sites
+    from tfgraft_passes.surgery.dropout.recognise import find_sites
+    from tfgraft_passes.surgery.swap_resize import grid_of, resize_sites
 
     graph = read_onnx(job).graph
     found = Inspection(job.name, f"ONNX, opset {graph.opset}", graph.producer_name or None)

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 from tfgraft.errors import TfgraftError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, node_of
-from tfgraft.job import Job
 from tfgraft.prepare.prepare import prepare
 from tfgraft.prepare.prepared import Prepared
+from tfgraft.request.job import Job
 from tfgraft.results import DropoutSite, Inspection
-from tfgraft.source.model import Source
+from tfgraft.sources.model import Source
 
 if TYPE_CHECKING:
-    from tfgraft_passes.dropout.recognise import Site
+    from tfgraft_passes.surgery.dropout.recognise import Site
 
 
 def describe_noise(source: Source, job: Job, prepared: Prepared, found: Inspection) -> None:
@@ -58,9 +58,9 @@ def _sites(job: Job, prepared: Prepared, found: Inspection | None) -> "dict[str,
     if not any(node.op in kinds.RANDOM for node in prepared.graph.walk()):
         return {}
     from tfgraft.commands.from_tensorflow import to_onnx, unclear_noise
-    from tfgraft_passes.dropout.drop import DropDropout, UnclearNoiseError
-    from tfgraft_passes.dropout.recognise import find_sites
     from tfgraft_passes.graphs import tidy
+    from tfgraft_passes.surgery.dropout.drop import DropDropout, UnclearNoiseError
+    from tfgraft_passes.surgery.dropout.recognise import find_sites
 
     graph = to_onnx(job, prepared)
     tidy(graph)

@@ -12,18 +12,18 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, node_of, short
 from tfgraft.graph.signature import dtype_of
 from tfgraft.graph.types import infer_types
-from tfgraft.job import Job
 from tfgraft.prepare.freeze import require_values
 from tfgraft.prepare.inputs import declared_shape
 from tfgraft.prepare.outputs import AmbiguousOutputsError
 from tfgraft.prepare.prepare import prepare
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.prepare.upsampling import raise_upsampling
+from tfgraft.request.job import Job
+from tfgraft.request.notation import format_shape
 from tfgraft.results import Inspection, Port, ResizeSite
-from tfgraft.source.model import Source
-from tfgraft.source.read import damage_errors, read_source
-from tfgraft.source.saved_model import AmbiguousSignatureError
-from tfgraft.specs import format_shape
+from tfgraft.sources.model import Source
+from tfgraft.sources.read import damage_errors, read_source
+from tfgraft.sources.saved_model import AmbiguousSignatureError
 
 
 def inspect_tensorflow(job: Job) -> Inspection:

@@ -4,17 +4,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from tfgraft.array_file import npz_bytes
 from tfgraft.errors import ParityError
-from tfgraft.job import Job
+from tfgraft.files.npz import npz_bytes
+from tfgraft.files.staging import write_atomically
+from tfgraft.judge.parity import Parity, Trial
+from tfgraft.judge.ports import Converted
+from tfgraft.judge.sides import ClaimError, Reference
 from tfgraft.plan import Plan
 from tfgraft.report.findings import explain_failure
+from tfgraft.request.job import Job
 from tfgraft.results import Divergence, Result
-from tfgraft.staging import write_atomically
-from tfgraft.verify.onnx_runner import OnnxRunner
-from tfgraft.verify.parity import Parity, Trial
-from tfgraft.verify.ports import Converted
-from tfgraft.verify.sides import ClaimError, Reference, Runner
+from tfgraft.runtimes.onnxruntime import OnnxRunner
+from tfgraft.runtimes.runner import Runner
 
 
 def open_file(path: Path, job: Job, has_loops: bool, stack: ExitStack) -> tuple[str, Runner]:
@@ -22,7 +23,7 @@ def open_file(path: Path, job: Job, has_loops: bool, stack: ExitStack) -> tuple[
     seconds = job.recipe.time_limit if has_loops else None
     if path.suffix.lower() != ".xml":
         return OnnxRunner.runtime, OnnxRunner(path, seconds)
-    from tfgraft.export.openvino import OpenVinoRunner
+    from tfgraft.targets.openvino import OpenVinoRunner
 
     runner = stack.enter_context(OpenVinoRunner(path, job.recipe.device, time_limit=seconds))
     return f"OpenVINO on {job.recipe.device}", runner
@@ -32,8 +33,8 @@ def with_fixed_noise(path: Path, reference: Reference, folder: Path) -> Path:
     """A copy of the file that draws the reference's numbers, if randomness stays in the model."""
     if not reference.noise:
         return path
-    from tfgraft.onnx_file import load_onnx, save_onnx
-    from tfgraft.verify.noise import fix_in_onnx
+    from tfgraft.files.onnx_file import load_onnx, save_onnx
+    from tfgraft.judge.noise import fix_in_onnx
 
     graph, _ = load_onnx(path)
     fix_in_onnx(graph, reference.noise)
@@ -62,7 +63,7 @@ class Judge:
             if job.recipe.save_failing and failed[0].worst:
                 write_atomically(job.recipe.save_failing, npz_bytes(failed[0].worst.sample.feeds))
                 result.files.append(job.recipe.save_failing)
-            raise ParityError(explain_failure(result, job.recipe))
+            raise ParityError(*explain_failure(result, job.recipe))
         result.verdict = "verified"
         if self._plan.edits_of("resize"):
             feeder = parity.feeder
@@ -84,7 +85,8 @@ class Judge:
             if report := self._job.recipe.report:
                 result.files.append(report)
                 write_atomically(report, self.page())
-            raise ParityError(str(error), result) from None
+            error.result = result
+            raise
 
     def page(self) -> bytes:
         from tfgraft.report.page import render_page

@@ -8,23 +8,23 @@ from pathlib import Path
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from tfgraft import limits
 from tfgraft.errors import RequestError
-from tfgraft.job import Job
+from tfgraft.judge.sides import Reference
 from tfgraft.plan import Plan
-from tfgraft.recipe import Recipe
-from tfgraft.specs import Dim
-from tfgraft.verify.sides import Reference
-from tfgraft_passes.bind_shapes import BindShapes
-from tfgraft_passes.channels_first import ChannelsFirst
-from tfgraft_passes.dropout.drop import DropDropout
+from tfgraft.request import limits
+from tfgraft.request.job import Job
+from tfgraft.request.notation import Dim
+from tfgraft.request.recipe import Recipe
 from tfgraft_passes.globs import matches
 from tfgraft_passes.graphs import walk
-from tfgraft_passes.image_input import ImageInput
 from tfgraft_passes.records import Edit, Pass, PassError, Skip
-from tfgraft_passes.rename import Rename
 from tfgraft_passes.runner import run_passes
-from tfgraft_passes.swap_resize import SwapResize
+from tfgraft_passes.surgery.bind_shapes import BindShapes
+from tfgraft_passes.surgery.channels_first import ChannelsFirst
+from tfgraft_passes.surgery.dropout.drop import DropDropout
+from tfgraft_passes.surgery.image_input import ImageInput
+from tfgraft_passes.surgery.rename import Rename
+from tfgraft_passes.surgery.swap_resize import SwapResize
 
 
 @dataclass

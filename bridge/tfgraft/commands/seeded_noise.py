@@ -6,7 +6,7 @@ import onnx_graphsurgeon as gs
 import tensorflow as tf
 
 from tfgraft.commands.operate import Operated
-from tfgraft.errors import UnsupportedError
+from tfgraft.errors import UnsupportedError, quoted
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, Graph, constant, node_of
 from tfgraft.graph.session import Session
@@ -48,6 +48,7 @@ def _fixed_value(graph: Graph, name: str) -> Array | None:
     if part is None or any(node.op == "Placeholder" for node in part.nodes.values()):
         raise UnsupportedError(
             f"{name} draws repeatable random numbers for a seed or shape that is known only at run time, "
-            f"which ONNX cannot do. Bind the shapes with --input, or accept fresh numbers with --keep-random {name}."
+            f"which ONNX cannot do. Bind the shapes with --input, or accept fresh numbers with "
+            f"{quoted('--keep-random', name)}."
         )
     return Session.of(part).run([f"{name}:0"])[0]

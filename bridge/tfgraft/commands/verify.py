@@ -7,18 +7,18 @@ from pathlib import Path
 
 from tfgraft.commands.judge import Judge, open_file, with_fixed_noise
 from tfgraft.commands.operate import interface, operate
-from tfgraft.commands.targets import require_distinct
 from tfgraft.errors import ModelError, ParityError
-from tfgraft.export.budget import default_budget
-from tfgraft.job import Job, unpacked
-from tfgraft.onnx_file import load_onnx
-from tfgraft.recipe import Recipe
-from tfgraft.record import recorded_options
+from tfgraft.files.onnx_file import load_onnx
+from tfgraft.files.paths import require_distinct
+from tfgraft.files.record import recorded_options
+from tfgraft.files.staging import write_atomically
+from tfgraft.judge.feeder import Feeder
+from tfgraft.judge.parity import Parity
+from tfgraft.judge.ports import Converted
+from tfgraft.precision.budget import default_budget
+from tfgraft.request.job import Job, unpacked
+from tfgraft.request.recipe import Recipe
 from tfgraft.results import Result
-from tfgraft.staging import write_atomically
-from tfgraft.verify.feeder import Feeder
-from tfgraft.verify.parity import Parity
-from tfgraft.verify.ports import Converted
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.tensors import dtype_of
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 
-from tfgraft.errors import ModelError, UnsupportedError, some
+from tfgraft.errors import ModelError, UnsupportedError, quoted, some
 from tfgraft.graph import kinds
 from tfgraft.graph.attrs import op_def
 from tfgraft.graph.inline import CALLS
@@ -66,7 +66,10 @@ def require_safe(graph: Graph, allowed: Callable[[Node], bool] = lambda node: Fa
     if not found:
         return
     first = found[0]
-    cuts = [f"--input '{first.name}[DIMS]'", *(f"--output {short(tensor)}" for tensor in first.inputs[:1])]
+    cuts = [
+        quoted("--input", f"{first.name}[DIMS]"),
+        *(quoted("--output", short(x)) for x in first.inputs[:1]),
+    ]
     listed = some([f"{node.name} ({node.op})" for node in found])
     if op_def(first.op) is None:
         raise UnsupportedError(

@@ -12,11 +12,11 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.python.framework.versions import GRAPH_DEF_VERSION
 
-from tfgraft import limits
 from tfgraft.errors import LimitError, ModelError
 from tfgraft.graph.attrs import op_def
 from tfgraft.graph.ir import Array, Graph, Node, as_tensor, node_of, placeholder, port_of
 from tfgraft.graph.signature import dtype_of, output_labels
+from tfgraft.request import limits
 
 # Before this GraphDef version, a Placeholder's shape [] meant "unknown".
 _SCALAR_PLACEHOLDERS_SINCE = 22

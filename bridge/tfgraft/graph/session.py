@@ -10,11 +10,11 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.config_pb2 import ConfigProto, OptimizerOptions, RunOptions
 from tensorflow.python.client import session as client
 
-from tfgraft import limits
 from tfgraft.errors import LimitError, ModelError, gist
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, Graph
 from tfgraft.graph.protos import is_large, to_graph_def
+from tfgraft.request import limits
 
 
 class RunError(ModelError):

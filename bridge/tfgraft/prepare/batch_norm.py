@@ -12,7 +12,7 @@ from tfgraft.graph.edits import use_statistics
 from tfgraft.graph.ir import Array, Graph, Node, constant, node_of, port_of
 from tfgraft.prepare.inputs import declared_shape
 from tfgraft.prepare.moments import BatchNorm, batch_reductions, find_batch_norms, reduces_over_batch
-from tfgraft.source.model import Source
+from tfgraft.sources.model import Source
 from tfgraft_passes.records import Edit, Skip
 
 _UPDATE_ARITHMETIC = kinds.ELEMENTWISE | kinds.RESHAPERS | set(kinds.ASSIGNMENTS) | kinds.SWITCHES

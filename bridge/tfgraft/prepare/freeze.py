@@ -8,8 +8,8 @@ import tensorflow as tf
 from tfgraft.errors import ModelError, some
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Array, Graph, Node, constant, make_node, node_of
-from tfgraft.source.loaded import open_session
-from tfgraft.source.model import Source
+from tfgraft.sources.loaded import open_session
+from tfgraft.sources.model import Source
 
 _CARRIERS = {"Identity", "Enter", "Switch"}
 

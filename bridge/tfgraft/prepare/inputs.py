@@ -1,11 +1,10 @@
 """Finds a graph's inputs and their shapes, and cuts off the pipeline that fed them."""
 
-import shlex
 from collections.abc import Collection, Iterator
 
 import tensorflow as tf
 
-from tfgraft.errors import RequestError
+from tfgraft.errors import RequestError, quoted
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import confine
 from tfgraft.graph.ir import Graph, Node, identity, node_of, placeholder, port_of, short
@@ -148,10 +147,11 @@ def discover_shape(graph: Graph, tensor: str, name: str, outputs: list[str]) -> 
     fitting = [rank for rank in fitting if rank]
     if len(fitting) == 1:
         return with_channels(graph, tensor, (None,) * fitting[0])
-    example = shlex.quote(f"{name}[{','.join('?' * (fitting[-1] if 0 < len(fitting) < 3 else 2))}]")
+    example = quoted("--input", f"{name}[{','.join('?' * (fitting[-1] if 0 < len(fitting) < 3 else 2))}]")
     raise RequestError(
         f"The graph records no shape for its input {short(tensor)}. Give one, with your sizes for the "
-        f"question marks that you know:\n  --input {example}"
+        "question marks that you know:",
+        f"  {example}",
     )
 
 

@@ -12,9 +12,9 @@ from tfgraft.plan import Input
 from tfgraft.prepare.inputs import declared_shape, feature_name, open_tensors
 from tfgraft.prepare.outputs import find_outputs
 from tfgraft.prepare.prepared import Prepared
-from tfgraft.recipe import Recipe
-from tfgraft.source.model import Source
-from tfgraft.specs import Dim
+from tfgraft.request.notation import Dim
+from tfgraft.request.recipe import Recipe
+from tfgraft.sources.model import Source
 from tfgraft_passes.records import Edit
 
 

@@ -1,12 +1,11 @@
 """Finds the outputs of a graph that declares none."""
 
 import re
-import shlex
 from collections.abc import Iterable
 
 import tensorflow as tf
 
-from tfgraft.errors import RequestError
+from tfgraft.errors import Choice, RequestError
 from tfgraft.graph import kinds
 from tfgraft.graph.attrs import op_def
 from tfgraft.graph.effects import is_unsafe
@@ -35,9 +34,11 @@ _MOST_CANDIDATES = 12
 class AmbiguousOutputsError(RequestError):
     def __init__(self, candidates: list[str]) -> None:
         self.candidates = [short(tensor) for tensor in candidates[:_MOST_CANDIDATES]]
-        flags = "".join(f"\n  --output {shlex.quote(name)}" for name in self.candidates)
-        advice = f"Name them; the likely ones are:{flags}" if flags else "Name them with --output."
-        super().__init__(f"The graph does not make clear which tensors are its outputs. {advice}")
+        advice = "Name them; the likely ones are:" if candidates else "Name them with --output."
+        super().__init__(
+            f"The graph does not make clear which tensors are its outputs. {advice}",
+            choices=[Choice(("--output", name)) for name in self.candidates],
+        )
 
 
 def _is_data_source(node: Node) -> bool:

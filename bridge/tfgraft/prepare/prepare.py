@@ -19,9 +19,9 @@ from tfgraft.prepare.shapes import settle_shapes
 from tfgraft.prepare.state import expose_state, freeze_quantisation_ranges, reseeded_noise
 from tfgraft.prepare.switches import pin_switches
 from tfgraft.prepare.upsampling import raise_upsampling
-from tfgraft.recipe import Recipe
-from tfgraft.source.averages import averaged_variables
-from tfgraft.source.model import Source
+from tfgraft.request.recipe import Recipe
+from tfgraft.sources.averages import averaged_variables
+from tfgraft.sources.model import Source
 from tfgraft_passes.records import Edit, Skip
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from tfgraft.graph.ir import Array, Graph
 from tfgraft.plan import Plan
-from tfgraft.specs import Dim
+from tfgraft.request.notation import Dim
 from tfgraft_passes.records import Edit, Skip
 
 

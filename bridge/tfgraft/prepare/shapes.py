@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import tensorflow as tf
 
-from tfgraft import limits
-from tfgraft.errors import RequestError, gist
+from tfgraft.errors import Choice, RequestError, gist
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import node_of, short
 from tfgraft.graph.types import TensorType, infer_types
 from tfgraft.prepare import inputs
 from tfgraft.prepare.batch_size import BatchRewriter
 from tfgraft.prepare.prepared import Prepared
-from tfgraft.specs import Dim, format_shape
+from tfgraft.request import limits
+from tfgraft.request.notation import Dim, format_shape
 from tfgraft_passes.records import Edit
 
 Shapes = dict[str, tuple[Dim, ...]]
@@ -136,7 +136,8 @@ def _require_free_resizes(
                 ]
                 raise RequestError(
                     f"{node.name} resizes to {format_shape(tuple(target))}, a size that was fixed for the stored input "
-                    f"shape. Bind that shape, or give the new size: --set '{short(node.inputs[1])}={scaled}'"
+                    "shape. Bind that shape, or give the new size:",
+                    choices=[Choice(("--set", f"{short(node.inputs[1])}={scaled}"))],
                 )
 
 

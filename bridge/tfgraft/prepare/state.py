@@ -13,7 +13,7 @@ from tfgraft.graph.ir import Array, Graph, Node, identity, make_node, node_of, p
 from tfgraft.plan import Input
 from tfgraft.prepare.branches import scalar_result
 from tfgraft.prepare.prepared import Prepared
-from tfgraft.source.model import Source
+from tfgraft.sources.model import Source
 from tfgraft_passes.records import Edit
 
 

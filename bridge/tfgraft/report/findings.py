@@ -2,7 +2,8 @@
 
 import math
 
-from tfgraft.recipe import Recipe
+from tfgraft.errors import quoted
+from tfgraft.request.recipe import Recipe
 from tfgraft.results import Check, OutputCheck, Result
 
 _MEASURES = {
@@ -59,7 +60,7 @@ def _failures(check: Check, recipe: Recipe) -> list[str]:
     return [*heading, *failed, *([f"{check.file}: {check.problem}"] if check.problem else [])]
 
 
-def explain_failure(result: Result, recipe: Recipe) -> str:
+def explain_failure(result: Result, recipe: Recipe) -> list[str]:
     lines = [line for check in result.checks for line in _failures(check, recipe)]
     for edit in result.edits:
         if edit.kind == "batch":
@@ -69,9 +70,9 @@ def explain_failure(result: Result, recipe: Recipe) -> str:
     if result.first_divergence:
         lines.append(str(result.first_divergence))
         if recipe.save_failing:
-            lines.append(f"Replay it with --data {recipe.save_failing}.")
+            lines.append(f"Replay it with {quoted('--data', recipe.save_failing)}.")
         elif not recipe.report:
             lines.append(
                 "--report FILE.html shows the error by depth, and --save-failing FILE.npz keeps the input."
             )
-    return "\n".join(lines)
+    return lines

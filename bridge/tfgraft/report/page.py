@@ -11,11 +11,12 @@ import numpy as np
 from PIL import Image
 
 from tfgraft import __version__
+from tfgraft.judge.measures import HISTOGRAM_EDGES, errors, is_image
+from tfgraft.judge.parity import Trial
 from tfgraft.report.findings import against_tolerance, measures_of
+from tfgraft.request.notation import format_shape
 from tfgraft.results import Result
-from tfgraft.specs import format_shape
-from tfgraft.verify.measures import HISTOGRAM_EDGES, Array, comparable, errors, is_image
-from tfgraft.verify.parity import Trial
+from tfgraft.runtimes.arrays import Array, comparable
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 820, 200
 _LOWEST, _HIGHEST = -9, 1

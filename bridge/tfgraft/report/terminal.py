@@ -7,8 +7,8 @@ from rich.text import Text
 
 from tfgraft.errors import printable, some
 from tfgraft.report.findings import against_tolerance, measures_of
+from tfgraft.request.notation import format_shape
 from tfgraft.results import Inspection, Port, Result
-from tfgraft.specs import format_shape
 from tfgraft_passes.records import Edit
 
 _LABEL_WIDTH = 11
@@ -18,7 +18,7 @@ _MOST_EDITS = 8
 def _block(label: str, lines: Iterable[str], style: str = "bold") -> Iterator[Text]:
     for index, line in enumerate(lines):
         heading = ("" if index else label).ljust(_LABEL_WIDTH)
-        yield Text.assemble((heading, style), printable(line.replace("\n", "\\n")))
+        yield Text.assemble((heading, style), printable(line))
 
 
 def _ports(ports: Sequence[Port]) -> list[str]:
@@ -108,7 +108,7 @@ def values(arrays: Mapping[str, Any]) -> Iterator[Text]:
 
     for name, value in arrays.items():
         kind = f"  {value.dtype if value.dtype != object else 'string'} {format_shape(value.shape)}"
-        shown = printable(np.array2string(value, threshold=200, max_line_width=110, floatmode="unique"))
+        shown = np.array2string(value, threshold=200, max_line_width=110, floatmode="unique")
         yield Text.assemble((printable(name), "bold"), (kind, "dim"), "\n" if value.ndim else " = ", shown)
 
 

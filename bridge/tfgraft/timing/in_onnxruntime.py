@@ -6,9 +6,10 @@ from pathlib import Path
 
 import onnxruntime
 
-from tfgraft.onnx_file import data_path
+from tfgraft.files.onnx_file import data_path
+from tfgraft.runtimes.arrays import as_text
+from tfgraft.runtimes.onnxruntime import runtime_port
 from tfgraft.timing.timed import Arrays, Timed
-from tfgraft.verify.onnx_runner import as_text, runtime_port
 
 
 class Model(Timed):

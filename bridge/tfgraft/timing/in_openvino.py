@@ -6,7 +6,7 @@ from pathlib import Path
 
 import openvino as ov
 
-from tfgraft.export.openvino_runtime import CORE, Compiled, check_device, describe
+from tfgraft.runtimes.openvino import CORE, Compiled, check_device, describe
 from tfgraft.timing.timed import Arrays, Timed
 
 

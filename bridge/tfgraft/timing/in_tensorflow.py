@@ -7,13 +7,13 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfgraft.graph.protos import is_large, to_graph_def
+from tfgraft.judge.cpu import for_any_cpu
 from tfgraft.prepare.prepare import prepare
-from tfgraft.recipe import Recipe
+from tfgraft.request.recipe import Recipe
 from tfgraft.results import Port
-from tfgraft.source.locate import locate
-from tfgraft.source.read import read_source
+from tfgraft.sources.locate import locate
+from tfgraft.sources.read import read_source
 from tfgraft.timing.timed import Arrays, Timed
-from tfgraft.verify.cpu import for_any_cpu
 
 
 class Model(Timed):

@@ -1,1 +1,0 @@
-"""OpenVINO files, and files of reduced precision."""

@@ -1,0 +1,1 @@
+"""Which files a command may write, how they are written, and how they are put in place."""

@@ -1,0 +1,50 @@
+"""The record inside each file that we write: how it was asked for, and what was done."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tfgraft import __version__
+from tfgraft.errors import ModelError, RequestError
+from tfgraft.request.recipe import Recipe
+from tfgraft.results import to_json
+from tfgraft_passes.records import Edit
+
+KEY, VERSION = "tfgraft", 1
+# What says which model was meant. Paths, tolerances and trust are never stored, and never taken from a file.
+_FIELDS = {"signature", "inputs", "outputs", "set", "resize", "keep_dropout", "keep_random", "bypass"}
+_FIELDS |= {
+    "averaged_weights",
+    "keep_batch_stats",
+    "opset",
+    "nchw",
+    "image_input",
+    "rename",
+    "precision",
+    "weights_only",
+}
+
+
+def write_record(recipe: Recipe, edits: Iterable[Edit]) -> dict[str, str]:
+    options = recipe.model_dump(include=_FIELDS, exclude_defaults=True)
+    record = {"version": VERSION, "tfgraft": __version__, "recipe": options, "edits": list(edits)}
+    return {KEY: json.dumps(to_json(record), sort_keys=True)}
+
+
+def recorded_options(file: str, metadata: Mapping[str, str]) -> dict[str, Any] | None:
+    """The options that a file says it was made with; None for another converter's file."""
+    if KEY not in metadata:
+        return None
+    try:
+        record = json.loads(metadata[KEY])
+        if record["version"] > VERSION:
+            raise ModelError(
+                f"{file} was written by a newer tfgraft, with record version {record['version']}. Upgrade."
+            )
+        options = {key: value for key, value in record["recipe"].items() if key in _FIELDS}
+        Recipe().with_options(**options)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, RequestError) as error:
+        raise ModelError(
+            f"The tfgraft record in {file} is damaged ({error}). Convert the model again."
+        ) from error
+    return options

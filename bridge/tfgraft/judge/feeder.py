@@ -1,0 +1,136 @@
+"""The stream of samples, each with the reference's answers."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tfgraft.errors import ModelError, RequestError
+from tfgraft.judge.evidence import Evidence
+from tfgraft.judge.sides import Reference
+from tfgraft.plan import Plan
+from tfgraft.request.recipe import Pixels, Recipe
+from tfgraft.runtimes.arrays import Values, numpy_dtype
+from tfgraft.samples.files import count_samples
+from tfgraft.samples.generated import Bounds, Generator, resized
+from tfgraft.samples.images import apply_pixels
+from tfgraft.samples.sample import Sample
+from tfgraft.samples.stream import user_samples
+
+_AHEAD = 4
+_KEPT_BYTES = 2**30
+_GENERATED_FOR_PRECISION = 16
+
+
+class Feeder:
+    """Samples are in the model's own names and layouts, but hold pixels for an input that was made to take them.
+
+    With `keep`, `kept` gathers samples and answers to calibrate and judge a reduced precision on.
+    """
+
+    def __init__(
+        self, reference: Reference, plan: Plan, recipe: Recipe, data: Any, bounds: Bounds, keep: bool = False
+    ) -> None:
+        self.reference, self.plan, self.recipe = reference, plan, recipe
+        self._data, self._bounds, self.is_generated = data, bounds, data is None
+        self._pixels = {edit.node: Pixels(**edit.claim) for edit in plan.edits_of("image_input")}
+        self._brain_floats = {port.name for port in reference.inputs if port.dtype == "bfloat16"}
+        dtypes = dict.fromkeys(self._brain_floats, "float32") | dict.fromkeys(self._pixels, "uint8")
+        self.ports = [replace(port, dtype=dtypes.get(port.name, port.dtype)) for port in reference.inputs]
+        # The output that each state input takes its next value from.
+        self.carried = {edit.claim["input"]: edit.claim["output"] for edit in plan.edits_of("state")}
+        self.evidence = Evidence(name for name in plan.outputs if reference.reads_values(name))
+        self.total = count_samples(data)
+        self.first: list[Sample] = []
+        self.kept: list[tuple[Values, Values]] = []
+        self.notes: list[str] = []
+        self._room = _KEPT_BYTES if keep else 0
+        self._state: Values = {}
+        self._stream: Iterator[tuple[Sample, Values]] = self._generated() if data is None else self._given()
+
+    def run_ahead(self) -> None:
+        """Get the first answers now, while conversion goes on in another thread."""
+        self._stream = itertools.chain(list(itertools.islice(self._stream, _AHEAD)), self._stream)
+
+    def __iter__(self) -> Iterator[tuple[Sample, Values]]:
+        for sample, expected in self._stream:
+            if len(self.first) < 2:
+                self.first.append(sample)
+            yield sample, expected
+
+    def model_feeds(self, feeds: Values) -> Values:
+        dtypes = {port.name: port.dtype for port in self.reference.inputs}
+        return feeds | {
+            name: apply_pixels(feeds[name], x).astype(dtypes[name]) for name, x in self._pixels.items()
+        }
+
+    def _expect(self, feeds: Values) -> Values:
+        """A stateful model goes on from its last call, and `feeds` gets the state that was used."""
+        feeds |= self._state
+        # onnxruntime takes and gives no bfloat16, so the file has float32 in its place.
+        feeds |= {name: feeds[name].astype("bfloat16").astype("f4") for name in self._brain_floats}
+        answers = self.reference.run(self.model_feeds(feeds))
+        expected = {name: x.astype("f4") if x.dtype.name == "bfloat16" else x for name, x in answers.items()}
+        self._state = {name: expected[output] for name, output in self.carried.items()}
+        self.evidence.add(expected)
+        return expected
+
+    def _keep(self, feeds: Values, expected: Values) -> None:
+        if self._room > 0:
+            self._room -= sum(value.nbytes for value in (*feeds.values(), *expected.values()))
+            self.kept.append((feeds, expected))
+
+    @cached_property
+    def _generator(self) -> Generator:
+        return Generator(self.ports, {x.name: self.reference.hint(x.name) for x in self.ports}, self._bounds)
+
+    def last_resort(self) -> Iterator[tuple[Sample, Values]]:
+        """Other samples, for when every one so far had to be set aside."""
+        if self.is_generated:
+            self.first.clear()
+            self._stream = self._generator.gentle(self._expect)
+            yield from self
+
+    def _generated(self) -> Iterator[tuple[Sample, Values]]:
+        generator = self._generator
+        if self.plan.edits_of("batch") and not self.carried:
+            with suppress(ModelError):
+                self.reference.run_together([self.model_feeds(feeds) for feeds in generator.plan_ahead()])
+        yield from generator.samples(self._expect, lambda: bool(self.evidence.weak))
+        self.notes += generator.notes
+        for feeds in generator.more(_GENERATED_FOR_PRECISION if self._room else 0):
+            self._keep(feeds, self._expect(feeds))
+
+    def _given(self) -> Iterator[tuple[Sample, Values]]:
+        states = [port for port in self.ports if port.name in self.carried]
+        blank = {
+            x.name: np.zeros([int(dim or 1) for dim in x.shape or ()], numpy_dtype(x.dtype)) for x in states
+        }
+        first = None
+        for sample in user_samples(
+            self._data, self.ports, self.plan.input_aliases(), self.recipe, frozenset(blank)
+        ):
+            sample = replace(sample, feeds=blank | sample.feeds)
+            try:
+                expected = self._expect(sample.feeds)
+            except ModelError as error:
+                raise RequestError(
+                    f"{sample.names[0]} does not fit the model. {error} Check the data."
+                ) from error
+            self._keep(sample.feeds, expected)
+            first = first or sample
+            yield sample, expected
+        assert first is not None
+        if self.carried:
+            again = Sample((f"{first.names[0]}, called again",), dict(first.feeds), is_derived=True)
+            yield again, self._expect(again.feeds)
+        # The user's data often has one size, which would leave a size frozen into the file unseen.
+        for feeds in resized(self.ports, first.feeds, self._bounds):
+            with suppress(ModelError):
+                expected = self._expect(feeds)
+                yield Sample((f"{first.names[0]}, resized",), feeds, is_derived=True), expected
+                break

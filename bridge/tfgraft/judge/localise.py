@@ -1,0 +1,230 @@
+"""Finds the first place where two traces part. Tensors are paired by value, so fusion and layout do not matter."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from tfgraft.graph import kinds
+from tfgraft.judge.measures import errors, scale_of
+from tfgraft.results import Divergence
+from tfgraft.runtimes.arrays import Array, comparable, is_inexact
+from tfgraft.runtimes.runner import Traced
+
+_SKETCH = 256
+# An error is rounding while it stays below a floor, or within a factor of the errors before it.
+_FLOOR, _HALF_FLOOR, _GROWTH, _CEILING = 2e-5, 4e-3, 12, 1e-3
+_RELATED = 0.5
+_MOVES = {"Transpose", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
+
+
+@dataclass
+class Pair:
+    """A tensor of the reference, and the converted tensor nearest to it."""
+
+    ours: Traced
+    theirs: Traced | None = None
+    error: float = np.inf
+    view: Array | None = None
+    is_named: bool = False
+
+    @property
+    def is_related(self) -> bool:
+        if self.theirs is None or (self.theirs.op == "input" and self.error > _FLOOR):
+            return False
+        return self.is_named or self.error < _RELATED
+
+
+@cache
+def _positions(size: int) -> Array:
+    return np.random.default_rng(0).integers(0, size, _SKETCH)
+
+
+def _sketch(value: Array) -> Array:
+    picked = (
+        value[np.unravel_index(_positions(value.size), value.shape)]
+        if value.ndim
+        else np.full(_SKETCH, value)
+    )
+    return np.nan_to_num(picked.astype(np.float64), nan=1e30, posinf=1e31, neginf=-1e31)
+
+
+def _layouts(value: Array) -> Iterator[Array]:
+    """The tensor with its longer axes in each order, but for orders that only many axes allow."""
+    value = value.squeeze()
+    if value.ndim <= 4:
+        yield from map(value.transpose, itertools.permutations(range(value.ndim)))
+    else:
+        yield from (value, np.moveaxis(value, 1, -1), np.moveaxis(value, 0, -1))
+
+
+def pair_up(reference: list[Traced], converted: list[Traced]) -> list[Pair]:
+    shapes: dict[int, set[tuple[int, ...]]] = defaultdict(set)
+    for row in reference:
+        shapes[row.value.size].add(row.value.squeeze().shape)
+    views: dict[int, list[tuple[Traced, Array]]] = defaultdict(list)
+    for row in converted:
+        if row.value.size and row.value.size in shapes and row.value.dtype.kind in "fiub":
+            layouts = enumerate(_layouts(row.value))
+            views[row.value.size] += [(row, x) for i, x in layouts if i == 0 or x.shape in shapes[x.size]]
+    sketches = {size: np.array([_sketch(view) for _, view in found]) for size, found in views.items()}
+    named: dict[str, list[int]] = defaultdict(list)
+    for found in views.values():
+        for index, (row, _) in enumerate(found):
+            named[f"{row.value.size} {row.tensor.partition('__')[0]}"].append(index)
+
+    pairs = []
+    for row in reference:
+        size = row.value.size
+        if size not in sketches:
+            pairs.append(Pair(row))
+            continue
+        distances = np.abs(sketches[size] - _sketch(row.value)).mean(axis=1)
+        by_name = named.get(f"{size} {row.tensor}")
+        choices = [int(distances.argmin()), *([min(by_name, key=distances.__getitem__)] if by_name else ())]
+        measured = [_measure(row, *views[size][index]) for index in dict.fromkeys(choices)]
+        # A tensor of the same name is the counterpart, unless another one is the same in value.
+        best = (
+            measured[-1] if measured[0].error > _FLOOR else min(measured[::-1], key=lambda pair: pair.error)
+        )
+        best.is_named = bool(by_name) and best is measured[-1]
+        pairs.append(best)
+    return pairs
+
+
+def _measure(ours: Traced, theirs: Traced, view: Array) -> Pair:
+    want = ours.value if is_inexact(ours.value) else ours.value.astype(np.float64)
+    view = view.reshape(want.shape)
+    want = comparable(want)
+    error = float(errors(view.astype(want.dtype, copy=False), want).max()) / (scale_of(want) or 1)
+    return Pair(ours, theirs, error, view)
+
+
+def first_divergence(
+    pairs: list[Pair], converted: list[Traced], failed: set[str], sample: str
+) -> Divergence | None:
+    """`failed` holds the tensors of the outputs that are wrong."""
+    by_tensor = {pair.ours.tensor: pair for pair in pairs}
+    wanted = set(failed & by_tensor.keys()) or set(by_tensor)
+    for pair in reversed(pairs):
+        if pair.ours.tensor in wanted:
+            wanted.update(pair.ours.reads)
+    pairs = [pair for pair in pairs if pair.ours.tensor in wanted]
+    floor = (
+        _HALF_FLOOR if any(p.ours.value.itemsize == 2 and is_inexact(p.ours.value) for p in pairs) else _FLOOR
+    )
+    readers: dict[str, list[Pair]] = defaultdict(list)
+    before: dict[str, float] = {}
+    matched: set[str] = set()
+    for pair in pairs:
+        name, reads = pair.ours.tensor, pair.ours.reads
+        for tensor in reads:
+            readers[tensor].append(pair)
+        before[name] = max((by_tensor[x].error if x in matched else before[x] for x in reads), default=0.0)
+        if not reads or (
+            name not in failed and pair.error <= max(floor, min(_GROWTH * before[name], _CEILING))
+        ):
+            matched.add(name)
+            pair.error = pair.error if np.isfinite(pair.error) else 0.0
+    # A tensor without a match was fused away if all that it feeds is right.
+    good = set(matched)
+    for pair in reversed(pairs):
+        after = readers[pair.ours.tensor]
+        if after and all(
+            other.ours.tensor in good and np.ptp(other.ours.value.astype("f4"))
+            for other in after
+            if other.ours.value.size
+        ):
+            good.add(pair.ours.tensor)
+    front = [p for p in pairs if p.ours.tensor not in good and all(x in good for x in p.ours.reads)]
+    if not front:
+        return None
+    groups = [_fused_group(pair, readers, good) for pair in front]
+    group = next((group for group in groups if group[-1].is_related), groups[0])
+    end, start_error = group[-1], before[group[0].ours.tensor]
+    theirs = (
+        _maker(end.theirs, converted)
+        if end.theirs and end.is_related
+        else _first_unpaired(pairs, matched, converted)
+    )
+    blamed = _blamed(group, theirs)
+    error = end.error if end.is_related else None
+    is_gradual = error is not None and start_error > floor and error <= _GROWTH * start_error
+    return Divergence(
+        _layer_of(blamed.node),
+        blamed.node,
+        blamed.op,
+        theirs.node if theirs else None,
+        theirs.op if theirs else None,
+        start_error,
+        error,
+        "growing rounding" if is_gradual else "faulty op",
+        sample,
+    )
+
+
+def _layer_of(node: str) -> str:
+    """The scope of a node, less the inner scopes that TensorFlow's own helpers open."""
+    scopes = node.split("/")[:-1]
+    while len(scopes) > 1 and re.fullmatch(r"(batchnorm|moments|Tensordot|resize|Cast)(_\d+)*", scopes[-1]):
+        scopes.pop()
+    return "/".join(scopes) or node
+
+
+def _fused_group(first: Pair, readers: dict[str, list[Pair]], good: set[str]) -> list[Pair]:
+    """The ops from `first` on that became one converted node: up to the nearest tensor that still exists."""
+    group = [first]
+    while len(group) < 12 and not group[-1].is_named:
+        following = [pair for pair in readers[group[-1].ours.tensor] if pair.ours.tensor not in good]
+        if not following:
+            break
+        last, step = group[-1], following[0]
+        same_partner = (
+            step.theirs is not None and last.theirs is not None and step.theirs.tensor == last.theirs.tensor
+        )
+        if last.is_related and not (same_partner and step.error < last.error):
+            break
+        group.append(step)
+    return group if group[-1].is_related else [first]
+
+
+def _blamed(group: list[Pair], theirs: Traced | None) -> Traced:
+    rows = [pair.ours for pair in group]
+    named = [row for row in rows if theirs and row.node == theirs.node.partition("__")[0]]
+    return next(iter(named or [row for row in rows if row.op in kinds.WEIGHTED] or rows))
+
+
+def _maker(row: Traced, converted: list[Traced]) -> Traced:
+    """The node that computed a tensor, past those that only moved it."""
+    by_tensor = {other.tensor: other for other in converted}
+    while row.op in _MOVES and row.reads and (source := by_tensor.get(row.reads[0])) and source.reads:
+        if row.node.partition("__")[0] != source.node.partition("__")[0]:
+            break
+        row = source
+    return row
+
+
+def _first_unpaired(pairs: list[Pair], matched: set[str], converted: list[Traced]) -> Traced | None:
+    right = {pair.theirs.tensor for pair in pairs if pair.theirs and pair.ours.tensor in matched}
+    start = max((index for index, row in enumerate(converted) if row.tensor in right), default=-1)
+    rest = [
+        row for row in converted[start + 1 :] if row.op not in ("input", "Shape") and is_inexact(row.value)
+    ]
+    return next((row for row in rest if row.op not in _MOVES), next(iter(rest), None))
+
+
+def counterparts(pairs: list[Pair]) -> list[Pair]:
+    """The tensors that both sides have. A converted tensor belongs to those that are nearest to it."""
+    nearest: dict[str, float] = {}
+    related = [(pair, pair.theirs.tensor) for pair in pairs if pair.theirs and pair.is_related]
+    for pair, tensor in related:
+        nearest[tensor] = min(pair.error, nearest.get(tensor, np.inf))
+    return [pair for pair, tensor in related if pair.is_named or pair.error <= nearest[tensor]]
+
+
+def depth_profile(pairs: list[Pair]) -> list[tuple[str, float]]:
+    return [(pair.ours.node, pair.error) for pair in counterparts(pairs) if pair.ours.reads]

@@ -1,0 +1,177 @@
+"""How far apart two sides are, gathered over samples in bounded memory."""
+
+import heapq
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfgraft.request.recipe import Threshold
+from tfgraft.results import OutputCheck
+from tfgraft.runtimes.arrays import Array, comparable, is_inexact
+
+# Bins of log10(error / largest value); the first also counts exact matches.
+HISTOGRAM_EDGES = np.arange(-9, 1.5, 0.5)
+_WORST_KEPT = 3
+_AT_MOST = {"max_abs"}
+
+
+def scale_of(want: Array) -> float:
+    return float(np.abs(want).max(initial=0, where=np.isfinite(want)))
+
+
+def errors(got: Array, want: Array) -> Array:
+    """Absolute errors. NaN and infinity match only themselves, and so do integers and text."""
+    if not is_inexact(want):
+        return np.where(got == want, 0.0, np.inf)
+    with np.errstate(all="ignore"):
+        difference = np.abs(got - want)
+    if np.isfinite(difference).all():
+        return np.asarray(difference)
+    same = (got == want) | (np.isnan(got) & np.isnan(want))
+    return np.where(same, 0.0, np.nan_to_num(difference, nan=np.inf, posinf=np.inf))
+
+
+def tolerances(want: Array, rtol: float, atol: float) -> Array:
+    """An element may differ by `rtol` of itself plus `atol` of the tensor's largest value."""
+    if not is_inexact(want):
+        return np.zeros(want.shape)
+    return np.asarray(rtol * np.nan_to_num(np.abs(want), nan=0, posinf=0) + atol * scale_of(want))
+
+
+def ratios(error: Array, allowed: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.where(error == 0, 0.0, error / allowed)
+
+
+def mismatch(got: Array, want: Array) -> str | None:
+    if got.shape != want.shape:
+        return f"shape {list(got.shape)}, expected {list(want.shape)}"
+    if got.dtype != want.dtype and not (got.dtype.kind in "OSU" and want.dtype.kind in "OSU"):
+        return f"dtype {got.dtype}, expected {want.dtype}"
+    return None
+
+
+class Tally:
+    """One output's measures. Which ones apply follows from its shape and dtype."""
+
+    def __init__(
+        self, name: str, rtol: float = 1e-3, atol: float = 1e-4, threshold: Threshold | None = None
+    ) -> None:
+        self.name, self.threshold = name, threshold or Threshold()
+        self.rtol = rtol if self.threshold.rtol is None else self.threshold.rtol
+        self.atol = atol if self.threshold.atol is None else self.threshold.atol
+        self.worst = self.needed_atol = 0.0
+        self.problem: str | None = None
+        self.histogram = np.zeros(len(HISTOGRAM_EDGES) - 1, int)
+        self._worst_rows: list[tuple[float, str]] = []
+        self._extremes: dict[str, float] = {}
+        self._shares: dict[str, tuple[int, int]] = {}
+
+    def add(
+        self,
+        got: Array,
+        want: Array,
+        names: Sequence[str] = ("sample",),
+        labels: Array | None = None,
+        slack: Array | float = 0.0,
+    ) -> float:
+        """Returns the worst error as a multiple of its tolerance, to which `slack` is added."""
+        if problem := mismatch(got, want):
+            self.problem, self.worst = self.problem or f"{problem} on {names[0]}", math.inf
+            return math.inf
+        got, want = comparable(got), comparable(want)
+        error = errors(got, want)
+        ratio = ratios(error, tolerances(want, self.rtol, self.atol) + slack)
+        worst = float(ratio.max(initial=0))
+        self.worst = max(self.worst, worst)
+        by_row = want.ndim > 0 and len(want) == len(names) and want.size > 0
+        rows = (
+            zip(ratio.reshape(len(names), -1).max(axis=1), names, strict=True)
+            if by_row
+            else [(worst, names[0])]
+        )
+        self._worst_rows = heapq.nlargest(
+            _WORST_KEPT, [*self._worst_rows, *((float(r), n) for r, n in rows if r)]
+        )
+        if want.size and is_inexact(want):
+            self._add_floats(got, want, error)
+        elif want.size:
+            self._share("pixel_agreement" if want.ndim >= 3 else "agreement", got == want)
+        if want.size and want.dtype.kind in "fiu":
+            self._add_classes(got, want, labels)
+        return worst
+
+    def _add_floats(self, got: Array, want: Array, error: Array) -> None:
+        scale, largest = scale_of(want) or 1e-30, float(error.max())
+        beyond_rtol = error - tolerances(want, self.rtol, 0)
+        self.needed_atol = max(self.needed_atol, float(beyond_rtol.max()) / scale)
+        self._extreme("max_abs", largest, max)
+        self._extreme("max_rel", largest / scale, max)
+        with np.errstate(all="ignore"):
+            logs = np.clip(np.log10(error.ravel()[:: 1 + error.size // 2**16] / scale), -9, 1)
+        self.histogram += np.histogram(logs, HISTOGRAM_EDGES)[0]
+        finite = np.isfinite(want) & np.isfinite(got)
+        a, b = (np.where(finite, side, 0).ravel().astype(np.result_type(side, "f8")) for side in (got, want))
+        norms = float(np.linalg.norm(a) * np.linalg.norm(b))
+        self._extreme("cosine", float(np.vdot(a, b).real) / norms if norms else float(largest == 0), min)
+        if is_image(want):
+            squared = float(np.mean(np.abs(a - b) ** 2))
+            peak = float(np.ptp(b.real)) or scale
+            self._extreme("psnr", 10 * math.log10(peak**2 / squared) if squared else math.inf, min)
+
+    def _add_classes(self, got: Array, want: Array, labels: Array | None) -> None:
+        if want.dtype.kind == "f" and want.ndim >= 2 and want.shape[-1] > 1:
+            if want.ndim == 4 and want.shape[1] * want.shape[2] > 1:
+                self._share("pixel_agreement", got.argmax(-1) == want.argmax(-1))
+            else:
+                self._share("top1", got.argmax(-1) == want.argmax(-1))
+                if want.shape[-1] > 5:
+                    chosen = np.take_along_axis(got, want.argmax(-1)[..., None], -1)
+                    self._share("top5", (got > chosen).sum(-1) < 5)
+            got, want = got.argmax(-1), want.argmax(-1)
+        elif want.dtype.kind == "f":
+            got, want = got > 0.5, want > 0.5
+        if labels is not None and labels.size == want.size:
+            self._share("accuracy_reference", want.ravel() == labels.ravel())
+            self._share("accuracy_converted", got.ravel() == labels.ravel())
+
+    def _extreme(self, key: str, value: float, pick: Any) -> None:
+        self._extremes[key] = pick(self._extremes.get(key, value), value)
+
+    def _share(self, key: str, hits: Array) -> None:
+        before, total = self._shares.get(key, (0, 0))
+        self._shares[key] = before + int(np.sum(hits)), total + np.size(hits)
+
+    @property
+    def measures(self) -> dict[str, float]:
+        return self._extremes | {key: hits / total for key, (hits, total) in self._shares.items()}
+
+    def shortfalls(self) -> list[str]:
+        """The conditions of the threshold that are not met, in words."""
+        found, measures = [], self.measures
+        for key, bound in self.threshold.model_dump(exclude_none=True, exclude={"rtol", "atol"}).items():
+            value = measures.get(key, measures.get("agreement") if key == "top1" else None)
+            if value is None:
+                found.append(f"{key} does not apply to this output")
+            elif not (value <= bound if key in _AT_MOST else value >= bound):
+                found.append(f"{key} is {value:.6g}, and the threshold is {bound:g}")
+        return found
+
+    @property
+    def judges_elements(self) -> bool:
+        given = set(self.threshold.model_dump(exclude_none=True))
+        return not given or bool(given & {"rtol", "atol"})
+
+    def result(self, internal: bool = False) -> OutputCheck:
+        problem = self.problem or "; ".join(self.shortfalls()) or None
+        passed = problem is None and (self.worst <= 1 or not self.judges_elements)
+        names = tuple(name for _, name in self._worst_rows)
+        return OutputCheck(
+            self.name, passed, self.worst, self.needed_atol, self.measures, names, problem, internal
+        )
+
+
+def is_image(value: Array) -> bool:
+    return value.ndim == 4 and value.shape[-1] in (1, 3, 4) and min(value.shape[1:3]) >= 4

@@ -1,0 +1,248 @@
+"""Runs each converted file on the reference's samples, and judges it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tfgraft.errors import ParityError, RequestError, TfgraftError, some, suggestion
+from tfgraft.judge.evidence import telling_tensors
+from tfgraft.judge.feeder import Feeder
+from tfgraft.judge.localise import Pair, counterparts, depth_profile, first_divergence, pair_up
+from tfgraft.judge.measures import Tally
+from tfgraft.judge.ports import Converted
+from tfgraft.judge.rounding import CUBIC_TABLE, Excuse, excuses, vanishes
+from tfgraft.request.progress import Progress
+from tfgraft.request.recipe import Threshold
+from tfgraft.results import Check, Divergence, OutputCheck
+from tfgraft.runtimes.arrays import Array, Values, is_inexact
+from tfgraft.runtimes.runner import Traced
+from tfgraft.samples.sample import Sample
+
+_ASK_FOR_DATA = "Give real inputs with --data."
+_MOST_TRACED_ROWS = 8
+
+
+@dataclass
+class Case:
+    """One sample with both sides' answers."""
+
+    sample: Sample
+    expected: Values
+    got: Values
+    worst: float
+
+
+class Trace(NamedTuple):
+    sample: Sample
+    pairs: list[Pair]
+    converted: list[Traced]
+
+
+@dataclass
+class Trial:
+    """All that is learned about one file."""
+
+    file: Converted
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    probes: list[OutputCheck] = field(default_factory=list)
+    notes: dict[str, None] = field(default_factory=dict)
+    problem: str | None = None
+    rows: int = 0
+    worst: Case | None = None
+    state: Values = field(default_factory=dict)
+    is_excused: bool = False
+    trace: Trace | None = None
+
+
+class Parity:
+    """`budget` gives the threshold of an output whose precision was reduced on purpose."""
+
+    def __init__(self, feeder: Feeder, budget: Callable[[Array], Threshold] | None = None) -> None:
+        self.feeder, self._budget = feeder, budget
+        self._reference, self._plan, self._recipe = feeder.reference, feeder.plan, feeder.recipe
+        old_names = {edit.claim["to"]: edit.node for edit in self._plan.edits_of("rename")}
+        self._thresholds = {old_names.get(name, name): x for name, x in self._recipe.thresholds.items()}
+        for name in sorted(self._thresholds.keys() - {"*", *self._plan.outputs}):
+            raise RequestError(
+                f"--threshold {name}: the model has no such output.{suggestion(name, self._plan.outputs)}"
+            )
+        self._is_default = not (
+            budget or self._thresholds or {"rtol", "atol"} & self._recipe.model_fields_set
+        )
+
+    def check(self, files: Sequence[Converted], progress: Progress) -> list[Trial]:
+        trials, done = [Trial(file) for file in files], 0
+
+        def samples() -> Iterator[tuple[Sample, Values]]:
+            yield from self.feeder
+            if any(not trial.rows and trial.problem is None for trial in trials):
+                yield from self.feeder.last_resort()
+
+        for sample, expected in samples():
+            for trial in trials:
+                if trial.problem is None:
+                    self._compare(trial, sample, expected)
+            done += 0 if sample.is_derived else len(sample.names)
+            progress("Verifying", done, self.feeder.total)
+        for trial in trials:
+            if self.verdict(trial).passed:
+                trial.problem = self._lack_of_evidence(trial)
+            if self.verdict(trial).passed and self._is_default:
+                self._look_inside(trial, with_sites=trial is trials[0])
+        return trials
+
+    def _tally(self, name: str, want: Array) -> Tally:
+        threshold = self._thresholds.get(name) or self._thresholds.get("*")
+        return Tally(
+            name, self._recipe.rtol, self._recipe.atol, threshold or (self._budget and self._budget(want))
+        )
+
+    def _compare(self, trial: Trial, sample: Sample, expected: Values) -> None:
+        try:
+            got = trial.file.run(sample.feeds | trial.state, expected)
+        except ParityError as error:
+            trial.problem = f"{error} (on {sample.names[0]})"
+            trial.worst = Case(sample, expected, {}, np.inf)
+            return
+        trial.state = {name: got[output] for name, output in self.feeder.carried.items()}
+        # A tolerance that the user chose is taken at its word, and one failure needs no second opinion.
+        judged = Excuse("", expected)
+        if self._is_default and not (trial.worst and trial.worst.worst > 1) and not judged.covers(got):
+            judged = self._excuse(trial, sample, expected, got) or judged
+        if judged.is_chaotic:
+            trial.notes[
+                "a generated sample was set aside: on it, the reference's outputs are only rounding"
+            ] = None
+            return
+        worst, rows = 0.0, len(sample.names)
+        for name, want in judged.expected.items():
+            tally = trial.tallies.get(name) or trial.tallies.setdefault(name, self._tally(name, want))
+            if sample.is_derived and not tally.judges_elements:
+                continue  # a share or an average is one of the user's own samples
+            theirs, slack = got[name], judged.slack.get(name, 0.0)
+            if (
+                sample.padding
+                and not judged.slack
+                and want.shape[:1] == theirs.shape[:1] == (rows + sample.padding,)
+            ):
+                want, theirs = want[:rows], theirs[:rows]
+            worst = max(worst, tally.add(theirs, want, sample.names, sample.labels, slack))
+        trial.rows += 0 if sample.is_derived else rows
+        if trial.worst is None or worst > trial.worst.worst:
+            trial.worst = Case(sample, expected, got, worst)
+
+    def _excuse(self, trial: Trial, sample: Sample, expected: Values, got: Values) -> Excuse | None:
+        if self.feeder.is_generated and trial.worst and vanishes(expected, got, trial.worst.expected):
+            return Excuse("", expected, is_chaotic=True)
+        feeds, chaos = self.feeder.model_feeds(sample.feeds), None
+        for excuse in excuses(
+            self._reference, feeds, expected, got, lambda: self._trace(trial, sample).pairs
+        ):
+            if excuse.covers(got):
+                trial.notes[
+                    f"some elements are past the plain tolerance by rounding alone: {excuse.reason}"
+                ] = None
+                trial.is_excused, trial.trace = True, None
+                return replace(excuse, is_chaotic=False)
+            if excuse.is_chaotic and (self.feeder.is_generated or sample.is_derived):
+                chaos, trial.trace = excuse, None
+        return chaos
+
+    def _trace(self, trial: Trial, sample: Sample) -> Trace:
+        """Empty if either side cannot be traced."""
+        trial.trace = Trace(sample, [], [])
+        with suppress(TfgraftError):
+            converted = trial.file.trace(sample.feeds)
+            pairs = pair_up(self._reference.trace(self.feeder.model_feeds(sample.feeds)), converted)
+            trial.trace = Trace(sample, pairs, converted)
+        return trial.trace
+
+    def _lack_of_evidence(self, trial: Trial) -> str | None:
+        void = self.feeder.evidence.void
+        if not trial.rows:
+            return f"The reference does not agree with itself on any generated input. {_ASK_FOR_DATA}"
+        if void and (self.feeder.is_generated or void == set(self._plan.outputs)):
+            return f"The samples prove nothing: {some(sorted(void))} is empty or NaN on all of them. {_ASK_FOR_DATA}"
+        return None
+
+    def _look_inside(self, trial: Trial, with_sites: bool) -> None:
+        """Compare edit sites, and logits or other inner tensors where the outputs prove little."""
+        evidence, first = self.feeder.evidence, self.feeder.first
+        sites = {f"{edit.node}:0" for edit in self._plan.edits_of("resize") if with_sites}
+        weak = sorted(evidence.weak - evidence.void)
+        if not (sites or weak):
+            return
+        pairs = self._trace(trial, first[0]).pairs
+        has_second = weak and pairs and len(first) > 1 and not first[1].is_derived
+        second = self._reference.trace(self.feeder.model_feeds(first[1].feeds)) if has_second else None
+        probes = {pair.ours.tensor: pair for pair in counterparts(pairs) if pair.ours.tensor in sites}
+        for name in weak:
+            found = telling_tensors(self._plan.outputs[name], pairs, second)
+            probes |= {pair.ours.tensor: pair for pair in found}
+            if found or name in evidence.differing:
+                continue
+            if self.feeder.is_generated:
+                trial.problem = (
+                    f"The generated samples prove nothing: {name} is the same on all of them. {_ASK_FOR_DATA}"
+                )
+            elif name in evidence.flat:
+                trial.notes[f"{name} has one value throughout the samples, so they say little about it"] = (
+                    None
+                )
+        # Inner tensors carry the same rounding that the outputs were excused for, or that of half precision.
+        if trial.is_excused or any(x.ours.value.itemsize == 2 and is_inexact(x.ours.value) for x in pairs):
+            return
+        has_cubic = any(pair.ours.op == "ResizeBicubic" for pair in pairs)
+        for tensor, pair in probes.items():
+            assert pair.view is not None
+            name, want = tensor.removesuffix(":0"), pair.ours.value
+            tally = Tally(name, atol=CUBIC_TABLE) if has_cubic else Tally(name)
+            if tally.add(pair.view.astype(want.dtype), want, first[0].names) > 1 and trial.worst:
+                trial.worst = replace(trial.worst, sample=first[0])
+            trial.probes.append(tally.result(internal=True))
+
+    def verdict(self, trial: Trial) -> Check:
+        file = trial.file
+        return Check(
+            file.file,
+            file.runtime,
+            self._reference.against,
+            trial.rows,
+            "generated" if self.feeder.is_generated else "given",
+            (*(tally.result() for tally in trial.tallies.values()), *trial.probes),
+            (*file.notes, *self.feeder.notes, *trial.notes),
+            trial.problem,
+        )
+
+    def localise(self, trial: Trial) -> tuple[Divergence | None, list[tuple[str, float]]]:
+        """The first divergence on a failing sample, if there is one, and its error by depth."""
+        if trial.worst is None or not trial.worst.got:
+            return None, []
+        # A trace that is still held is of a sample that failed, or that was looked into.
+        sample, pairs, converted = trial.trace or self._trace(
+            trial, self._worst_row(trial, trial.worst.sample)
+        )
+        failed = {
+            self._plan.outputs.get(x.name, f"{x.name}:0") for x in self.verdict(trial).outputs if not x.passed
+        }
+        found = first_divergence(pairs, converted, failed, sample.names[0]) if failed else None
+        return found, depth_profile(pairs)
+
+    def _worst_row(self, trial: Trial, sample: Sample) -> Sample:
+        """One row is enough to trace, and a large batch would not fit in memory with all its tensors."""
+        is_fixed = any(not port.shape or isinstance(port.shape[0], int) for port in self.feeder.ports)
+        if len(sample.names) <= _MOST_TRACED_ROWS or is_fixed:
+            return sample
+        named = [
+            name
+            for tally in trial.tallies.values()
+            if tally.worst > 1
+            for name in tally.result().worst_samples
+        ]
+        row = next((sample.names.index(name) for name in named if name in sample.names), 0)
+        return Sample(
+            (sample.names[row],), {name: value[row : row + 1] for name, value in sample.feeds.items()}
+        )

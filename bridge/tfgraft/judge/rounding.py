@@ -1,0 +1,145 @@
+"""Tells rounding that the reference itself shows from faults, by evidence."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tfgraft.errors import ModelError
+from tfgraft.judge.localise import Pair
+from tfgraft.judge.measures import Tally, errors, mismatch, scale_of
+from tfgraft.judge.sides import Reference
+from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
+
+_TRIALS = 6
+_LAST_BITS = 2e-7
+_MARGIN = 4
+# Past this share of its scale, the reference's own noise leaves nothing to compare.
+_CHAOS = 0.05
+# What the two sides may differ by, as a share of scale, where they enter a step function.
+_ROUNDING = {2: 4e-3, 4: 2e-5, 8: 2e-5}
+# What TensorFlow's table of bicubic weights is off by, as a share of scale.
+CUBIC_TABLE = 3e-3
+_STEPS = {"ArgMax", "ArgMin", "TopKV2", "Floor", "Ceil", "Round", "Rint", "Sign", "Bucketize", "FloorDiv"}
+_STEPS |= {"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual", "Cast", "FloorMod"}
+_STEP_FAMILIES = ("FakeQuant", "Quantize", "NonMaxSuppression", "CombinedNonMax", "CTCGreedy")
+
+
+@dataclass
+class Excuse:
+    """Other expected values, or extra error allowed, with the evidence in words."""
+
+    reason: str
+    expected: Values
+    slack: dict[str, Array | float] = field(default_factory=dict)
+    is_chaotic: bool = False
+
+    def covers(self, got: Values) -> bool:
+        return all(
+            Tally(name).add(got[name], want, slack=self.slack.get(name, 0.0)) <= 1
+            for name, want in self.expected.items()
+        )
+
+
+def excuses(
+    reference: Reference, feeds: Values, expected: Values, got: Values, pairs: Callable[[], list[Pair]]
+) -> Iterator[Excuse]:
+    """The cheapest evidence first."""
+    if wider := reference.run_wider(feeds):
+        yield _spread("half precision rounds as much in TensorFlow itself", expected, [wider], quantile=1)
+    if excuse := _same_steps(reference, feeds, pairs()):
+        yield excuse
+    if reference.rounds() and any(value.dtype.kind == "f" for value in feeds.values()):
+        reason = "the reference moves as much when its inputs change in the last bits"
+        runs = _nudged(reference, feeds)
+        trial = _spread(reason, expected, first := list(itertools.islice(runs, 1)), quantile=1)
+        # More runs widen the spread a little, and never by this much.
+        trial.slack = {name: 30 * slack for name, slack in trial.slack.items()}
+        if trial.is_chaotic or trial.covers(got):
+            yield _spread(reason, expected, [*first, *runs], quantile=0.9)
+
+
+def vanishes(expected: Values, got: Values, usual: Values) -> bool:
+    """Whether the outputs that differ are, on both sides, next to nothing against their `usual` values."""
+    return all(
+        Excuse("", {name: want}).covers(got)
+        or (is_inexact(want) and max(scale_of(want), scale_of(got[name])) < 1e-3 * scale_of(usual[name]))
+        for name, want in expected.items()
+    )
+
+
+def _spread(reason: str, expected: Values, runs: list[Values], quantile: float) -> Excuse:
+    excuse = Excuse(reason, expected)
+    for name, value in expected.items():
+        want = comparable(value)
+        others = [comparable(run[name]) for run in runs if run[name].shape == want.shape]
+        if not (others and want.size and is_inexact(want)):
+            continue
+        spread = _MARGIN * np.max([errors(other, want) for other in others], axis=0)
+        if spread.max() > _CHAOS * scale_of(want):
+            excuse.is_chaotic = True
+        else:
+            # A lone jump is a step function's, which has a stricter test of its own.
+            usual = np.quantile(spread, quantile)
+            excuse.slack[name] = np.clip(spread, usual, 10 * usual)
+    return excuse
+
+
+def _nudged(reference: Reference, feeds: Values) -> Iterator[Values]:
+    random = np.random.default_rng(0)
+
+    def nudge(value: Array) -> Array:
+        if value.dtype.kind != "f":
+            return value
+        return np.asarray(value * (1 + _LAST_BITS * random.choice([-1, 1], value.shape)), value.dtype)
+
+    for _ in range(_TRIALS):
+        with suppress(ModelError):
+            yield reference.run({name: nudge(value) for name, value in feeds.items()})
+
+
+def _is_step(pair: Pair) -> bool:
+    op = pair.ours.op
+    return (op in _STEPS or op.startswith(_STEP_FAMILIES)) and not (
+        op == "Cast" and is_inexact(pair.ours.value)
+    )
+
+
+def _is_vanishing(pair: Pair) -> bool:
+    """Runtimes compute a sigmoid to a fixed number of decimals, which leaves few digits near zero."""
+    return pair.ours.op == "Sigmoid" and scale_of(comparable(pair.ours.value)) < 1e-2
+
+
+def _same_steps(reference: Reference, feeds: Values, pairs: list[Pair]) -> Excuse | None:
+    """The reference's outputs when each step function gets the converted side's input.
+
+    That input must be the reference's own but for rounding, so a wrong step still shows.
+    """
+    cubics = {pair.ours.tensor for pair in pairs if pair.ours.op == "ResizeBicubic"}
+    vanishing = {pair.ours.tensor for pair in filter(_is_vanishing, pairs)}
+    inputs = {x for pair in pairs if _is_step(pair) or _is_vanishing(pair) for x in pair.ours.reads}
+    forced = {
+        pair.ours.tensor: pair.view.astype(pair.ours.value.dtype)
+        for pair in pairs
+        if pair.view is not None and pair.is_related and is_inexact(pair.ours.value)
+        if any(pair.ours.tensor in group for group in (cubics, vanishing, inputs))
+    }
+    found = reference.run_forced(feeds, forced) if forced else None
+    if found is None:
+        return None
+    outputs, own = found
+    for tensor, theirs in forced.items():
+        ours = comparable(own[tensor])
+        allowed = scale_of(ours) * (CUBIC_TABLE if tensor in cubics else _ROUNDING[theirs.itemsize])
+        allowed += _LAST_BITS * (tensor in vanishing)
+        if mismatch(theirs, own[tensor]) or errors(comparable(theirs), ours).max(initial=0) > allowed:
+            return None
+    if cubics:
+        return Excuse("TensorFlow reads its bicubic weights from a table of 1024 steps", outputs)
+    if vanishing:
+        return Excuse("a sigmoid is near zero, and its logits match", outputs)
+    return Excuse(
+        "ties: given the same values at each step function, the reference breaks them alike", outputs
+    )

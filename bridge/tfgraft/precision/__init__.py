@@ -1,0 +1,1 @@
+"""fp16 and int8 files, under an accuracy guard."""

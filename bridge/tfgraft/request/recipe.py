@@ -1,0 +1,138 @@
+"""Every option of a run. The command line, the Python API and recipe files all build a `Recipe`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from tfgraft.errors import RequestError, suggestion
+from tfgraft.request import limits, opsets
+from tfgraft.request.notation import InputSpec, ResizeMode, format_shape, parse_input, parse_resize
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _input_texts(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return [name if dims is None else name + format_shape(tuple(dims)) for name, dims in value.items()]
+    return _listed(value)
+
+
+def _resize_texts(value: Any) -> Any:
+    return (
+        [f"{glob}={mode}" for glob, mode in value.items()] if isinstance(value, Mapping) else _listed(value)
+    )
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed), Field(min_length=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Margin = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class _Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class Threshold(_Options):
+    """What one output must meet. A measure replaces the test of each element, unless `rtol` or `atol` is set."""
+
+    rtol: Margin | None = None
+    atol: Margin | None = None
+    max_abs: Margin | None = None
+    cosine: Share | None = None
+    top1: Share | None = None
+    top5: Share | None = None
+    pixel_agreement: Share | None = None
+    psnr: Margin | None = None
+
+
+class Pixels(_Options):
+    """How 0..255 pixels become a model's input: reverse the channels if asked, then (pixel - mean) * scale."""
+
+    mean: Numbers = (0.0,)
+    scale: Numbers = (1.0,)
+    reverse_channels: bool = False
+
+
+class Recipe(_Options):
+    """See docs/options.md for the meaning of each field."""
+
+    model: Path | None = None
+    output: Path | None = None
+    checkpoint: Path | None = None
+    averaged_weights: bool = False
+    signature: str | None = None
+    inputs: Annotated[tuple[str, ...], BeforeValidator(_input_texts)] = ()
+    outputs: Names = ()
+    set: dict[str, Any] = {}
+    trust_code: bool = False
+
+    resize: Annotated[tuple[str, ...], BeforeValidator(_resize_texts)] = ()
+    keep_dropout: bool = False
+    keep_random: Names = ()
+    bypass: Names = ()
+    keep_batch_stats: bool = False
+    opset: Annotated[int, Field(ge=opsets.OLDEST, le=opsets.NEWEST)] = 18
+
+    nchw: Names = ()
+    image_input: dict[str, Pixels] = {}
+    rename: dict[str, str] = {}
+
+    verify: bool = True
+    data: Path | None = None
+    labels: Path | None = None
+    image_size: tuple[Annotated[int, Field(gt=0)], Annotated[int, Field(gt=0)]] | None = None
+    pixels: Pixels | None = None
+    rtol: Margin = 1e-3
+    atol: Margin = 1e-4
+    thresholds: dict[str, Threshold] = {}
+    map: dict[str, str] = {}
+    time_limit: Annotated[float, Field(gt=0, le=1e6)] = limits.RUN_SECONDS
+    report: Path | None = None
+    save_failing: Path | None = None
+
+    openvino: bool = False
+    device: str = "CPU"
+    bounds: dict[str, tuple[int, int]] = {}
+    precision: Annotated[Literal["fp32", "fp16", "int8"], BeforeValidator(_lower)] = "fp32"
+    weights_only: bool = False
+    budget: Threshold | None = None
+
+    @property
+    def input_specs(self) -> list[InputSpec]:
+        return [parse_input(text) for text in self.inputs]
+
+    @property
+    def resize_rules(self) -> list[tuple[str, ResizeMode]]:
+        """(glob, mode) pairs; where several match a site, the last one counts."""
+        return [parse_resize(text) for text in self.resize]
+
+    @model_validator(mode="after")
+    def _check_notations(self) -> Self:
+        _ = self.input_specs, self.resize_rules
+        return self
+
+    def with_options(self, **options: Any) -> "Recipe":
+        """A copy in which `options` replace ours."""
+        try:
+            return Recipe.model_validate({**self.model_dump(exclude_unset=True), **options})
+        except ValidationError as error:
+            raise RequestError(" ".join(map(_explain, error.errors()))) from None
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] != "extra_forbidden":
+        return f"Option {key} cannot be {error['input']!r}. {error['msg']}."
+    nested = len(error["loc"]) > 1
+    known = [*Threshold.model_fields, *Pixels.model_fields] if nested else list(Recipe.model_fields)
+    hint = suggestion(str(error["loc"][-1]), known) or f" The options are: {', '.join(known)}."
+    return f"There is no option {key!r}.{hint}"

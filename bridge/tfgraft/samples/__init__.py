@@ -1,0 +1,1 @@
+"""Inputs to compare on: the user's own data, or generated samples."""

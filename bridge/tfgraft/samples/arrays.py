@@ -1,0 +1,82 @@
+"""Reads `.npy` and `.npz` files some rows at a time, and never their pickles."""
+
+import math
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from tfgraft.request import limits
+from tfgraft.results import Port
+from tfgraft.runtimes.arrays import Array
+from tfgraft.samples.piece import LABELS, Piece
+
+SUFFIXES = (".npy", ".npz")
+_PIECE_BYTES = 2 * 2**20
+
+
+def holds_arrays(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return file.suffix.lower() in SUFFIXES or stream.read(6).startswith((b"\x93NUMPY", b"PK\x03\x04"))
+
+
+class _Stored:
+    """An array in an open `.npy` stream, read some rows at a time."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        version = np.lib.format.read_magic(stream)
+        read = (
+            np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        )
+        self.shape, self.is_fortran, self.dtype = read(stream)
+        if self.dtype.hasobject:
+            raise ValueError("it holds pickled objects, which are never loaded; store text as dtype str")
+        self._stream = stream
+        self.row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+
+    def read(self, rows: int | None = None) -> Array:
+        shape = self.shape if rows is None else (rows, *self.shape[1:])
+        limits.check_size("An array of samples", shape, limits.MAX_INPUT_ELEMENTS)
+        flat = np.frombuffer(self._stream.read(math.prod(shape) * self.dtype.itemsize), self.dtype)
+        return flat.reshape(shape, order="F" if self.is_fortran else "C")
+
+
+def _open(file: Path, stack: ExitStack) -> dict[str, _Stored]:
+    """Arrays named `out:...` are expected outputs that were saved beside the inputs."""
+    if not zipfile.is_zipfile(file):
+        return {file.stem: _Stored(stack.enter_context(file.open("rb")))}
+    archive = stack.enter_context(zipfile.ZipFile(file))
+    names = [name for name in archive.namelist() if not name.startswith("out:")]
+    return {name.removesuffix(".npy"): _Stored(stack.enter_context(archive.open(name))) for name in names}
+
+
+def array_shapes(file: Path) -> dict[str, tuple[int, ...]]:
+    with ExitStack() as stack:
+        return {key: array.shape for key, array in _open(file, stack).items() if key != LABELS}
+
+
+def array_pieces(file: Path, name: str, ports: Sequence[Port]) -> Iterator[Piece]:
+    with ExitStack() as stack:
+        stored = _open(file, stack)
+        count = _sample_count(stored, ports)
+        step = max(1, _PIECE_BYTES // max(1, sum(array.row_bytes for array in stored.values())))
+        if count <= step:
+            yield Piece(name, {key: array.read() for key, array in stored.items()})
+            return
+        for start in range(0, count, step):
+            rows = min(step, count - start)
+            yield Piece(name, {key: array.read(rows) for key, array in stored.items()}, start)
+
+
+def _sample_count(stored: Mapping[str, _Stored], ports: Sequence[Port]) -> int:
+    """The length of a leading axis of samples; 0 where that axis may be one sample's height or length."""
+    counts = {array.shape[0] if array.shape and not array.is_fortran else 0 for array in stored.values()}
+    if len(counts) != 1 or not ports:
+        return 0
+    shape = max((port.shape or () for port in ports), key=len)
+    extra_axes = max(len(array.shape) for array in stored.values()) - len(shape)
+    is_one_image = len(shape) == 3 and shape[2] in (1, 3) and not isinstance(shape[1], int)
+    return counts.pop() if extra_axes > 0 or (extra_axes == 0 and len(shape) > 1 and not is_one_image) else 0

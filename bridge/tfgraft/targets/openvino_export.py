@@ -1,0 +1,88 @@
+"""The child's side of `export_openvino`."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import onnx_graphsurgeon as gs
+import openvino as ov
+
+from tfgraft.errors import RequestError
+from tfgraft.files.onnx_file import load_onnx, save_onnx
+from tfgraft_passes.protos import constants_of
+from tfgraft_passes.targets.openvino.adapt import adapt_for_openvino
+from tfgraft_passes.tensors import Dim, dtype_of
+
+Bounds = dict[str, tuple[int, int]]
+
+
+def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
+    graph, metadata = load_onnx(onnx_path)
+    _check_bounds(graph, bounds)
+    with tempfile.TemporaryDirectory(dir=xml_path.parent) as folder:
+        if adapt_for_openvino(graph):
+            onnx_path = save_onnx(graph, Path(folder) / "adapted.onnx", metadata)[0]
+        for tensor in constants_of(graph):
+            tensor.values = tensor.values.flat[:0]  # OpenVINO reads its own copy
+        model = _with_interface(ov.convert_model(onnx_path), graph)
+        _break_ties_by_index(model)
+        if bounds:
+            shaped = [tensor for tensor in graph.inputs if tensor.shape]
+            model.reshape({t.name: ov.PartialShape([_dim(d, bounds) for d in t.shape]) for t in shaped})
+        for key, value in metadata.items():
+            model.set_rt_info(value, ["framework", key])
+        ov.save_model(model, xml_path, compress_to_fp16=False)
+
+
+def _check_bounds(graph: gs.Graph, bounds: Bounds) -> None:
+    names = list(dict.fromkeys(d for t in graph.inputs for d in t.shape or () if isinstance(d, str)))
+    for name, (low, high) in bounds.items():
+        if name not in names:
+            choice = f"Choose from {', '.join(names)}." if names else "All its input shapes are static."
+            raise RequestError(f"The model has no dynamic dimension {name!r} to bound. {choice}")
+        if not 0 <= low <= high or high == 0:
+            raise RequestError(f"The bounds {low}..{high} of {name!r} hold no size. Give the lowest first.")
+
+
+def _dim(dim: Dim, bounds: Bounds) -> Any:
+    if isinstance(dim, str) and dim in bounds:
+        return ov.Dimension(*bounds[dim])
+    return ov.Dimension(dim if isinstance(dim, int) else -1)
+
+
+def _break_ties_by_index(model: Any) -> None:
+    """ONNX's TopK puts the earlier of two equal elements first; OpenVINO's does so only if asked."""
+    for node in model.get_ops():
+        kind = node.get_type_name()
+        if kind == "TopK" and node.get_attributes()["sort"] != "none":
+            node.set_attribute("stable", True)
+        elif kind == "If":
+            _break_ties_by_index(node.get_then_body())
+            _break_ties_by_index(node.get_else_body())
+        elif kind == "Loop":
+            _break_ties_by_index(node.get_function())
+
+
+def _with_interface(model: Any, graph: gs.Graph) -> Any:
+    """OpenVINO drops unused inputs, and gives a port the name of every tensor merged into it."""
+    parameters = []
+    for tensor in graph.inputs:
+        parameter = next((port.node for port in model.inputs if tensor.name in port.names), None)
+        if parameter is None:
+            dtype = dtype_of(tensor)
+            kind = ov.Type.string if dtype is None or dtype.kind == "O" else ov.Type(dtype)
+            parameter = ov.op.Parameter(kind, ov.PartialShape([_dim(dim, {}) for dim in tensor.shape]))
+        parameters.append(parameter)
+    claimed = {parameter.get_instance_id() for parameter in parameters}
+    results = []
+    for tensor, result in zip(graph.outputs, model.get_results(), strict=True):
+        value = result.input_value(0)
+        # Two ports cannot share a tensor and still have a name each.
+        if value.node.get_instance_id() in claimed:
+            value = ov.opset13.convert(value, value.element_type).output(0)
+        claimed.add(value.node.get_instance_id())
+        results.append((tensor.name, value))
+    ports = [(t.name, p.output(0)) for t, p in zip(graph.inputs, parameters, strict=True)]
+    for name, value in ports + results:
+        value.tensor.set_names({name})
+    return ov.Model([value for _, value in results], parameters, model.friendly_name)

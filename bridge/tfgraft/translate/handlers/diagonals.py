@@ -1,0 +1,91 @@
+"""Diagonals and bands of matrices."""
+
+from tfgraft.translate.builder import Builder
+from tfgraft.translate.registry import handles
+from tfgraft.translate.tensor import Operand, Tensor
+
+
+def offsets(rows: Tensor, columns: Tensor) -> Tensor:
+    """For each place in a matrix, the number of its diagonal: column less row."""
+    return rows.builder.range(columns) - rows.builder.range(rows).unsqueeze(1)
+
+
+@handles("MatrixBandPart BatchMatrixBandPart")
+def band_part(b: Builder, x: Tensor, below: Tensor, above: Tensor) -> Tensor:
+    diagonal = offsets(x.dim(-2), x.dim(-1))
+    for limit, distance in ((below.long(), -diagonal), (above.long(), diagonal)):
+        if limit.value is None or limit.value >= 0:
+            inside = distance <= limit if limit.value is not None else (distance <= limit) | (limit < 0)
+            x = x & inside if x.dtype.kind == "b" else inside.where(x, 0)
+    return x
+
+
+def _band(k: Tensor | None) -> tuple[int, int]:
+    numbers = k.flat().constant("diagonal number") if k else [0]
+    return numbers[0], numbers[-1]
+
+
+def _packing(b: Builder, diagonal: Tensor, rows: Tensor, columns: Tensor, longest: Tensor) -> list[Tensor]:
+    """Each diagonal's length, and where it starts in its row of the packed form."""
+    length = (rows + diagonal.minimum(0)).minimum(columns - diagonal.maximum(0))
+    upper, lower = (side == "LEFT" for side in b.attr("align", "LEFT_LEFT").split("_"))
+    is_left = ((diagonal >= 0) & b.constant(upper)) | ((diagonal <= 0) & b.constant(lower))
+    return [length, is_left.where(0, longest - length)]
+
+
+def _placed(
+    b: Builder, packed: Tensor, k: Tensor | None, rows: Tensor, columns: Tensor, rest: Operand
+) -> Tensor:
+    low, high = _band(k)
+    diagonal, longest = offsets(rows, columns), packed.dim(-1)
+    inside = (diagonal >= low) & (diagonal <= high)
+    if low != high:
+        packed = packed.reshape([packed.sizes().slice(0, -2), longest * (high - low + 1)])
+    start = _packing(b, diagonal, rows, columns, longest)[1] if low != high else 0
+    places = (high - diagonal) * longest + b.range(columns) - diagonal.maximum(0) + start
+    return inside.where(packed.gather(inside.where(places, 0), -1), rest)
+
+
+@handles("MatrixDiag BatchMatrixDiag MatrixDiagV2 MatrixDiagV3")
+def matrix_diag(b: Builder, packed: Tensor, *options: Tensor) -> Tensor:
+    if not options:
+        return _placed(b, packed, None, packed.dim(-1), packed.dim(-1), 0)
+    k, rows, columns, padding = options
+    low, high = _band(k)
+    least_rows, least_columns = packed.dim(-1) - min(high, 0), packed.dim(-1) + max(low, 0)
+    if rows.value == -1 and columns.value == -1:
+        rows = columns = least_rows.maximum(least_columns)
+    rows = least_rows if rows.value == -1 else rows.long()
+    return _placed(b, packed, k, rows, least_columns if columns.value == -1 else columns.long(), padding)
+
+
+@handles("MatrixSetDiag BatchMatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3")
+def set_diagonal(b: Builder, x: Tensor, packed: Tensor, k: Tensor | None = None) -> Tensor:
+    return _placed(b, packed, k, x.dim(-2), x.dim(-1), x)
+
+
+@handles("MatrixDiagPart BatchMatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3")
+def diagonal_part(b: Builder, x: Tensor, k: Tensor | None = None, padding: Tensor | None = None) -> Tensor:
+    (low, high), rows, columns = _band(k), x.dim(-2), x.dim(-1)
+    flat = x.reshape([x.sizes().slice(0, -2), rows * columns])
+    longest = (rows + min(high, 0)).minimum(columns - max(low, 0))
+    if low == high:
+        return flat.gather(b.range(longest) * (columns + 1) + (columns * -low).maximum(low), -1)
+    diagonal = (high - b.range(high - low + 1)).unsqueeze(1)
+    length, start = _packing(b, diagonal, rows, columns, longest)
+    step = b.range(longest) - start
+    inside = (step >= 0) & (step < length)
+    places = step * (columns + 1) + (columns * -diagonal).maximum(diagonal)
+    return inside.where(flat.gather(inside.where(places, 0), -1), padding or 0)
+
+
+@handles("Diag")
+def diag(b: Builder, x: Tensor) -> Tensor:
+    return matrix_diag(b, x.flat()).reshape([x.sizes(), x.sizes()])
+
+
+@handles("DiagPart")
+def diag_part(b: Builder, x: Tensor) -> Tensor:
+    half = x.sizes().slice(0, x.rank // 2)
+    size = half.reduce("Prod")
+    return x.flat().gather(b.range(size) * (size + 1)).reshape(half)

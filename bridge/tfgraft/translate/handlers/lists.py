@@ -1,0 +1,177 @@
+"""TensorList ops, and the TensorArray ops of TensorFlow 1, whose contents travel in the flow."""
+
+from typing import Any
+
+import numpy as np
+
+from tfgraft.translate.builder import Builder
+from tfgraft.translate.control.lists import Recording, Stacked, TensorList, Unwritten, element_shape
+from tfgraft.translate.control.ragged import Ragged
+from tfgraft.translate.driver import Driver
+from tfgraft.translate.inference import numpy_type, static_shape
+from tfgraft.translate.registry import handles
+from tfgraft.translate.tensor import CannotTranslateError, Tensor
+
+
+def _versions(op: str) -> str:
+    return f"{op} {op}V2 {op}V3"
+
+
+def _list(value: Any, shape: Tensor | None = None) -> TensorList:
+    """Check that `value` is a list; `shape` is what the reading op knows of its elements."""
+    if not isinstance(value, TensorList):
+        raise CannotTranslateError("its list comes from an op that cannot be converted")
+    if isinstance(value, Unwritten) and shape is not None and (given := element_shape(shape)):
+        known = given if value.element_shape is None else value.element_shape.maximum(given)
+        return Unwritten(value.size, value.element_type, known)
+    return value
+
+
+def _write(b: Driver, target: Any, index: Tensor, value: Tensor, grows: bool) -> TensorList:
+    items = _list(target)
+    if b.node.name in b.ragged and value.rank:
+        if isinstance(items, Unwritten):
+            items = Ragged.empty(items, tuple(value.known(axis) for axis in range(1, value.rank)))
+        elif isinstance(items, Recording) and None in (value.shape or ()):
+            items.misuses.append("ragged")
+    return items.write(index.scalar().long(), value, grows)
+
+
+def _split(b: Builder, value: Tensor, lengths: Tensor) -> Ragged:
+    ends = lengths.long().cumsum(0)
+    owners = (b.range(value.dim(0)).unsqueeze(1) >= ends).long().reduce("Sum", 1)
+    row_shape = tuple(value.known(axis) for axis in range(1, value.rank))
+    return Ragged(lengths.dim(0), value.flat(), owners, value.sizes().slice(1), row_shape)
+
+
+@handles("TensorListReserve EmptyTensorList")
+def reserve(b: Builder, shape: Tensor, count: Tensor) -> TensorList:
+    size = count.long() if b.node.op == "TensorListReserve" else b.constant(0)
+    return Unwritten(size, numpy_type(b.attr("element_dtype")), element_shape(shape))
+
+
+@handles("TensorListFromTensor")
+def from_tensor(b: Builder, x: Tensor, shape: Tensor) -> TensorList:
+    return Stacked(x)
+
+
+@handles("TensorListGetItem TensorListGather")
+def get_items(b: Builder, items: Any, indices: Tensor, shape: Tensor) -> Tensor:
+    return _list(items, shape).read(indices)
+
+
+@handles("TensorListSetItem")
+def set_item(b: Driver, items: Any, index: Tensor, value: Tensor) -> TensorList:
+    return _write(b, items, index, value, b.attr("resize_if_index_out_of_bounds"))
+
+
+@handles("TensorListPushBack")
+def push_back(b: Driver, items: Any, value: Tensor) -> TensorList:
+    if isinstance(items, Recording):
+        return items.write(None, value, True)
+    return _write(b, items, _list(items).length(), value, True)
+
+
+@handles("TensorListPopBack")
+def pop_back(b: Builder, items: Any, shape: Tensor) -> list[Any]:
+    stack = _list(items, shape).stacked()
+    return [Stacked(stack.slice(0, -1)), stack.gather(-1)]
+
+
+@handles("TensorListStack")
+def stack(b: Builder, items: Any, shape: Tensor) -> Tensor:
+    return _list(items, shape).stacked()
+
+
+@handles("TensorListLength")
+def length(b: Builder, items: Any) -> Tensor:
+    return _list(items).length()
+
+
+@handles("TensorListElementShape")
+def shape_of_elements(b: Builder, items: Any) -> Tensor:
+    return _list(items).stacked().sizes().slice(1)
+
+
+@handles("TensorListResize")
+def resize(b: Builder, items: Any, size: Tensor) -> TensorList:
+    return _list(items).resized(size.long())
+
+
+@handles("TensorListScatter TensorListScatterV2")
+def scatter(b: Builder, x: Tensor, indices: Tensor, shape: Tensor, count: Tensor | None = None) -> TensorList:
+    size = count.long().maximum(0) if count else b.constant(0)
+    return Unwritten(size, x.dtype, None).write_all(indices.long(), x, True)
+
+
+@handles("TensorListScatterIntoExistingList")
+def scatter_into(b: Builder, items: Any, x: Tensor, indices: Tensor) -> TensorList:
+    return _list(items).write_all(indices.long(), x, True)
+
+
+@handles("TensorListConcat TensorListConcatV2")
+def concat(b: Builder, items: Any, *shapes: Tensor) -> list[Tensor]:
+    return _list(items, *shapes[:1]).joined()
+
+
+@handles("TensorListSplit")
+def split(b: Builder, x: Tensor, shape: Tensor, lengths: Tensor) -> TensorList:
+    return _split(b, x, lengths)
+
+
+@handles(_versions("TensorArray"))
+def array(b: Builder, size: Tensor) -> list[TensorList]:
+    attr = b.node.attrs.get("element_shape")
+    dims = None if attr is None else static_shape(attr.shape)
+    shape = None if dims is None else b.constant([-1 if n is None else n for n in dims], np.int64)
+    items = Unwritten(size.long(), numpy_type(b.attr("dtype")), shape, b.attr("dynamic_size"))
+    return [items, items]
+
+
+@handles("TensorArrayFlow")
+def array_flow(b: Builder, handle: Any) -> TensorList:
+    return _list(handle)
+
+
+def _grows(handle: Any) -> bool:
+    return not isinstance(handle, Unwritten) or handle.is_dynamic
+
+
+@handles(f"{_versions('TensorArrayRead')} {_versions('TensorArrayGather')}")
+def array_read(b: Builder, handle: Any, indices: Tensor, flow: Any) -> Tensor:
+    return _list(flow).read(indices)
+
+
+@handles(_versions("TensorArrayWrite"))
+def array_write(b: Driver, handle: Any, index: Tensor, value: Tensor, flow: Any) -> TensorList:
+    return _write(b, flow, index, value, _grows(handle))
+
+
+@handles(_versions("TensorArrayScatter"))
+def array_scatter(b: Builder, handle: Any, indices: Tensor, values: Tensor, flow: Any) -> TensorList:
+    return _list(flow).write_all(indices.long(), values, _grows(handle))
+
+
+@handles("TensorArrayUnpack")
+def array_unpack(b: Builder, handle: Any, values: Tensor, flow: Any) -> TensorList:
+    return Stacked(values)
+
+
+@handles("TensorArrayPack")
+def array_pack(b: Builder, handle: Any, flow: Any) -> Tensor:
+    return _list(flow).stacked()
+
+
+@handles(_versions("TensorArraySize"))
+def array_size(b: Builder, handle: Any, flow: Any) -> Tensor:
+    return _list(flow).length()
+
+
+@handles(_versions("TensorArrayConcat"))
+def array_concat(b: Builder, handle: Any, flow: Any) -> list[Tensor]:
+    return _list(flow).joined()
+
+
+@handles(_versions("TensorArraySplit"))
+def array_split(b: Builder, handle: Any, values: Tensor, lengths: Tensor, flow: Any) -> TensorList:
+    return _split(b, values, lengths)

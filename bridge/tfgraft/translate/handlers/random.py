@@ -1,0 +1,61 @@
+"""Random numbers. Seeds are dropped: no ONNX runtime draws TensorFlow's sequence."""
+
+import numpy as np
+
+from tfgraft.translate.builder import Builder
+from tfgraft.translate.handlers.gather import search
+from tfgraft.translate.handlers.reduction import top
+from tfgraft.translate.handlers.special import inverse_erf
+from tfgraft.translate.registry import handles
+from tfgraft.translate.tensor import Tensor
+
+
+def _draw(b: Builder, kind: str, shape: Tensor) -> Tensor:
+    dtype = b.result_types[0].dtype
+    dtype = dtype if dtype.kind == "f" and "Shuffle" not in b.node.op else np.dtype("f4")
+    if shape.value is not None and shape.value.size:
+        return b.principal(b.op(kind, shape=shape.value.tolist(), dtype=dtype))
+    return b.principal(b.full(shape, 0, dtype).apply(f"{kind}Like", dtype=dtype))
+
+
+@handles("RandomUniform StatelessRandomUniform StatelessRandomUniformV2")
+def uniform(b: Builder, shape: Tensor, *seeds: Tensor) -> Tensor:
+    return _draw(b, "RandomUniform", shape)
+
+
+@handles("RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2")
+def normal(b: Builder, shape: Tensor, *seeds: Tensor) -> Tensor:
+    return _draw(b, "RandomNormal", shape)
+
+
+@handles("TruncatedNormal StatelessTruncatedNormal StatelessTruncatedNormalV2")
+def truncated_normal(b: Builder, shape: Tensor, *seeds: Tensor) -> Tensor:
+    within_two_deviations = 0.9544997361036416
+    centred = _draw(b, "RandomUniform", shape).wide() * 2 - 1
+    return inverse_erf(centred * within_two_deviations) * 2**0.5
+
+
+@handles("RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2")
+def uniform_int(b: Builder, shape: Tensor, *inputs: Tensor) -> Tensor:
+    low, high = inputs[-2:]
+    offset = _draw(b, "RandomUniform", shape) * (high - low).cast(np.float32)
+    return (offset.floor().cast(low.dtype) + low).minimum(high - 1)
+
+
+@handles("Multinomial StatelessMultinomial")
+def categorical(b: Builder, logits: Tensor, count: Tensor, *seeds: Tensor) -> Tensor:
+    """The first class whose running probability passes a uniform draw."""
+    totals = logits.wide().apply("Softmax", axis=-1).cumsum(1)
+    draws = _draw(b, "RandomUniform", b.vector([logits.dim(0), count])).cast(totals.dtype)
+    return search(totals.hint([None, None]), draws * totals.slice(-1, axis=1), right=True)
+
+
+@handles("RandomShuffle StatelessShuffle")
+def shuffle(b: Builder, x: Tensor, *seeds: Tensor) -> Tensor:
+    return x.gather(top(_draw(b, "RandomUniform", x.sizes().slice(0, 1)), x.dim(0))[1])
+
+
+@handles("StatelessRandomGetKeyCounter StatelessRandomGetKeyCounterAlg StatelessRandomGetAlg")
+def seed_material(b: Builder, *seed: Tensor) -> list[Tensor]:
+    """Only random ops read these, and they ignore them."""
+    return [b.constant(np.zeros([n or 0 for n in shape or ()], t)) for t, shape in b.result_types]

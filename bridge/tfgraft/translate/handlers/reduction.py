@@ -1,0 +1,135 @@
+"""Reductions, running totals and order statistics."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tfgraft.translate.builder import Builder
+from tfgraft.translate.handlers.arithmetic import truncate_div
+from tfgraft.translate.registry import handles
+from tfgraft.translate.tensor import Tensor
+
+
+def _reduce(b: Builder, kind: str, x: Tensor, axes: Tensor) -> Tensor:
+    keep = b.attr("keep_dims")
+    if axes.value is None:
+        b.require_opset(13 if kind == "Sum" else 18)
+        return x.apply(f"Reduce{kind}", axes.flat().long(), keepdims=keep, noop_with_empty_axes=1)
+    chosen = axes.value.ravel().tolist()
+    if x.shape is not None:
+        chosen = sorted({axis % x.rank for axis in chosen if x.rank})
+    return x.reduce(kind, *chosen, keep=keep) if chosen else x
+
+
+@handles("Sum Prod Max Min")
+def plain(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
+    return _reduce(b, b.node.op, x, axes)
+
+
+@handles("Mean")
+def mean(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
+    if x.is_float:
+        return _reduce(b, "Mean", x, axes)
+    count = x.sizes().gather(axes.flat()).reduce("Prod")
+    return truncate_div(b, _reduce(b, "Sum", x.long(), axes), count)
+
+
+@handles("All Any")
+def logical(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
+    """By counting, which is also right for no elements."""
+    if b.node.op == "Any":
+        return _reduce(b, "Sum", x.cast(np.int32), axes) > 0
+    return _reduce(b, "Sum", (~x).cast(np.int32), axes).equals(0)
+
+
+@handles("EuclideanNorm")
+def euclidean_norm(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
+    x = x.wide()
+    return _reduce(b, "Sum", x * x, axes).sqrt()
+
+
+@handles("ArgMax ArgMin")
+def arg_extreme(b: Builder, x: Tensor, axis: Tensor) -> Tensor:
+    return x.apply(b.node.op, axis=axis.scalar().constant("axis"), keepdims=0)
+
+
+@handles("Cumsum")
+def cumsum(b: Builder, x: Tensor, axis: Tensor) -> Tensor:
+    flags = {name: int(b.attr(name)) for name in ("exclusive", "reverse")}
+    return x.apply("CumSum", axis.scalar(), **flags)
+
+
+def prefix_scan(x: Tensor, axis: int, combine: Callable[[Tensor, Tensor], Tensor], neutral: float) -> Tensor:
+    """The running `combine` along an axis, in a logarithmic number of steps."""
+    b, size = x.builder, x.dim(axis)
+
+    def step(x: Tensor, distance: Tensor) -> Tensor:
+        return combine(x, _shifted(x, axis, distance, neutral))
+
+    if size.value is not None:
+        for power in range(max(int(size.value) - 1, 0).bit_length()):
+            x = step(x, b.constant(1 << power))
+        return x
+    steps = (size > 1 << np.arange(40)).long().reduce("Sum")
+    return b.repeat(steps, [x, b.constant(1)], lambda _, x, far: [step(x, far), far * 2])[0]
+
+
+def _shifted(x: Tensor, axis: int, distance: Tensor, fill: float) -> Tensor:
+    return x.pad(axis, distance, 0, fill).slice(0, x.dim(axis), axis).hint(x.shape)
+
+
+def _log_add_exp(x: Tensor, y: Tensor) -> Tensor:
+    high = x.maximum(y)
+    return abs(high).equals(np.inf).where(high, high + (x.minimum(y) - high).apply("Softplus"))
+
+
+@handles("Cumprod CumulativeLogsumexp")
+def cumulative(b: Builder, x: Tensor, axis: Tensor) -> Tensor:
+    along = axis.scalar().constant("axis")
+    combine, neutral = (Tensor.__mul__, 1) if b.node.op == "Cumprod" else (_log_add_exp, -np.inf)
+    x = x.flip(along) if b.attr("reverse") else x
+    if b.attr("exclusive"):
+        x = _shifted(x, along, b.constant(1), neutral)
+    x = prefix_scan(x, along, combine, neutral)
+    return x.flip(along) if b.attr("reverse") else x
+
+
+def top(x: Tensor, count: Tensor, largest: bool = True) -> list[Tensor]:
+    """The extreme values along the last axis and their places; ties keep their order."""
+    b = x.builder
+    return b.ops("TopK", 2, x, b.vector([count]), axis=-1, largest=int(largest))
+
+
+@handles("TopK TopKV2")
+def top_k(b: Builder, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
+    return top(x, count or b.constant(b.attr("k")))
+
+
+@handles("NthElement")
+def nth_element(b: Builder, x: Tensor, n: Tensor) -> Tensor:
+    return top(x, n + 1, b.attr("reverse"))[0].gather(-1, -1)
+
+
+@handles("InTopK InTopKV2")
+def in_top_k(b: Builder, scores: Tensor, targets: Tensor, count: Tensor | None = None) -> Tensor:
+    targets = targets.long()
+    safe = targets.clip(0, scores.dim(1) - 1)
+    own = scores.apply("GatherElements", safe.unsqueeze(1), axis=1)
+    beaten_by = (scores > own).long().reduce("Sum", 1)
+    finite = (~(abs(scores) < np.inf)).long().reduce("Sum", 1).equals(0)
+    return (beaten_by < (count.long() if count else b.attr("k"))) & finite & safe.equals(targets)
+
+
+@handles("SoftmaxCrossEntropyWithLogits")
+def cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> list[Tensor]:
+    log_probabilities = logits.apply("LogSoftmax", axis=-1)
+    return [-(labels * log_probabilities).reduce("Sum", -1), log_probabilities.exp() - labels]
+
+
+@handles("SparseSoftmaxCrossEntropyWithLogits")
+def sparse_cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> list[Tensor]:
+    labels = labels.long().unsqueeze(1)
+    log_probabilities = logits.apply("LogSoftmax", axis=-1)
+    loss = -log_probabilities.apply("GatherElements", labels, axis=1).squeeze(1)
+    hot = labels.equals(b.range(logits.dim(1))).cast(logits.dtype)
+    return [loss, log_probabilities.exp() - hot]

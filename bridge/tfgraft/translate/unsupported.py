@@ -1,0 +1,107 @@
+"""One report of every op that could not be translated."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import onnx_graphsurgeon as gs
+
+from tfgraft.errors import UnsupportedError, quoted
+from tfgraft.request.opsets import NEWEST_RANDOM
+from tfgraft_passes.graphs import walk
+
+_OPAQUE_DOMAIN = "tensorflow"
+_SHOWN = 5
+
+
+def require_supported(onnx_graph: gs.Graph) -> None:
+    """Raise `UnsupportedError` if the graph still holds an opaque TensorFlow op."""
+    blocked = [node for node in onnx_graph.nodes if any(_opaque_within(node))]
+    if not blocked:
+        return _require_random_kernels(onnx_graph)
+    names = defaultdict(list)
+    for holder in blocked:
+        for node in _opaque_within(holder):
+            names[node.op, node.attrs["reason"]].append(node.name)
+    lines = ["These TensorFlow ops cannot be converted:"]
+    for (op, reason), nodes in names.items():
+        more = f" and {len(nodes) - _SHOWN} more" if len(nodes) > _SHOWN else ""
+        lines.append(f"  {op} at {', '.join(nodes[:_SHOWN])}{more}: {reason}")
+    if flags := _flags("--input", _cut_after(onnx_graph, blocked)):
+        lines.append(f"To start the model after them, add: {flags}")
+    if flags := _flags("--output", _cut_before(onnx_graph, blocked)):
+        lines.append(f"To end the model before them, add: {flags}")
+    lines.append("To translate an op yourself, pass handlers= to tfgraft.convert.")
+    raise UnsupportedError(*lines)
+
+
+def _require_random_kernels(graph: gs.Graph) -> None:
+    """Checked this late since most random ops leave with dropout."""
+    nodes = [node.name for node in walk(graph) if node.op.startswith(("Random", "Multinomial"))]
+    if nodes and graph.opset > NEWEST_RANDOM:
+        raise UnsupportedError(
+            f"The model draws random numbers at {', '.join(nodes[:_SHOWN])}, which onnxruntime cannot do at "
+            f"opset {graph.opset}. Use --opset {NEWEST_RANDOM} or lower."
+        )
+
+
+def opset_needed(onnx_graph: gs.Graph) -> int | None:
+    """The highest opset that an opaque op asks for, if one does."""
+    reasons = [node.attrs["reason"] for holder in onnx_graph.nodes for node in _opaque_within(holder)]
+    return max((int(n) for reason in reasons for n in re.findall(r"--opset (\d+)", reason)), default=None)
+
+
+def _opaque_within(node: gs.Node) -> Iterator[gs.Node]:
+    if node.domain == _OPAQUE_DOMAIN:
+        yield node
+    for value in node.attrs.values():
+        if isinstance(value, gs.Graph):
+            for inner in value.nodes:
+                yield from _opaque_within(inner)
+
+
+def _reads(node: gs.Node) -> Iterator[gs.Tensor]:
+    yield from node.inputs
+    for value in node.attrs.values():
+        if isinstance(value, gs.Graph):
+            for inner in value.nodes:
+                yield from _reads(inner)
+
+
+def _is_tensorflow_tensor(tensor: gs.Tensor) -> bool:
+    return isinstance(tensor, gs.Variable) and tensor.name.rpartition(":")[2].isdigit()
+
+
+def _cut_after(graph: gs.Graph, blocked: list[gs.Node]) -> list[str]:
+    """The results of the last blocked nodes, if a model is left after them."""
+    stops, needed = {id(node) for node in blocked}, {y.name for y in graph.outputs}
+    cut, computes = [], False
+    for node in reversed(graph.nodes):
+        used = [y for y in node.outputs if y.name in needed]
+        if used and id(node) in stops:
+            if not all(map(_is_tensorflow_tensor, used)):
+                return []
+            cut += [y.name for y in used]
+        elif used:
+            computes |= node.op != "Identity"
+            needed.update(x.name for x in _reads(node))
+    kept = [x.name for x in graph.inputs if x.name in needed]
+    return kept + cut[::-1] if computes else []
+
+
+def _cut_before(graph: gs.Graph, blocked: list[gs.Node]) -> list[str]:
+    """The computed inputs of the first blocked nodes, and the outputs that need none of them."""
+    stops = {id(node) for node in blocked}
+    lost: set[str] = set()
+    cut: dict[str, None] = {}
+    for node in graph.nodes:
+        is_downstream = any(x.name in lost for x in _reads(node))
+        if id(node) in stops and not is_downstream:
+            cut.update((x.name, None) for x in node.inputs if _is_tensorflow_tensor(x))
+        if id(node) in stops or is_downstream:
+            lost.update(y.name for y in node.outputs)
+    return [y.name for y in graph.outputs if y.name not in lost] + list(cut)
+
+
+def _flags(flag: str, tensors: list[str]) -> str:
+    return " ".join(quoted(flag, name.removesuffix(":0")) for name in tensors)

@@ -1,5 +1,0 @@
-"""Loops that compute a standard recurrent cell become LSTM, GRU and RNN nodes."""
-
-from tfgraft_passes.recurrent.fuse import FuseRecurrent
-
-__all__ = ["FuseRecurrent"]

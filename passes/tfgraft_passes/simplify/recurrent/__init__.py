@@ -1,0 +1,5 @@
+"""Loops that compute a standard recurrent cell become LSTM, GRU and RNN nodes."""
+
+from tfgraft_passes.simplify.recurrent.fuse import FuseRecurrent
+
+__all__ = ["FuseRecurrent"]

@@ -1,0 +1,1 @@
+"""Passes for one runtime or one precision."""

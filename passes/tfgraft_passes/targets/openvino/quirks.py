@@ -1,0 +1,118 @@
+"""Single ops that OpenVINO reads differently from the ONNX specification, or runs slowly."""
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from tfgraft_passes.editor import Editor, rule
+from tfgraft_passes.simplify.fuse.algebra import close
+from tfgraft_passes.tensors import axes_of, dtype_of, ints, is_float32, operand, value_of
+
+_FAR = 2**30  # past any axis, and still within the 32 bits that OpenVINO computes in
+# For these, an empty input means one that is left out.
+_EMPTY_IS_ABSENT = ("Resize", "Reshape", "Expand", "ConstantOfShape", "Reduce", "Squeeze")
+
+
+@rule()
+def compute_empty_constants(node: gs.Node, editor: Editor) -> bool:
+    """OpenVINO reads a constant of no elements as a scalar."""
+    empty = [(value := value_of(tensor)) is not None and value.size == 0 for tensor in node.inputs]
+    if not any(empty) or node.op.startswith(_EMPTY_IS_ABSENT):
+        return False
+    step = editor.stepper(node)
+    inputs = [
+        step("Slice", np.zeros(np.maximum(t.shape, 1), t.dtype), ints([0] * len(t.shape)), ints(t.shape))
+        if is_empty
+        else t
+        for t, is_empty in zip(node.inputs, empty, strict=True)
+    ]
+    return editor.set_inputs(node, *inputs)
+
+
+@rule("Cast")
+def compare_instead_of_casting(node: gs.Node, editor: Editor) -> bool:
+    """A Cast to bool of a later output of a node, such as a Split, silently reads its first output."""
+    source, dtype = node.inputs[0], dtype_of(node.inputs[0])
+    maker = editor.producer(source)
+    if maker is None or maker.outputs[0] is source or dtype is None or dtype_of(node.outputs[0]) != np.bool_:
+        return False
+    return editor.become(node, "Not", editor.stepper(node)("Equal", source, np.zeros((), dtype)))
+
+
+@rule("HardSigmoid")
+def spell_out_hard_sigmoid(node: gs.Node, editor: Editor) -> bool:
+    """OpenVINO fuses this arithmetic into the convolution before it, but runs HardSigmoid by itself."""
+    alpha, beta, step = node.attrs.get("alpha", 0.2), node.attrs.get("beta", 0.5), editor.stepper(node)
+    if not is_float32(node.inputs[0]) or not close(alpha, 1 / 6) or beta != 0.5:
+        return False
+    return editor.become(node, "Mul", step("Clip", step("Add", node.inputs[0], 3), 0, 6), np.float32(1 / 6))
+
+
+@rule("Compress")
+def gather_instead_of_compressing(node: gs.Node, editor: Editor) -> bool:
+    """OpenVINO's Compress has a result of unknown rank, which its CPU plugin rejects."""
+    (source, keep), step, flat = node.inputs, editor.stepper(node), ints([-1])
+    if "axis" not in node.attrs:
+        source = step("Reshape", source, flat)
+    indices = step("Squeeze", step("NonZero", step("Reshape", keep, flat)), ints([0]))
+    return editor.become(node, "Gather", source, indices, axis=node.attrs.get("axis", 0))
+
+
+@rule("DFT")
+def transform_in_float32(node: gs.Node, editor: Editor) -> bool:
+    """OpenVINO rejects a DFT of float64, a type that it computes in float32 anyway."""
+    if dtype_of(node.inputs[0]) != np.float64:
+        return False
+    signal = editor.stepper(node)("Cast", node.inputs[0], to=onnx.TensorProto.FLOAT)
+    twin = editor.add_twin(node, [signal, *node.inputs[1:]], "float32")
+    return editor.forward(node, twin, "Cast", to=onnx.TensorProto.DOUBLE)
+
+
+@rule("IsNaN", "IsInf")
+def compare_instead_of_classifying(node: gs.Node, editor: Editor) -> bool:
+    """When OpenVINO fuses these with their neighbours, they silently overwrite their input."""
+    [source], step, dtype = node.inputs, editor.stepper(node), dtype_of(node.inputs[0])
+    if node.op == "IsNaN":
+        return editor.become(node, "Not", step("Equal", source, source))
+    below, above = (
+        step("Equal", source, np.array(limit if node.attrs.get(f"detect_{side}", 1) else np.nan, dtype))
+        for side, limit in (("negative", -np.inf), ("positive", np.inf))
+    )
+    return editor.become(node, "Or", below, above)
+
+
+@rule("Slice")
+def gather_instead_of_reversing(node: gs.Node, editor: Editor) -> bool:
+    """OpenVINO bounds a reversed dynamic axis by nearly 2**63. Cast to int32, that makes later slices empty."""
+    starts, ends, steps = (value_of(operand(node, index)) for index in (1, 2, 4))
+    source = node.inputs[0]
+    if starts is None or ends is None or steps is None or source.shape is None:
+        return False
+    axes = axes_of(node, len(source.shape), 3) if operand(node, 3) else list(range(len(steps)))
+    backwards = [
+        i for i, axis in enumerate(axes or ()) if steps[i] < 0 and isinstance(source.shape[axis], str)
+    ]
+    if axes is None or not backwards:
+        return False
+    step, index = editor.stepper(node), backwards[0]
+    size = step("Gather", step("Shape", source), np.int64(axes[index]))
+
+    def bound(number: int, lowest: int) -> gs.Tensor:
+        near = np.int64(np.clip(number, -_FAR, _FAR))
+        position = step("Add", size, near) if number < 0 else near
+        return step("Min", step("Max", position, np.int64(lowest)), step("Sub", size, np.int64(1)))
+
+    taken = step("Range", bound(starts[index], 0), bound(ends[index], -1), np.int64(steps[index]))
+    rest = [np.delete(ints(part), index) for part in (starts, ends, axes, steps)]
+    source = step("Slice", source, *rest) if len(axes) > 1 else source
+    return editor.become(node, "Gather", source, taken, axis=axes[index])
+
+
+RULES = (
+    gather_instead_of_reversing,
+    compare_instead_of_classifying,
+    gather_instead_of_compressing,
+    transform_in_float32,
+    compare_instead_of_casting,
+    spell_out_hard_sigmoid,
+)

@@ -1,0 +1,46 @@
+"""Each case gives TensorFlow's numbers, with fixed sizes and with every size left open.
+
+A name that starts with `fixed_` needs fixed sizes, and one that starts with `opset20_` that opset.
+"""
+
+import array_cases
+import control_cases
+import image_cases
+import math_cases
+import pytest
+from translation import Traced
+
+from tfgraft.errors import UnsupportedError
+from tfgraft.request.opsets import NEWEST, OLDEST
+
+CASES = {**math_cases.CASES, **array_cases.CASES, **image_cases.CASES, **control_cases.CASES}
+
+
+def tolerance(name):
+    return 3e-2 if "Bicubic" in name else 1e-4  # TensorFlow reads its cubic weights from a coarse table
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_with_fixed_sizes(name):
+    traced = Traced(*CASES[name])
+    try:
+        traced.check(OLDEST, tolerance=tolerance(name))
+    except UnsupportedError as error:
+        assert "needs --opset" in str(error)
+        traced.check(20 if name.startswith("opset20_") else 18, tolerance=tolerance(name))
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("fixed_")])
+def test_with_open_sizes(name):
+    Traced(*CASES[name], dynamic=True).check(NEWEST, tolerance=tolerance(name))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name in control_cases.CASES if not name.startswith(("switch", "overwritten"))]
+)
+def test_tensorflow_1_control_flow(name):
+    traced = Traced(*CASES[name], dynamic=[0], legacy=True)
+    assert {"While", "StatelessWhile", "If", "StatelessIf"}.isdisjoint(
+        op.type for op in traced.graph.get_operations()
+    )
+    traced.check()
