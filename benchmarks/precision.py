@@ -1,6 +1,7 @@
 """Size, latency and agreement with TensorFlow at each precision, on images that tfgraft never saw."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,7 @@ from benchmarks.models import CACHE
 from benchmarks.processes import must, python
 from tfgraft.bench import bench
 from tfgraft.runtimes.arrays import Array
-from tfgraft.runtimes.onnxruntime import OnnxRunner
-from tfgraft.targets.openvino import OpenVinoRunner
+from tfgraft.targets.known import target_of
 
 PRECISION = (
     "Model",
@@ -34,11 +34,13 @@ _KINDS = {
 
 
 def _predict(path: Path, images: Array) -> Array:
-    if path.suffix == ".onnx":
-        [scores] = OnnxRunner(path).run({"image": images}).values()
-        return scores
-    with OpenVinoRunner(path) as runner:
-        [scores] = runner.run({"image": images}).values()
+    with ExitStack() as stack:
+        [scores] = (
+            target_of(path)(tfgraft.Recipe(), stack)
+            .open(path, has_loops=False)
+            .run({"image": images})
+            .values()
+        )
         return scores
 
 

@@ -3,9 +3,9 @@ import onnx
 import pytest
 
 from onnx_text import model_of
+from openvino_files import openvino_target
 from tfgraft.bench import bench
 from tfgraft.errors import ModelError, RequestError
-from tfgraft.targets.openvino import export_openvino
 
 
 @pytest.fixture
@@ -20,7 +20,8 @@ def test_any_mix_of_files(tmp_path, small):
     pytest.importorskip("openvino")
     keras.Sequential([keras.Input((8,)), keras.layers.Dense(8)]).save(tmp_path / "m.keras")
     onnx.save(model_of("float[512,1024] x", "y=MatMul(x,w)", w=(1024, 1024)), tmp_path / "large.onnx")
-    xml, weights = export_openvino(small, tmp_path / "small.xml")
+    with openvino_target() as target:
+        xml, weights = target.export(small), tmp_path / "small.bin"
 
     results = bench(
         [tmp_path / "m.keras", small, xml, tmp_path / "large.onnx"], threads=1, batch=4, seconds=0.1

@@ -11,6 +11,7 @@ os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")
 
 from tfgraft.api import convert, get, inspect, verify
 from tfgraft.errors import (
+    CannotTranslateError,
     LimitError,
     ModelError,
     ParityError,
@@ -18,13 +19,14 @@ from tfgraft.errors import (
     TfgraftError,
     UnsupportedError,
 )
+from tfgraft.version import __version__
 
 if TYPE_CHECKING:
     from tfgraft.request.recipe import Recipe
     from tfgraft.results import Inspection, Result
 
-__version__ = "0.1.0"
 __all__ = [
+    "CannotTranslateError",
     "Inspection",
     "LimitError",
     "ModelError",
@@ -34,6 +36,7 @@ __all__ = [
     "Result",
     "TfgraftError",
     "UnsupportedError",
+    "__version__",
     "convert",
     "get",
     "inspect",

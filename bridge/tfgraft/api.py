@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -31,12 +31,9 @@ def convert(
     `options` are the fields of `Recipe`, and override `recipe`; `data` may also be arrays or an iterable.
     Raises `ParityError` if the numbers do not match, and another `TfgraftError` for a bad model or request.
     """
-    from tfgraft.commands.convert import convert_job
-    from tfgraft.request.job import make_job
-
     options |= {} if output is None else {"output": output}
     objects = {"passes": passes, "handlers": handlers, "custom_objects": custom_objects, "progress": progress}
-    return convert_job(make_job(model, recipe, options, **objects))
+    return cast("Result", _run("convert", model, recipe, options, **objects))
 
 
 def verify(
@@ -49,11 +46,8 @@ def verify(
     **options: Any,
 ) -> Result:
     """Check an ONNX or OpenVINO file from any converter against its model. Raises `ParityError` if it fails."""
-    from tfgraft.commands.verify import verify_job
-    from tfgraft.request.job import make_job
-
-    job = make_job(model, recipe, options, custom_objects=custom_objects, progress=progress)
-    return verify_job(job, Path(converted))
+    objects = {"converted": Path(converted), "custom_objects": custom_objects, "progress": progress}
+    return cast("Result", _run("verify", model, recipe, options, **objects))
 
 
 def inspect(
@@ -64,17 +58,18 @@ def inspect(
     **options: Any,
 ) -> Inspection:
     """Describe a model, and what `convert` would do to it."""
-    from tfgraft.commands.inspect import inspect_job
-    from tfgraft.request.job import make_job
-
-    return inspect_job(make_job(model, recipe, options, custom_objects=custom_objects))
+    return cast("Inspection", _run("inspect", model, recipe, options, custom_objects=custom_objects))
 
 
 def get(
     model: Any, *names: str, custom_objects: Mapping[str, Any] | None = None, **options: Any
 ) -> dict[str, NDArray[Any]]:
     """Variables, constants and computed tensors, by name or glob. Computed ones may need `data` or `set`."""
-    from tfgraft.commands.get import get_job
+    return dict(_run("get", model, None, options, names=names, custom_objects=custom_objects))
+
+
+def _run(command: str, *request: Any, **objects: Any) -> Any:
+    from tfgraft.commands.run import run_alone
     from tfgraft.request.job import make_job
 
-    return get_job(make_job(model, None, options, custom_objects=custom_objects), names)
+    return run_alone(command, make_job(*request, **objects))

@@ -1,5 +1,6 @@
 """Size and speed of TensorFlow, ONNX and OpenVINO files, side by side."""
 
+import glob
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -10,12 +11,15 @@ import numpy as np
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.request import limits
 from tfgraft.request.notation import parse_input
+from tfgraft.request.recipe import Recipe
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Values
-from tfgraft.runtimes.child import Child
+from tfgraft.runtimes.child import Child, Remote
 from tfgraft.samples.generated import Generator
-from tfgraft.sources.locate import locate
-from tfgraft.targets.openvino import require_packages
+from tfgraft.sources import onnx_model
+from tfgraft.sources.formats import locate
+from tfgraft.targets.known import target_of
+from tfgraft.targets.onnxruntime import OnnxRuntime
 
 _ROUNDS = 10
 _IMAGE_SIDE, _LENGTH = 224, 128  # for a dynamic dimension that is not given
@@ -57,14 +61,12 @@ def bench(
     if not files or batch < 1 or not 0 < seconds < np.inf or (threads is not None and threads < 1):
         raise RequestError("bench needs at least one file, and --batch, --threads and --seconds above zero.")
     shapes = dict(map(parse_input, inputs))
-    runtimes = [_runtime(path) for path in files]
     with ExitStack() as stack:
         children, results = [], []
-        for path, title in zip(files, runtimes, strict=True):
+        for path in files:
             progress(f"Loading {path}")
-            child = stack.enter_context(closing(Child(f"tfgraft.timing.in_{title.lower()}", title)))
-            child.create("Model", path, threads, device, doing=f"loading {path}")
-            runtime, ports, size = child.call("describe", doing=f"loading {path}")
+            child, size = _timer(path, threads or 0, device, stack)
+            runtime, ports = child.call("describe", doing=f"loading {path}")
             feeds = _feeds(
                 [replace(port, shape=shapes.get(port.name) or port.shape) for port in ports], batch
             )
@@ -87,11 +89,26 @@ def bench(
     return [_result(*result, taken) for result, taken in zip(results, times, strict=True)]
 
 
-def _runtime(path: Path) -> str:
-    if path.suffix.lower() == ".xml" and path.is_file():
-        require_packages("openvino")
-        return "OpenVINO"
-    return "onnxruntime" if locate(path).kind == "onnx" else "TensorFlow"
+def _timer(path: Path, threads: int, device: str, stack: ExitStack) -> tuple[Remote, int]:
+    """The model, loaded in a process of its own, and the size of its files."""
+    target = target_of(path)
+    model = None if target is not OnnxRuntime and path.is_file() else locate(path)
+    if model is None or model.reader == onnx_model.__name__:
+        path = model.path if model else path
+        timer, files = (
+            target(Recipe(device=device), stack).timer(path, threads),
+            [path, target.weights_of(path)],
+        )
+    else:
+        child, served = stack.enter_context(closing(Child("TensorFlow"))), "tfgraft.commands.served:Served"
+        timer = child.create("tfgraft.runtimes.timer:Timer", served, path, threads, doing=f"loading {path}")
+        files = list(model.path.rglob("*")) if model.path.is_dir() else [model.path]
+        files += (
+            model.checkpoint.parent.glob(f"{glob.escape(model.checkpoint.name)}.data-*")
+            if model.checkpoint
+            else []
+        )
+    return timer, sum(file.stat().st_size for file in files if file.is_file())
 
 
 def _feeds(ports: list[Port], batch: int) -> Values:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import difflib
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -61,6 +62,14 @@ class ParityError(TfgraftError):
     result: Result | None = None
 
 
+class CannotTranslateError(Exception):
+    """Raised by a handler; the message completes "cannot be converted: ...". `opset` is one that would do."""
+
+    def __init__(self, reason: str, opset: int = 0) -> None:
+        super().__init__(reason)
+        self.opset = opset
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to `name`, or nothing."""
     known = list(known)
@@ -75,7 +84,7 @@ def some(names: Sequence[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def gist(error: BaseException) -> str:
+def gist(error: object) -> str:
     """A dependency's error on one line, without its stack of frames."""
     text = str(getattr(error, "message", None) or error) or type(error).__name__
     text = text.rsplit("Node: '", 1)[-1] if "Detected at node" in text else text
@@ -90,3 +99,19 @@ def printable(text: str) -> str:
 def quoted(*words: object) -> str:
     """Words of a suggested command, safe to paste into a shell."""
     return shlex.join(map(str, words))
+
+
+@contextmanager
+def own_faults() -> Iterator[None]:
+    """Damage is found as a model is read. Any other surprise is ours to mend, and is not blamed on the file."""
+    try:
+        yield
+    except (LookupError, ValueError, TypeError) as error:
+        raise fault_in_tfgraft(error) from error
+
+
+def fault_in_tfgraft(error: Exception) -> TfgraftError:
+    return TfgraftError(
+        f"tfgraft stopped with {type(error).__name__}: {gist(error)}. Nothing was written. If TensorFlow runs "
+        "this model, that is a fault in tfgraft: please report it with the output of -v."
+    )

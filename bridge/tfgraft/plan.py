@@ -1,9 +1,56 @@
-"""What a conversion claims to have done. Verification starts from this, and trusts none of it."""
+"""All that the converter tells the judge: where the user's model is, and what was done to it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
 
 from tfgraft.request.notation import Dim
+from tfgraft.results import Port
+from tfgraft_passes.claims import NewName
 from tfgraft_passes.records import Edit
+
+# Where a node of a function lies: a top-level node, then an attribute and a node for each level of nesting.
+Address = tuple[str, ...]
+_Claim = TypeVar("_Claim")
+
+
+@dataclass(frozen=True)
+class GraphFile:
+    """A GraphDef or a MetaGraphDef. A text file is given as protobuf's binary form of it."""
+
+    content: Path | bytes
+    is_meta: bool
+    checkpoint: str | None
+
+
+@dataclass(frozen=True)
+class SavedModelFolder:
+    """`content` is that of saved_model.pb, as for `GraphFile`. `checkpoint` may be another than the folder's."""
+
+    folder: Path
+    content: Path | bytes
+    tags: Sequence[str]
+    signature: str | None
+    checkpoint: str | None
+
+
+@dataclass(frozen=True)
+class TracedFunction:
+    """A concrete function. If it was traced from a Keras `model`, that takes its inputs in this `structure`."""
+
+    function: Any
+    model: Any = None
+    structure: Any = None
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    path: Path
+
+
+TensorFlowOriginal = GraphFile | SavedModelFolder | TracedFunction
+Original = TensorFlowOriginal | OnnxFile
 
 
 @dataclass(frozen=True)
@@ -15,22 +62,29 @@ class Input:
 
 @dataclass
 class Plan:
-    """The interface, from its names to TensorFlow's tensors, and the edits in the order made."""
+    """The interface, from its names to the original's tensors, and the edits in the order made."""
 
+    original: Original
+    # What the converter calls the nodes of functions, so that claims can name them.
+    names: dict[Address, str] = field(default_factory=dict)
     inputs: dict[str, Input] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
     edits: list[Edit] = field(default_factory=list)
 
+    @property
+    def ports(self) -> list[Port]:
+        return [Port(name, port.dtype, port.shape) for name, port in self.inputs.items()]
+
+    def claims(self, kind: type[_Claim]) -> dict[str, _Claim]:
+        """The claims of one kind, by the node of their edit."""
+        return {edit.node: edit.claim for edit in self.edits if isinstance(edit.claim, kind)}
+
     def input_aliases(self) -> dict[str, str]:
         """Other names under which data may hold an input."""
-        names = {f"{name}:0": name for name in self.inputs}
-        names |= {
-            x: name
+        names = {
+            other: name
             for name, port in self.inputs.items()
-            for x in (port.tensor, port.tensor.removesuffix(":0"))
+            for other in (f"{name}:0", port.tensor, port.tensor.removesuffix(":0"))
         }
-        names |= {edit.claim["to"]: edit.node for edit in self.edits_of("rename")}
+        names |= {claim.to: name for name, claim in self.claims(NewName).items()}
         return {other: name for other, name in names.items() if other not in self.inputs}
-
-    def edits_of(self, *kinds: str) -> list[Edit]:
-        return [edit for edit in self.edits if edit.kind in kinds]

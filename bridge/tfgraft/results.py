@@ -6,12 +6,9 @@ import dataclasses
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from tfgraft_passes.records import Edit, Skip
-
-if TYPE_CHECKING:
-    from tfgraft.precision.outcome import PrecisionResult
 
 JSON_VERSION = 1
 
@@ -82,9 +79,45 @@ class Check:
         return self.problem is None and all(output.passed for output in self.outputs)
 
 
+@dataclass(frozen=True)
+class PrecisionResult:
+    """One reduced file. `budget` and `measures` go by output; the measures are of held-out data."""
+
+    file: str
+    runtime: str
+    precision: str
+    weights_only: bool
+    bytes_before: int
+    bytes_after: int
+    calibration_samples: int
+    held_out_samples: int
+    budget: dict[str, dict[str, float]]
+    measures: dict[str, dict[str, float]]
+    layers: int
+    # Layers that the accuracy guard returned to float32, the most sensitive first.
+    returned_to_float: tuple[str, ...] = ()
+    # Nodes that stay float32 because their numbers would overflow or fade in float16.
+    out_of_range: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        scores = "; ".join(
+            f"{output} {key} {self.measures[output][key]:.4g} (budget {bound:.4g})"
+            for output, budget in self.budget.items()
+            for key, bound in budget.items()
+            if key in self.measures[output]
+        )
+        kept = f", {len(self.returned_to_float)} of {self.layers} layers returned to float"
+        share = self.bytes_after / self.bytes_before
+        return (
+            f"{self.file}: {self.precision}{' weights' if self.weights_only else ''}, "
+            f"{share:.2f} of the fp32 size{kept if self.returned_to_float else ''}; "
+            f"on {self.held_out_samples} held-out samples: {scores}"
+        )
+
+
 @dataclass
 class Result:
-    """The outcome of `convert` or `verify`."""
+    """The outcome of `convert` or `verify`. `assumed` holds what the edits rest on that could not be checked."""
 
     model: str
     format: str = ""
@@ -94,6 +127,7 @@ class Result:
     outputs: list[Port] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
     skipped: list[Skip] = field(default_factory=list)
+    assumed: list[Skip] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     drift: dict[str, float] = field(default_factory=dict)
     precision: list[PrecisionResult] = field(default_factory=list)
@@ -143,7 +177,8 @@ class Inspection:
 def to_json(value: Any) -> Any:
     """Plain JSON values. Numbers that JSON lacks become the strings "nan", "inf" and "-inf"."""
     if dataclasses.is_dataclass(value):
-        return {item.name: to_json(getattr(value, item.name)) for item in dataclasses.fields(value)}
+        fields = {item.name: to_json(getattr(value, item.name)) for item in dataclasses.fields(value)}
+        return fields | {"claim": {}} if isinstance(value, Edit) and value.claim is None else fields
     match value:
         case dict():
             return {key: to_json(item) for key, item in value.items()}

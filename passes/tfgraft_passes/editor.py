@@ -9,7 +9,8 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.graphs import Names, scopes, subgraphs, tidy, walk
-from tfgraft_passes.records import PassError
+from tfgraft_passes.origins import helper, is_helper, origin_of, swap_names
+from tfgraft_passes.records import LOG, PassError
 from tfgraft_passes.shapes.infer import Inference
 from tfgraft_passes.tensors import Array, is_standard, is_static
 
@@ -57,6 +58,7 @@ class Editor:
         self.notes: dict[Any, Any] = {}  # for rules; emptied before each sweep
         self.changed = False
         self._scope = graph
+        self._origin = ""  # of the node that the rules are looking at
         self._added: list[gs.Node] = []
         self._shapes_are_stale = False
         self._producers: dict[int, gs.Node] = {}
@@ -100,7 +102,7 @@ class Editor:
         return (node for node, _ in self._readers.get(id(tensor), {}).values())
 
     def constant(self, name: str, value: Array) -> gs.Constant:
-        return gs.Constant(self._tensor_names.claim(name), value)
+        return helper(gs.Constant(self._tensor_names.claim(name), value))
 
     def add(self, op: str, name: str, *inputs: Operand, **attrs: Any) -> gs.Variable:
         """Put a helper node before the current one, and return its output."""
@@ -124,9 +126,9 @@ class Editor:
         attrs: dict[str, Any],
         outputs: Sequence[str],
     ) -> gs.Node:
-        node = gs.Node(op, self._node_names.claim(name), attrs)
+        node = helper(gs.Node(op, self._node_names.claim(name), attrs), self._origin)
         list.extend(node.inputs, self._tensors(node, inputs))
-        list.extend(node.outputs, [gs.Variable(n and self._tensor_names.claim(n)) for n in outputs])
+        list.extend(node.outputs, [helper(gs.Variable(n and self._tensor_names.claim(n))) for n in outputs])
         self.adopt(node)
         return node
 
@@ -137,6 +139,8 @@ class Editor:
         names = [tensor.name and f"{tensor.name}__{suffix}" for tensor in node.outputs]
         twin = self.add_node(node.op, f"{node.name}__restore", inputs, dict(attrs or node.attrs), names)
         self.take_name(twin, node)
+        for old, new in zip(node.outputs, twin.outputs, strict=True):
+            helper(new, origin_of(old))
         return twin
 
     def forward(self, node: gs.Node, twin: gs.Node, op: str, *inputs: Operand, **attrs: Any) -> bool:
@@ -169,7 +173,7 @@ class Editor:
 
     def take_name(self, node: gs.Node, other: gs.Node) -> None:
         """Swap names, so that a fused node goes by the name of its main op."""
-        node.name, other.name = other.name, node.name
+        swap_names(node, other)
 
     def replace(self, old: gs.Tensor, new: gs.Tensor) -> bool:
         """Read `new` wherever `old`, which has the same value, was read."""
@@ -179,8 +183,8 @@ class Editor:
         maker = self.producer(new)
         movable = maker is not None and not self.is_result(new)
         if not self.is_result(old):
-            if movable and "__" in new.name and "__" not in old.name:
-                old.name, new.name = new.name, old.name  # the user knows this one
+            if movable and is_helper(new) and not is_helper(old):
+                swap_names(old, new)  # the user knows this one
             self._redirect(old, new)
             self._collect([old])
             return True
@@ -238,11 +242,16 @@ class Editor:
                     node, self._scope = pending.pop(), scope
                     if not self.is_local(node):
                         continue
+                    self._origin = origin_of(node)
                     if self._shapes_are_stale:
                         self.shapes.update(node)
                     if node.op not in by_op:
                         by_op[node.op] = [r for r in rules if not r.ops or node.op in r.ops]
-                    if is_standard(node) and any(r.apply(node, self) for r in by_op[node.op]):
+                    name, op = node.name, node.op
+                    if fired := is_standard(node) and next(
+                        (r for r in by_op[op] if r.apply(node, self)), None
+                    ):
+                        LOG.debug("rule %s at %a (%s)", fired.apply.__name__, name, op)
                         pending += [node, *reversed(self._added)]
                         self._added, self.changed = [], True
                         if (rewrites := rewrites + 1) > _MOST_REWRITES + len(self._scopes):

@@ -1,22 +1,20 @@
-"""Compute one node on known inputs: NumPy where it is plainly the same, else onnxruntime."""
+"""Compute one node on known inputs: in NumPy where that is plainly the same, else in onnxruntime."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
-import onnxruntime
 from onnx import helper
 
 from tfgraft_passes.graphs import subgraphs
 from tfgraft_passes.protos import empty_model, lone_node_proto, tensor_proto
-from tfgraft_passes.tensors import Array, is_random, is_sequence, is_standard, perm_of
+from tfgraft_passes.sessions import open_session
+from tfgraft_passes.tensors import Array, as_dtype, is_random, is_sequence, is_standard
 
-
-def _reshape(node: gs.Node, x: Array, shape: Array) -> Array:
-    copy_zeros = not node.attrs.get("allowzero", 0)
-    return x.reshape([x.shape[i] if d == 0 and copy_zeros else d for i, d in enumerate(shape)])
+Kernel = Callable[..., Any]
 
 
 def slice_of(size: int, start: int, end: int, step: int) -> range:
@@ -27,14 +25,7 @@ def slice_of(size: int, start: int, end: int, step: int) -> range:
     return range(min(max(start, 0), size - 1), min(max(end, -1), size - 1), step)
 
 
-def _slice(
-    node: gs.Node,
-    x: Array,
-    starts: Array,
-    ends: Array,
-    axes: Array | None = None,
-    steps: Array | None = None,
-) -> Array:
+def _slice(x: Array, starts: Array, ends: Array, axes: Any = None, steps: Any = None) -> Array:
     index = [slice(None)] * x.ndim
     for i, axis in enumerate(range(len(starts)) if axes is None else axes):
         step = 1 if steps is None else int(steps[i])
@@ -43,38 +34,89 @@ def _slice(
     return x[tuple(index)]
 
 
-def _split(node: gs.Node, x: Array, sizes: Array | None = None) -> list[Array]:
-    axis, parts = node.attrs.get("axis", 0), len(node.outputs)
-    ends = np.arange(1, parts) * -(-x.shape[axis] // parts) if sizes is None else sizes.cumsum()[:-1]
+def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
+    return x.reshape([x.shape[i] if n == 0 and not allowzero else n for i, n in enumerate(shape)])
+
+
+def _split(x: Array, sizes: Array | None = None, *, num_outputs: int, axis: int = 0) -> list[Array]:
+    ends = (
+        np.arange(1, num_outputs) * -(-x.shape[axis] // num_outputs) if sizes is None else sizes.cumsum()[:-1]
+    )
     return np.split(x, ends, axis)
 
 
-# These only move the elements of their data, so they serve partly known shapes too.
-# Most return views, which leaves a weight uncopied until it is written.
-MOVES: dict[str, Callable[..., Any]] = {
-    "Concat": lambda node, *parts: np.concatenate(parts, node.attrs["axis"]),
-    "Gather": lambda node, x, indices: np.take(x, indices, node.attrs.get("axis", 0)),
-    "Identity": lambda node, x: x,
+def _reduction(function: Kernel) -> Kernel:
+    def over_axes(x: Array, given: Any = None, *, keepdims: int = 1, axes: Any = ()) -> Any:
+        return function(x, axis=tuple(axes if given is None else given) or None, keepdims=bool(keepdims))
+
+    return over_axes
+
+
+# These return views, which leaves a weight uncopied until it is written.
+VIEWS: dict[str, Kernel] = {
+    "Identity": lambda x: x,
     "Reshape": _reshape,
     "Slice": _slice,
     "Split": _split,
-    "Squeeze": lambda node, x, axes=None: x.squeeze(None if axes is None else tuple(axes.flat)),
-    "Transpose": lambda node, x: x.transpose(perm_of(node)),
-    "Unsqueeze": lambda node, x, axes: np.expand_dims(x, tuple(axes.flat)),
+    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(axes.flat)),
+    "Transpose": lambda x, perm=None: x.transpose(perm),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes.flat)),
 }
-_ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Neg": np.negative}
-_FLOAT_ARITHMETIC = {"Div": np.divide, "Sqrt": np.sqrt, "Reciprocal": np.reciprocal}
+# These only move the elements of their data, so they serve partly known shapes too.
+MOVES: dict[str, Kernel] = VIEWS | {
+    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
+    "Gather": lambda x, indices, axis=0: np.take(x, indices, axis),
+}
+_TESTS: dict[str, Kernel] = {
+    "Equal": np.equal,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+}
+ELEMENTWISE: dict[str, Kernel] = _TESTS | {
+    **{op: getattr(np, op.lower()) for op in ("Abs", "Add", "Ceil", "Cos", "Exp", "Floor", "Log")},
+    **{op: getattr(np, op.lower()) for op in ("Reciprocal", "Sign", "Sin", "Sqrt", "Where")},
+    **{op: getattr(np, f"logical_{op.lower()}") for op in ("And", "Not", "Or")},
+    "Cast": lambda x, to: x.astype(as_dtype(to)),
+    "Clip": lambda x, low=None, high=None: np.clip(x, low, high),
+    "Div": lambda x, y: (x - np.fmod(x, y)) // y if x.dtype.kind in "iu" else x / y,
+    "Max": lambda *values: reduce(np.maximum, values),
+    "Min": lambda *values: reduce(np.minimum, values),
+    "Mod": lambda x, y, fmod=0: np.fmod(x, y) if fmod else np.mod(x, y),
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Pow": np.power,
+    "Relu": lambda x: np.maximum(x, 0),
+    "Round": np.rint,
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Sub": np.subtract,
+    "Sum": lambda *values: reduce(np.add, values),
+}
+KERNELS: dict[str, Kernel] = {
+    **MOVES,
+    **ELEMENTWISE,
+    **{f"Reduce{kind}": _reduction(getattr(np, kind.lower())) for kind in ("Max", "Min", "Prod", "Sum")},
+    "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, shape)).copy(),
+    "Range": np.arange,
+    "Tile": np.tile,
+}
 
 
-def move(node: gs.Node, inputs: Sequence[Array | None]) -> list[Array] | None:
-    """Run one of MOVES; None if the inputs do not fit it."""
-    assert inputs[0] is not None
-    try:
-        result = MOVES[node.op](node, *inputs)
-    except (ValueError, IndexError, TypeError):
+def compute(node: gs.Node, inputs: Sequence[Any]) -> list[Array] | None:
+    """The node's outputs by NumPy; None for another op, a rare attribute, or inputs that do not fit it."""
+    if node.op not in KERNELS or (
+        node.op == "Cast" and "O" in (inputs[0].dtype.kind, as_dtype(node.attrs["to"]).kind)
+    ):
         return None
-    parts = result if isinstance(result, list) else [result]
-    return [np.asarray(part, inputs[0].dtype) for part in parts]
+    attrs = node.attrs | {"num_outputs": len(node.outputs)} if node.op == "Split" else node.attrs
+    dtype = None if node.op in _TESTS or node.op == "Cast" else inputs[node.op == "Where"].dtype
+    try:
+        with np.errstate(all="ignore", divide="raise" if inputs[0].dtype.kind in "iu" else "ignore"):
+            result = KERNELS[node.op](*inputs, **attrs)
+            return [np.asarray(part, dtype) for part in (result if isinstance(result, list) else [result])]
+    except (ValueError, IndexError, TypeError, FloatingPointError):
+        return None
 
 
 def evaluate(node: gs.Node, inputs: Sequence[Array | None], opset: int) -> list[Array] | None:
@@ -85,24 +127,11 @@ def evaluate(node: gs.Node, inputs: Sequence[Array | None], opset: int) -> list[
         return None
     if node.op == "Constant" and "value" in node.attrs:
         return [node.attrs["value"].values]
-    if node.op in MOVES:
-        return move(node, inputs)
-    first = inputs[0] if inputs else None
-    if first is not None and first.dtype.kind in "fiu":
-        function: Any = _ARITHMETIC.get(node.op)
-        if first.dtype.kind == "f":
-            function = function or _FLOAT_ARITHMETIC.get(node.op)
-        if function is not None:
-            with np.errstate(all="ignore"):
-                return [np.asarray(function(*inputs), first.dtype)]
-        if node.op == "Cast" and first.dtype.kind == "i" and node.attrs["to"] in _WHOLE:
-            return [first.astype(helper.tensor_dtype_to_np_dtype(node.attrs["to"]))]
-        if node.op in ("Div", "Mod") and first.dtype.kind != "f" and not np.all(inputs[1]):
-            return None  # would trap in native code
-    return _run_in_onnxruntime(node, inputs, opset)
-
-
-_WHOLE = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+    results = compute(node, inputs)
+    # An integer divided by zero would trap in native code.
+    return (
+        results if results or node.op in (*MOVES, "Div", "Mod") else _run_in_onnxruntime(node, inputs, opset)
+    )
 
 
 def _run_in_onnxruntime(node: gs.Node, inputs: Sequence[Array | None], opset: int) -> list[Array] | None:
@@ -113,15 +142,8 @@ def _run_in_onnxruntime(node: gs.Node, inputs: Sequence[Array | None], opset: in
     for name, value in zip(proto.input, inputs, strict=True):
         if value is not None:
             model.graph.initializer.append(tensor_proto(name, value))
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
     try:
-        session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
-        results = session.run(None, {})
+        results = open_session(model.SerializeToString(), optimise=False, threads=1).run(None, {})
     except Exception:  # onnxruntime's errors share no base class; the node just stays
         return None
     return results if all(isinstance(result, np.ndarray) for result in results) else None

@@ -193,3 +193,7 @@ def _in_order(nodes: list[gs.Node], needs: dict[int, list[gs.Node]]) -> list[gs.
                 on_path.add(id(needed))
                 path.append((needed, iter(needs[id(needed)])))
     return list(done.values())
+
+
+def has_loops(graph: gs.Graph) -> bool:
+    return any(node.op in ("Loop", "Scan") for node in walk(graph))

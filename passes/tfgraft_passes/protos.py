@@ -12,6 +12,7 @@ import onnx_graphsurgeon as gs
 from onnx import helper, numpy_helper
 
 from tfgraft_passes.graphs import walk
+from tfgraft_passes.origins import is_helper, origin_of
 from tfgraft_passes.tensors import Array, dtype_of, is_sequence, is_standard
 
 _ML_OPSET = 2  # the first with typed LabelEncoder tables
@@ -36,12 +37,14 @@ def node_proto(node: gs.Node) -> onnx.NodeProto:
     proto = onnx.NodeProto(
         op_type=node.op,
         name=node.name,
-        input=[tensor.name for tensor in node.inputs],
+        input=[tensor.name if tensor else "" for tensor in node.inputs],
         output=[tensor.name for tensor in node.outputs],
         attribute=[_attribute(key, node.attrs[key]) for key in sorted(node.attrs)],
     )
     if not is_standard(node):
         proto.domain = node.domain
+    if is_helper(node):
+        proto.doc_string = origin_of(node)
     return proto
 
 
@@ -82,11 +85,15 @@ def _frozen(value: Any) -> Hashable:
 
 
 def graph_proto(graph: gs.Graph) -> onnx.GraphProto:
-    """The graph without its constants."""
+    """The graph without its constants. A helper's doc string is its origin."""
 
     def described(tensors: Iterable[gs.Tensor]) -> list[onnx.ValueInfoProto]:
         return [
-            onnx.ValueInfoProto(name=t.name, type=None if dtype_of(t) is None else type_proto(t))
+            onnx.ValueInfoProto(
+                name=t.name,
+                type=None if dtype_of(t) is None else type_proto(t),
+                doc_string=origin_of(t) or None if is_helper(t) else None,
+            )
             for t in tensors
         ]
 

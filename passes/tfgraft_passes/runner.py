@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.graphs import tidy
-from tfgraft_passes.records import Edit, Pass, PassError, Skip
+from tfgraft_passes.records import LOG, Edit, Pass, PassError, Skip
 from tfgraft_passes.tensors import dtype_of
 
 
@@ -35,6 +35,7 @@ def run_passes(graph: gs.Graph, passes: Iterable[Pass]) -> list[Edit | Skip]:
                 _check_interface(before, _interface(graph))
         except PassError as error:
             raise PassError(f"after pass {name}, {error} ({history})") from error
+        LOG.debug("pass %s at %a", name, [record.node for record in made])
         records += made
         done.append(name)
     return records

@@ -16,15 +16,15 @@ Shape = Sequence[Dim]
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
-def dtype_of(tensor: gs.Tensor) -> DType | None:
+def as_dtype(spelt: Any) -> DType:
     """Graphsurgeon holds a NumPy type, a dtype or an ONNX code; this is always a dtype."""
-    dtype = tensor.dtype
-    if isinstance(dtype, int):
-        return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(dtype)) if dtype else None
-    if dtype is None:
-        return None
-    found: DType = np.dtype(dtype)
+    found: DType = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(spelt) if isinstance(spelt, int) else spelt)
     return np.dtype(object) if found.kind in "SU" else found
+
+
+def dtype_of(tensor: gs.Tensor) -> DType | None:
+    dtype = tensor.dtype
+    return None if dtype is None or (isinstance(dtype, int) and not dtype) else as_dtype(dtype)
 
 
 def is_float(tensor: gs.Tensor) -> bool:
@@ -68,7 +68,7 @@ def operand(node: gs.Node, index: int) -> gs.Tensor | None:
     if index >= len(node.inputs):
         return None
     tensor = node.inputs[index]
-    return tensor if tensor.name or isinstance(tensor, gs.Constant) else None
+    return tensor if tensor is None or tensor.name or isinstance(tensor, gs.Constant) else None
 
 
 def value_of(tensor: gs.Tensor | None) -> Array | None:

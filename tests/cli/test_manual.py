@@ -10,8 +10,9 @@ import pytest
 
 from old_graphs import op_types
 from tfgraft import Recipe
-from tfgraft.cli import main, run, worker
+from tfgraft.cli import main, run
 from tfgraft.cli.foreign_flags import TF2ONNX_FLAGS
+from tfgraft.cli.tasks import Tasks
 
 ROOT = Path(__file__).parents[2]
 
@@ -25,11 +26,11 @@ def command(monkeypatch):
     """The command without its worker process, which would load TensorFlow for each line."""
     shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.setattr(run.signal, "signal", lambda *_: None)
-    monkeypatch.setattr(
-        run,
-        "supervise",
-        lambda tasks, _, progress, verbose: (worker.attempt(x, progress, True) for x in tasks),
-    )
+
+    def outcomes(name, flags, progress):
+        return map(Tasks(name, flags, progress).outcome, range(len(flags.get("models") or [None])))
+
+    monkeypatch.setattr(run, "_outcomes", outcomes)
     return lambda line: main.app(shlex.split(line.partition("tfgraft ")[2]), standalone_mode=False)
 
 

@@ -1,6 +1,5 @@
 """Flags, notations, recipes and delivery."""
 
-import inspect
 import os
 import threading
 from pathlib import Path
@@ -12,10 +11,10 @@ from hypothesis import strategies as st
 from tfgraft import ModelError, Recipe, RequestError
 from tfgraft.cli import main
 from tfgraft.cli.options import recipe_options
-from tfgraft.files.record import recorded_options
+from tfgraft.files.record import with_recorded_options
 from tfgraft.files.staging import deliver, staged
 from tfgraft.request.notation import format_shape, parse_input, parse_resize, parse_value
-from tfgraft.request.recipe_file import load_recipe, save_recipe
+from tfgraft.request.recipe_file import load_recipe, recipe_bytes
 
 seeded = settings(derandomize=True, database=None, max_examples=300)
 dims = st.one_of(st.none(), st.integers(1, 20), st.from_regex(r"[a-m][a-z_0-9]{0,5}", fullmatch=True))
@@ -72,7 +71,7 @@ def test_flags_become_a_recipe_that_survives_a_file_and_a_move():
     recipe = Recipe().with_options(**recipe_options(FLAGS), model="models/a.pb")
     Path("recipes").mkdir()
 
-    save_recipe(recipe, Path("recipes/a.toml"))
+    Path("recipes/a.toml").write_bytes(recipe_bytes(recipe, Path("recipes/a.toml")))
     loaded = load_recipe(Path("recipes/a.toml"))
 
     assert (recipe.set, recipe.verify, recipe.atol) == ({"keep": 0.5, "flag:0": False}, False, 0)
@@ -93,9 +92,7 @@ def test_flags_become_a_recipe_that_survives_a_file_and_a_move():
 
 
 def test_every_flag_is_an_option_of_the_recipe():
-    flags = {
-        name for command in (main.convert, main.verify) for name in inspect.signature(command).parameters
-    }
+    flags = {flag.name for command in ("convert", "verify") for flag in main.app.commands[command].params}
     outside = {"models", "converted", "recipe", "save_recipe", "json", "verbose", "mean", "scale", "bgr"}
 
     assert flags - outside == set(Recipe.model_fields) - {"pixels"}
@@ -132,19 +129,19 @@ def test_a_record_of_version_1_opens():
     stored = """{"edits": [], "recipe": {"inputs": ["x[1,8]"], "resize": ["linear"], "set": {"on": false}},
                  "tfgraft": "0.1.0", "version": 1}"""
 
-    options = recorded_options("a.onnx", {"tfgraft": stored})
+    recipe = with_recorded_options(Recipe(), "a.onnx", {"tfgraft": stored})
 
-    assert options == {"inputs": ["x[1,8]"], "resize": ["linear"], "set": {"on": False}}
+    assert recipe == Recipe(inputs=["x[1,8]"], resize=["linear"], set={"on": False})
     for damaged, message in ((stored[:-9], "damaged"), (stored.replace(": 1}", ": 2}"), "newer tfgraft")):
         with pytest.raises(ModelError, match=message):
-            recorded_options("a.onnx", {"tfgraft": damaged})
+            with_recorded_options(Recipe(), "a.onnx", {"tfgraft": damaged})
 
 
 def deliver_pair(text):
     with staged(Path("a")) as folder:
         for name in "ab":
             (folder / name).write_text(text)
-        deliver({folder / name: Path(name) for name in "ab"})
+        deliver({Path(name): folder / name for name in "ab"})
 
 
 def test_a_failed_rename_undoes_the_earlier_ones(monkeypatch):
@@ -152,7 +149,7 @@ def test_a_failed_rename_undoes_the_earlier_ones(monkeypatch):
     replace = os.replace
 
     def fail_on_b(source, target):
-        if Path(source).name == "b":
+        if Path(target).name == "b":
             raise OSError(28, "No space left on device")
         replace(source, target)
 

@@ -20,7 +20,7 @@ from old_graphs import (
     variable,
 )
 from tfgraft.prepare import batch_norm, switches
-from tfgraft.sources.model import Source
+from tfgraft.sources.source import Source
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.surgery import swap_resize
 from tfgraft_passes.surgery.dropout import drop, laws, recognise

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from onnx_text import graph_of, ops_of, run
+from tfgraft_passes.claims import Layout, NewName, PixelInput
 from tfgraft_passes.records import PassError
 from tfgraft_passes.runner import run_passes
 from tfgraft_passes.simplify.sweeps import simplify
@@ -26,11 +27,11 @@ def test_a_device_interface_leaves_no_transpose_and_the_same_results():
     simplify(graph)
 
     assert [(edit.kind, edit.node, edit.claim) for edit in edits] == [
-        ("image_input", "x", {"mean": mean, "scale": scale, "reverse_channels": True}),
-        ("nchw", "x", {"perm": [0, 3, 1, 2]}),
-        ("nchw", "y", {"perm": [0, 3, 1, 2]}),
-        ("rename", "x", {"to": "a"}),
-        ("rename", "y", {"to": "x"}),
+        ("image_input", "x", PixelInput(tuple(mean), tuple(scale), True)),
+        ("nchw", "x", Layout((0, 3, 1, 2))),
+        ("nchw", "y", Layout((0, 3, 1, 2))),
+        ("rename", "x", NewName("a")),
+        ("rename", "y", NewName("x")),
     ]
     assert ops_of(graph) == ["Cast", "Conv", "ReduceMax", "Sub"]
     assert [tensor.name for tensor in graph.outputs] == ["x", "top"]

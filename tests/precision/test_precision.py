@@ -1,14 +1,19 @@
+from contextlib import ExitStack
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 
+import tfgraft
 from onnx_text import graph_of, run
+from openvino_files import openvino_target
 from tfgraft.errors import ParityError, RequestError
 from tfgraft.files.onnx_file import load_onnx, save_onnx
 from tfgraft.precision.budget import budgets, default_budget
-from tfgraft.precision.reduce import Sample, check_precision, reduce_precision
+from tfgraft.precision.reduce import reduce_precision
 from tfgraft.request.recipe import Recipe, Threshold
-from tfgraft.targets.openvino import OpenVinoRunner, export_openvino
+from tfgraft.targets.known import wanted_by
 from tfgraft_passes.simplify.sweeps import simplify
 
 pytest.importorskip("nncf")
@@ -38,17 +43,24 @@ def classifier(outlier=1.0):
 
 def reduce(tmp_path, graph, data, openvino=False, **options):
     simplify(graph)
-    samples = [Sample({"x": data}, {"y": run(graph, {"x": data})[0]})]
+    samples = [({"x": data}, {"y": run(graph, {"x": data})[0]})]
     [path] = save_onnx(graph, tmp_path / "m.onnx", {"key": "value"})
-    xml = export_openvino(path, tmp_path / "m.xml")[0] if openvino else None
-    return reduce_precision(path, xml, Recipe(**options), samples, lambda message: None)
+    recipe = Recipe(openvino=openvino, **options)
+    with ExitStack() as stack:
+        targets = [target(recipe, stack) for target in wanted_by(recipe)]
+        return reduce_precision({x: x.export(path) for x in targets}, recipe, samples, lambda message: None)
 
 
 def agreement_on_unseen_data(tmp_path, graph):
     feeds = {"x": clustered(500, seed=2)}
     want = run(graph, feeds)[0].argmax(-1)
-    with OpenVinoRunner(tmp_path / "m.xml") as runner:
-        assert runner.metadata == load_onnx(tmp_path / "m.onnx")[1] == {"key": "value"}
+    with openvino_target() as target:
+        runner = target.open(tmp_path / "m.xml", has_loops=False)
+        assert (
+            target.contents(tmp_path / "m.xml").metadata
+            == load_onnx(tmp_path / "m.onnx")[1]
+            == {"key": "value"}
+        )
         outputs = [run(onnx.load(tmp_path / "m.onnx"), feeds)[0], runner.run(feeds)["y"]]
     assert all(output.dtype == np.float32 for output in outputs)
     return min(np.mean(output.argmax(-1) == want) for output in outputs)
@@ -128,7 +140,7 @@ def test_nothing_to_judge_or_to_reduce(tmp_path, graph, rows, message):
 )
 def test_requests_that_cannot_be_served(options, message):
     with pytest.raises(RequestError, match=message):
-        check_precision(Recipe(**options), has_data=False)
+        tfgraft.convert(Path(__file__).parents[2] / "examples" / "decoder.pb", "m.onnx", **options)
 
 
 LOGITS = clustered(200, seed=1) @ CENTRES.T / 8

@@ -166,7 +166,7 @@ def test_unknown_and_unsupported_ops_are_named_with_a_cut():
         ({"keep_random": "noise*"}, "matches no random op"),
         ({"opset": 9}, "opset"),
         ({"opsett": 17}, "Did you mean 'opset'"),
-        ({"signature": "a"}, "Only a SavedModel"),
+        ({"signature": "a"}, "--signature does not apply"),
         ({"set": {"x": "many"}}, "is float32"),
         ({"precision": "int8"}, "--data"),
         ({"output": "model.pb"}, "would be overwritten"),

@@ -1,31 +1,27 @@
-import os
-import signal
-import subprocess
 import sys
-from contextlib import closing
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
-import psutil
 import pytest
 
 from onnx_text import feeds_for, model_of, run
-from tfgraft.errors import LimitError, ModelError, RequestError, UnsupportedError
+from openvino_files import openvino_target
+from tfgraft.errors import ModelError, RequestError, UnsupportedError
 from tfgraft.results import Port
-from tfgraft.runtimes.child import Child
-from tfgraft.targets.openvino import OpenVinoRunner, export_openvino, require_openvino
 
 pytest.importorskip("openvino")
 
 
-def exported(tmp_path, model, **options):
-    model = onnx.shape_inference.infer_shapes(model)
-    onnx.save(model, tmp_path / "m.onnx")
-    return export_openvino(tmp_path / "m.onnx", tmp_path / "m.xml", **options)[0]
+@contextmanager
+def opened(tmp_path, model, **options):
+    onnx.save(onnx.shape_inference.infer_shapes(model), tmp_path / "m.onnx")
+    with openvino_target(**options) as target:
+        yield target.open(target.export(tmp_path / "m.onnx"), has_loops=True)
 
 
 def assert_same_in_openvino(tmp_path, model, sizes=(2,)):
-    with OpenVinoRunner(exported(tmp_path, model)) as runner:
+    with opened(tmp_path, model) as runner:
         for size in sizes:
             feeds = feeds_for(model, size)
             got = runner.run(feeds)
@@ -39,14 +35,15 @@ def test_names_metadata_bounds_and_trace(tmp_path):
     metadata = {"tfgraft": '{"a": "<b> & é"}\n', "a key/with spaces": "1"}
     onnx.helper.set_model_props(model, metadata)
     feeds = feeds_for(model)
-    with OpenVinoRunner(exported(tmp_path, model, bounds={"n": (1, 8)})) as runner:
+    with opened(tmp_path, model, bounds={"n": (1, 8)}) as runner:
         assert runner.inputs == [Port("x", "float32", (None, 3)), Port("unused", "int32", (1,))]
         assert [port.name for port in runner.outputs] == ["y", "same", "copy"]
-        assert runner.metadata == metadata
         np.testing.assert_allclose(runner.run(feeds)["same"], run(model, feeds)[0], atol=1e-5)
-        assert [op for _, op, _ in runner.trace(feeds) if op != "Identity"] == ["MatMul", "Relu"]
+        assert [row.op for row in runner.trace(feeds) if row.op != "Identity"] == ["MatMul", "Relu"]
         with pytest.raises(UnsupportedError, match="running the model"):
             runner.run(feeds_for(model, 9))
+    with openvino_target() as target:
+        assert target.contents(tmp_path / "m.xml").metadata == metadata
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.bin", "m.onnx", "m.xml"]
 
 
@@ -91,7 +88,7 @@ def test_a_later_part_of_a_split_is_not_mistaken_for_the_first(tmp_path):
 def test_a_quotient_that_is_rounded_is_exact(tmp_path):
     model = model_of("float[n] x, float[n] z", "q=Div(x,z) y=Floor(q) s=Mul(q,z) again=Floor(s)", "y,again")
     x, z = (grid.ravel() for grid in np.meshgrid(*[np.arange(-1, 300, dtype=np.float32)] * 2))
-    with OpenVinoRunner(exported(tmp_path, model)) as runner, np.errstate(all="ignore"):
+    with opened(tmp_path, model) as runner, np.errstate(all="ignore"):
         got = runner.run({"x": x, "z": z})
         np.testing.assert_array_equal(got["y"], np.floor(x / z))
         np.testing.assert_array_equal(got["again"], np.floor(x / z * z))
@@ -100,7 +97,7 @@ def test_a_quotient_that_is_rounded_is_exact(tmp_path):
 def test_nan_and_infinity_can_be_masked(tmp_path):
     body = "a=Mul(x,two) n=IsNaN(a) y=Where(n,two,a) b=Neg(x) i=IsInf<detect_negative=0>(b) z=Where(i,two,b)"
     model, x = model_of("float[4] x", body, "y,z", two=2.0), np.float32([np.nan, np.inf, -np.inf, 3])
-    with OpenVinoRunner(exported(tmp_path, model)) as runner:
+    with opened(tmp_path, model) as runner:
         np.testing.assert_array_equal(list(runner.run({"x": x}).values()), run(model, {"x": x}))
 
 
@@ -122,37 +119,11 @@ def test_ties_selections_and_spectra(tmp_path):
 
 
 def test_bad_requests_say_what_there_is(tmp_path, monkeypatch):
-    with pytest.raises(RequestError, match=r"no device 'TPU'.*CPU"):
-        require_openvino("TPU")
-    with pytest.raises(RequestError, match="Choose from n"):
-        exported(tmp_path, model_of("float[n] x", "y=Relu(x)"), bounds={"batch": (1, 2)})
+    with pytest.raises(RequestError, match=r"no device 'TPU'.*CPU"), openvino_target(device="TPU"):
+        pass
     (tmp_path / "cut.xml").write_text("<net")
-    with pytest.raises(ModelError, match=r"cut\.xml"):
-        OpenVinoRunner(tmp_path / "cut.xml")
+    with pytest.raises(ModelError, match=r"cut\.xml"), openvino_target() as target:
+        target.open(tmp_path / "cut.xml", has_loops=False)
     monkeypatch.setitem(sys.modules, "openvino", None)
-    with pytest.raises(RequestError, match=r"tfgraft\[openvino\]"):
-        require_openvino()
-
-
-def test_a_native_crash_is_an_error():
-    with (
-        closing(Child("signal", "A library")) as child,
-        pytest.raises(UnsupportedError, match="crashed while testing"),
-    ):
-        child.call("raise_signal", signal.SIGKILL, doing="testing")
-
-
-def test_a_call_that_never_ends_is_stopped():
-    with closing(Child("time", "A library")) as child, pytest.raises(LimitError, match=r"after 0\.5 s"):
-        child.call("sleep", 60, doing="testing", seconds=0.5)
-
-
-def test_a_busy_child_dies_with_its_parent():
-    script = "from tfgraft.runtimes.child import Child; c = Child('time', ''); c.call('time', doing='')\n"
-    script += "print(flush=True); c.call('sleep', 60, doing='')"
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, env=os.environ) as parent:
-        parent.stdout.readline()
-        [child] = psutil.Process(parent.pid).children()
-        parent.kill()
-    _, alive = psutil.wait_procs([child], timeout=3)
-    assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+    with pytest.raises(RequestError, match=r"pip install '\.\[openvino\]'"), openvino_target():
+        pass

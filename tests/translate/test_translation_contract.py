@@ -10,10 +10,10 @@ import tensorflow as tf
 from control_cases import CASES, loop
 from translation import Traced, assert_same, ints, normal, op_counts, run, texts, uniform
 
-from tfgraft.errors import UnsupportedError
+from tfgraft.errors import CannotTranslateError, UnsupportedError
 from tfgraft.graph.ir import Graph, constant, make_node, placeholder
+from tfgraft.runtimes.dtypes import DType
 from tfgraft.translate.supported import ops_table
-from tfgraft.translate.tensor import CannotTranslateError
 from tfgraft.translate.translate import translate
 from tfgraft.translate.unsupported import opset_needed, require_supported
 from tfgraft_passes.graphs import walk
@@ -21,14 +21,14 @@ from tfgraft_passes.protos import model_proto
 
 DOCS = Path(__file__).parents[2] / "docs"
 X, IMAGE, KERNEL = normal(4, 3), normal(1, 6, 7, 2), normal(3, 3, 2, 4)
-F32 = tf.float32
+F32 = DType.float32
 
 
 def one_node(op, x, *constants, tables=None, before=(), **attrs):
     """A node that today's TensorFlow cannot build or run on a CPU, translated and run."""
     graph = Graph()
     names = [graph.add(node) for node in before]
-    names.append(graph.add(placeholder("x", tf.as_dtype(x.dtype), x.shape)))
+    names.append(graph.add(placeholder("x", DType.of(x.dtype), x.shape)))
     names += [graph.add(constant(f"c{i}", value)) for i, value in enumerate(constants)]
     graph.add(make_node("y", op, *names, **attrs))
     translated = translate(graph, {"x": "x:0"}, {"out": "y:0"}, opset=13, tables=tables or {})
@@ -168,11 +168,13 @@ def test_retired_ops(scaled):
 def test_tensor_arrays_whose_flow_starts_as_a_constant():
     graph = Graph()
     x, zero = graph.add(placeholder("x", F32, X.shape)), graph.add(constant("flow", 0, F32))
-    handle = graph.add(make_node("array", "TensorArrayV2", graph.add(constant("n", 4, tf.int32)), dtype=F32))
+    handle = graph.add(
+        make_node("array", "TensorArrayV2", graph.add(constant("n", 4, DType.int32)), dtype=F32)
+    )
     order = graph.add(constant("order", ints(3, 2, 1, 0)))
     flow = graph.add(make_node("fill", "TensorArrayScatterV2", handle, order, x, zero, T=F32))
     y = graph.add(
-        make_node("y", "TensorArrayReadV2", handle, graph.add(constant("i", 1, tf.int32)), flow, dtype=F32)
+        make_node("y", "TensorArrayReadV2", handle, graph.add(constant("i", 1, DType.int32)), flow, dtype=F32)
     )
     assert_same(run(translate(graph, {"x": x}, {"out": y}, opset=18), X), [X[2]])
 
@@ -188,7 +190,7 @@ def test_tensor_arrays_whose_flow_starts_as_a_constant():
 def test_lookup_tables(keys, values, asked):
     default = values[:1].reshape(()).copy()
     default[()] = b"?" if values.dtype == object else -1
-    types = {"key_dtype": tf.as_dtype(keys.dtype), "value_dtype": tf.as_dtype(values.dtype)}
+    types = {"key_dtype": DType.of(keys.dtype), "value_dtype": DType.of(values.dtype)}
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, values), default)
     got = one_node(
         "LookupTableFindV2",

@@ -7,8 +7,8 @@ import onnx
 import onnxruntime as ort
 import tensorflow as tf
 
-from tfgraft.graph.inline import inline_calls
-from tfgraft.graph.protos import from_graph_def
+from tfgraft.runtimes.tensorflow_protos import GraphDef
+from tfgraft.sources.graph_def import read_graph_def
 from tfgraft.translate.translate import translate
 from tfgraft.translate.unsupported import require_supported
 from tfgraft_passes.graphs import walk
@@ -70,8 +70,7 @@ class Traced:
             return session.run(self.outputs, dict(zip(self.inputs, arrays or self.arrays, strict=True)))
 
     def translated(self, opset=18, **options):
-        graph = from_graph_def(self.graph.as_graph_def())
-        inline_calls(graph)
+        graph, _ = read_graph_def(GraphDef.FromString(self.graph.as_graph_def().SerializeToString()))
         inputs = {f"x{i}": x.name for i, x in enumerate(self.inputs)}
         outputs = {f"y{i}": y.name for i, y in enumerate(self.outputs)}
         return translate(graph, inputs, outputs, opset=opset, **options)

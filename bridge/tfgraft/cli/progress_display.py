@@ -28,18 +28,14 @@ def progress_display() -> Iterator[Progress]:
     task = display.add_task("", total=None)
 
     def show(stage: str, done: int | None = None, total: int | None = None, /) -> None:
-        # Started only now, since its thread must not be running when the worker is forked.
-        display.start()
         is_counted = done is not None and total is not None and done <= total
         display.tasks[0].total = total if is_counted else None
         display.update(
             task, description=printable(stage) + (f" ({done:,})" if done else ""), completed=done or 0
         )
 
-    try:
+    with display:
         yield show
-    finally:
-        display.stop()
 
 
 class _Lines:

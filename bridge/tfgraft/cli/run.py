@@ -1,109 +1,53 @@
-"""Builds a command's jobs, has the worker do them, and prints what comes back."""
+"""Has a worker process do a command's tasks, and prints what comes back."""
 
 import json
 import signal
 import sys
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from typing import Any
 
-from tfgraft.cli.options import recipe_options
-from tfgraft.cli.progress_display import progress_display
-from tfgraft.cli.worker import Task, supervise
-from tfgraft.errors import ParityError, RequestError, TfgraftError, printable
-from tfgraft.results import JSON_VERSION, to_json
+import click
 
-_FUNCTIONS = {name: f"tfgraft.commands.{name}:{name}_job" for name in ("convert", "inspect", "get", "verify")}
-_INTERRUPTED = 130
+from tfgraft.cli.progress_display import progress_display
+from tfgraft.errors import ParityError, TfgraftError, printable
+from tfgraft.report import terminal
+from tfgraft.request.progress import Progress
+from tfgraft.results import JSON_VERSION, to_json
+from tfgraft.runtimes.child import Child
+
+_INTERRUPTED = 128 + signal.SIGINT
+# The worker is ours alone, so TensorFlow's sessions can run in it, with the kernels that every CPU has.
+_ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow", "TF_ENABLE_ONEDNN_OPTS": "0"}
 
 
 def run(command: str, flags: dict[str, Any]) -> int:
     """Returns the exit code."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        try:
-            tasks, folders = _bench_task(flags) if command == "bench" else _tasks(command, flags)
-        except TfgraftError as error:
-            tasks, folders = [error], []
         with progress_display() as progress:
-            done = supervise(
-                [task for task in tasks if isinstance(task, Task)], folders, progress, flags["verbose"]
-            )
-            outcomes = [next(done) if isinstance(task, Task) else task for task in tasks]
-            done.close()
+            outcomes = list(_outcomes(command, flags, progress))
     except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
+        click.echo("Interrupted.", err=True)
         return _INTERRUPTED
-    if len(outcomes) == 1:
-        outcomes = [_saved(outcomes[0], flags)]
     _print(command, outcomes, flags)
     return max(outcome.exit_code if isinstance(outcome, TfgraftError) else 0 for outcome in outcomes)
 
 
-def _bench_task(flags: dict[str, Any]) -> tuple[list[Any], list[Path]]:
-    options = {key: flags[key] for key in ("threads", "batch", "seconds", "inputs", "device") if flags[key]}
-    return [Task("tfgraft.bench:bench", (flags["files"],), options)], []
-
-
-def _tasks(command: str, flags: dict[str, Any]) -> tuple[list[Any], list[Path]]:
-    """A task, or the error that stops it, for each model; and the folders that they write to."""
-    from tfgraft.sources.locate import locate
-
-    models = flags.get("models") or [flags.get("model")]
-    if len(models) == 1 and models[0] and models[0].suffix != ".toml":
-        locate(models[0])  # a missing file is reported before the recipe's schema is built
-    from tfgraft.files.paths import Targets
-    from tfgraft.files.staging import require_writable
-    from tfgraft.request.job import make_job
-    from tfgraft.request.recipe_file import save_recipe
-
-    options, tasks, folders, claimed = recipe_options(flags), list[Any](), list[Path](), set[Path]()
-    if len(models) > 1 and (options.keys() & {"report", "save_failing"} or flags["save_recipe"]):
-        raise RequestError(
-            "--report, --save-failing and --save-recipe name one file. Use a recipe for each model."
-        )
-    if len(models) > 1 and "output" in options and not options["output"].is_dir():
-        raise RequestError(
-            f"With several models, -o names a folder, and {options['output']} is none. Create it."
-        )
-    for model in models:
-        try:
-            is_recipe = model is not None and model.suffix == ".toml"
-            job = make_job(
-                None if is_recipe else model, model if is_recipe else flags.get("recipe"), dict(options)
-            )
-            written = [job.recipe.report, job.recipe.save_failing]
-            if command == "convert":
-                written.append(target := Targets.of(job).onnx)
-                if target.resolve() in claimed:
-                    raise RequestError(
-                        f"{model} and an earlier model would both write {target}. Set `output` in a recipe."
-                    )
-                claimed.add(target.resolve())
-            for path in filter(None, [flags.get("save_recipe"), flags.get("npz")]):
-                require_writable(path, job.sources)
-            if flags.get("save_recipe"):
-                save_recipe(job.recipe, flags["save_recipe"])
-            folders += [path.parent.absolute() for path in written if path]
-            extra = [flags[key] for key in ("names", "converted") if key in flags]
-            tasks.append(Task("tfgraft.cli.tasks:run_job", (_FUNCTIONS[command], job, *extra), {}))
-        except TfgraftError as error:
-            tasks.append(error)
-    return tasks, folders
-
-
-def _saved(outcome: Any, flags: dict[str, Any]) -> Any:
-    """Write `get`'s values, where that was asked for."""
-    if not flags.get("npz") or isinstance(outcome, TfgraftError):
-        return outcome
-    from tfgraft.files.npz import npz_bytes
-    from tfgraft.files.staging import write_atomically
-
-    try:
-        write_atomically(flags["npz"], npz_bytes(outcome))
-    except TfgraftError as error:
-        return error
-    return outcome
+def _outcomes(command: str, flags: dict[str, Any], progress: Progress) -> Iterator[Any]:
+    """A worker that crashes gives way to a new one, for the models that are left."""
+    pending = list(range(len(flags.get("models") or [None])))
+    environment = {} if command == "bench" else _ENVIRONMENT
+    while pending:
+        with closing(Child("A library", environment=environment, shows_log=bool(flags["verbose"]))) as worker:
+            try:
+                tasks = worker.create("tfgraft.cli.tasks:start", command, flags, doing="starting")
+                while pending:
+                    yield tasks.call("outcome", pending[0], doing="starting", progress=progress)
+                    pending.pop(0)
+            except TfgraftError as crash:
+                pending.pop(0)
+                yield type(crash)(f"{crash} Run again with -v for its log.")
 
 
 def _document(command: str, outcome: Any) -> Any:
@@ -112,60 +56,39 @@ def _document(command: str, outcome: Any) -> Any:
         return to_json(body) if command == "get" else {"version": JSON_VERSION, **to_json(body)}
     result = to_json(outcome.result) if isinstance(outcome, ParityError) and outcome.result else {}
     error = {"type": type(outcome).__name__, "message": str(outcome), "exit_code": outcome.exit_code}
-    return {"version": JSON_VERSION, "first_divergence": None, **result, "error": error}
+    return {
+        "version": JSON_VERSION,
+        "first_divergence": None,
+        **result,
+        "error": error | {"choices": to_json(outcome.choices)},
+    }
 
 
 def _print(command: str, outcomes: list[Any], flags: dict[str, Any]) -> None:
+    is_many, failed = len(outcomes) > 1, []
     if flags["json"]:
         documents = [_document(command, outcome) for outcome in outcomes]
-        print(
-            json.dumps(
-                documents[0] if len(documents) == 1 else {"version": JSON_VERSION, "results": documents}
-            )
-        )
+        click.echo(json.dumps({"version": JSON_VERSION, "results": documents} if is_many else documents[0]))
     for index, outcome in enumerate(outcomes):
-        is_error = isinstance(outcome, TfgraftError)
-        shown = outcome.result if isinstance(outcome, ParityError) else None if is_error else outcome
+        shown = getattr(outcome, "result", None) if isinstance(outcome, TfgraftError) else outcome
         if shown is not None and not flags["json"]:
-            _show(command, shown, flags, gap=index > 0)
-        if is_error:
-            which = f" ({flags['models'][index]})" if len(outcomes) > 1 else ""
-            print(
-                f"{'Failed' if outcome.exit_code == 1 else 'Error'}{printable(which)}: {outcome}",
-                file=sys.stderr,
-            )
-    if len(outcomes) > 1 and not flags["json"]:
-        failed = [
-            str(x)
-            for x, outcome in zip(flags["models"], outcomes, strict=True)
-            if isinstance(outcome, TfgraftError)
-        ]
-        print(
-            printable(
-                f"\n{len(outcomes) - len(failed)} of {len(outcomes)} converted"
-                + (f"; not: {', '.join(failed)}" if failed else "")
-            )
-        )
+            click.echo("\n".join([*[""] * (index > 0), *_lines(command, shown, flags)]))
+        if isinstance(outcome, TfgraftError):
+            failed.append(model := printable(str(flags["models"][index])) if is_many else "")
+            label = ("Failed" if outcome.exit_code == 1 else "Error") + f" ({model})" * is_many
+            click.echo(f"{label}: {outcome}", err=True)
+    if is_many and not flags["json"]:
+        but = f"; not: {', '.join(failed)}" if failed else ""
+        click.echo(f"\n{len(outcomes) - len(failed)} of {len(outcomes)} converted{but}")
 
 
-def _show(command: str, outcome: Any, flags: dict[str, Any], gap: bool) -> None:
-    from rich.console import Console
-
-    from tfgraft.report import terminal
-
-    lines: Iterable[Any]
+def _lines(command: str, outcome: Any, flags: dict[str, Any]) -> Iterable[str]:
     if command == "get":
-        lines = (
+        return (
             [printable(f"Wrote {len(outcome)} arrays to {flags['npz']}")]
             if flags["npz"]
             else terminal.values(outcome)
         )
-    elif command in ("inspect", "bench"):
-        lines = terminal.inspection(outcome) if command == "inspect" else [terminal.timings(outcome)]
-    else:
-        lines = terminal.summary(outcome, is_brief=not flags["verbose"])
-    console = Console(
-        highlight=False, markup=False, emoji=False, soft_wrap=True, width=None if sys.stdout.isatty() else 160
-    )
-    for line in [*[""] * gap, *lines]:
-        console.print(line)
+    if command in ("inspect", "bench"):
+        return terminal.inspection(outcome) if command == "inspect" else terminal.timings(outcome)
+    return terminal.summary(outcome, is_brief=not flags["verbose"])

@@ -1,17 +1,99 @@
-"""What the worker process runs for each command."""
+"""The worker's side of a command. It runs in a child process, so that a native crash is a clear error."""
 
-from dataclasses import replace
-from importlib import import_module
+import gc
+import logging
+import traceback
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from tfgraft.cli.quick_start import import_tensorflow_core
-from tfgraft.request.job import Job
+from tfgraft import errors
+from tfgraft.cli.options import recipe_options
+from tfgraft.commands.run import run_scheduled
+from tfgraft.commands.schedule import schedule
+from tfgraft.errors import LimitError, RequestError, TfgraftError
+from tfgraft.files.staging import deliver
+from tfgraft.request.job import Job, make_job
 from tfgraft.request.progress import Progress
+from tfgraft.request.recipe_file import recipe_bytes
+from tfgraft.runtimes.child import report_progress
 
 
-def run_job(function: str, job: Job, *arguments: Any, progress: Progress) -> Any:
-    if not job.is_onnx:
-        progress("Loading TensorFlow")
-        import_tensorflow_core()
-    module, _, name = function.partition(":")
-    return getattr(import_module(module), name)(replace(job, progress=progress), *arguments)
+class Tasks:
+    """One task for each model of the command line."""
+
+    def __init__(self, command: str, flags: dict[str, Any], progress: Progress = report_progress) -> None:
+        self._command, self._flags, self._progress = command, flags, progress
+
+    def outcome(self, index: int) -> Any:
+        """The task's result, or its error as one of the documented classes, which unpickle without heavy imports."""
+        try:
+            return self._run(index)
+        except Exception as error:
+            if self._flags["verbose"]:
+                traceback.print_exc()
+            if isinstance(error, MemoryError):
+                return LimitError(
+                    "There is not enough memory for this model. Use smaller shapes or a larger machine."
+                )
+            if not isinstance(error, TfgraftError):
+                return errors.fault_in_tfgraft(error)
+            plain = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)(
+                *error.args
+            )
+            vars(plain).update(vars(error))
+            return plain
+
+    def _run(self, index: int) -> Any:
+        flags = self._flags
+        if self._command == "bench":
+            from tfgraft.bench import bench
+
+            options = {
+                key: flags[key] for key in ("threads", "batch", "seconds", "inputs", "device") if flags[key]
+            }
+            return bench(flags["files"], **options, progress=self._progress)
+        job = self._jobs[index]
+        result = run_scheduled(self._command, job)
+        if flags.get("save_recipe") and isinstance(job, Job):
+            deliver({flags["save_recipe"]: recipe_bytes(job.recipe, flags["save_recipe"])})
+        if flags.get("npz"):
+            from tfgraft.files.npz import npz_bytes
+
+            deliver({flags["npz"]: npz_bytes(result)})
+        return result
+
+    @cached_property
+    def _jobs(self) -> list[Job | TfgraftError]:
+        flags, options = self._flags, recipe_options(self._flags)
+        models = flags.get("models") or [flags.get("model")]
+        if len(models) > 1 and (options.keys() & {"report", "save_failing"} or flags["save_recipe"]):
+            raise RequestError(
+                "--report, --save-failing and --save-recipe name one file. Use a recipe for each model."
+            )
+        if len(models) > 1 and "output" in options and not Path(options["output"]).is_dir():
+            raise RequestError(
+                f"With several models, -o names a folder, and {options['output']} is none. Create it."
+            )
+        jobs = [self._job(model, options) for model in models]
+        return schedule(self._command, jobs, list(filter(None, [flags.get("save_recipe"), flags.get("npz")])))
+
+    def _job(self, model: Path | None, options: dict[str, Any]) -> Job | TfgraftError:
+        fields = {key: self._flags.get(key) for key in ("names", "converted")} | {"progress": self._progress}
+        try:
+            if model is not None and model.suffix == ".toml":
+                return make_job(None, model, options, **fields)
+            return make_job(model, self._flags.get("recipe"), options, **fields)
+        except TfgraftError as error:
+            return error
+
+
+def start(command: str, flags: dict[str, Any]) -> Tasks:
+    # Most objects here live to the end, and the collector would scan them again and again.
+    gc.set_threshold(200_000, 20, 20)
+    if flags["verbose"]:
+        log = logging.getLogger("tfgraft")
+        log.setLevel(logging.DEBUG)
+        log.addHandler(logging.StreamHandler())
+        log.propagate = False
+    return Tasks(command, flags)

@@ -1,1 +1,1 @@
-"""What each command does, for the command line and the API alike."""
+"""The commands that write no model, and the checks made before any command starts."""

@@ -1,40 +1,33 @@
 """`get` on an ONNX file."""
 
 import tempfile
-from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import onnx_graphsurgeon as gs
 
-from tfgraft.commands.from_onnx import find_onnx_tensor, read_onnx
-from tfgraft.commands.get import expand, over_samples
+from tfgraft.commands.get_values import expand, over_samples
 from tfgraft.errors import ModelError
-from tfgraft.files.onnx_file import load_onnx, save_onnx
+from tfgraft.files.onnx_file import save_onnx
+from tfgraft.operate.onnx_cuts import cut_onnx, find_onnx_tensor
 from tfgraft.request.job import Job
-from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.arrays import Values
 from tfgraft.runtimes.onnxruntime import OnnxRunner, RunnerError
+from tfgraft.sources.source import OnnxSource
 
 
-def get_from_onnx(job: Job, names: Sequence[str]) -> dict[str, Array]:
-    tensors = load_onnx(job.model.path)[0].tensors()
+def get_from_onnx(source: OnnxSource, job: Job) -> Values:
+    tensors, values = source.graph.tensors(), {}
     stored = [name for name, tensor in tensors.items() if isinstance(tensor, gs.Constant)]
     found = {
-        name: find_onnx_tensor(tensors, name, "Cannot get")
-        for name in expand(names, tensors, stored, tensors)
+        x: find_onnx_tensor(tensors, x, "Cannot get") for x in expand(job.names, tensors, stored, tensors)
     }
-    computed = list({tensor.name: None for tensor in found.values() if not isinstance(tensor, gs.Constant)})
-    values = _evaluate(replace(job, recipe=job.recipe.with_options(outputs=computed))) if computed else {}
-    return {name: x.values if isinstance(x, gs.Constant) else values[x.name] for name, x in found.items()}
-
-
-def _evaluate(job: Job) -> dict[str, Array]:
-    part = read_onnx(job)
-    with tempfile.TemporaryDirectory(prefix="tfgraft-") as folder:
+    if computed := list({x.name: None for x in found.values() if not isinstance(x, gs.Constant)}):
+        part = cut_onnx(source, job.recipe.with_options(outputs=computed))
+        file = Path(job.stack.enter_context(tempfile.TemporaryDirectory(prefix="tfgraft-")), "part.onnx")
         try:
-            runner = OnnxRunner(
-                save_onnx(part.graph, Path(folder, "part.onnx"), {})[0], job.recipe.time_limit
+            values = over_samples(
+                job, part.plan, OnnxRunner(save_onnx(part.graph, file, {})[0], job.recipe.time_limit).run
             )
-            return over_samples(job, part.plan.inputs, job.recipe.outputs, runner.run)
         except RunnerError as error:
             raise ModelError(f"{error} Check the file and the data.") from error
+    return {name: x.values if isinstance(x, gs.Constant) else values[x.name] for name, x in found.items()}

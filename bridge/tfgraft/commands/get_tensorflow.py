@@ -1,37 +1,35 @@
 """`get` on a TensorFlow model."""
 
-from collections.abc import Sequence
-
-from tfgraft.commands.get import expand, over_samples
+from tfgraft.commands.get_values import expand, over_samples
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import require_safe
-from tfgraft.graph.ir import Array, as_tensor, node_of, short
+from tfgraft.graph.ir import as_tensor, node_of, short
 from tfgraft.graph.names import find_tensor
-from tfgraft.graph.session import tensorflow_errors
+from tfgraft.graph.run import infer_types
 from tfgraft.graph.signature import dtype_of, output_dtypes
-from tfgraft.graph.types import infer_types
-from tfgraft.judge.cpu import for_any_cpu
-from tfgraft.judge.intended import with_interface
-from tfgraft.plan import Input, Plan
+from tfgraft.judge.checkers.audit import Audit
+from tfgraft.judge.original.intended import pin
+from tfgraft.judge.original.select import runnable
+from tfgraft.judge.original.start import start_part
+from tfgraft.judge.original.stored import open_stored
+from tfgraft.plan import Input, OnnxFile, Plan
+from tfgraft.prepare import edits
 from tfgraft.prepare.freeze import require_values
 from tfgraft.prepare.inputs import declared_shape
 from tfgraft.request import limits
 from tfgraft.request.job import Job
-from tfgraft.sources.loaded import open_session
-from tfgraft.sources.model import Source
-from tfgraft.sources.read import read_source
-from tfgraft_passes.records import Edit
+from tfgraft.runtimes.arrays import Array
+from tfgraft.sources.source import Source
 
 _BOOKKEEPING = ("_CHECKPOINTABLE_OBJECT_GRAPH",)
 
 
-def get_from_tensorflow(job: Job, names: Sequence[str]) -> dict[str, Array]:
-    source = read_source(job.model, job.recipe, job.custom_objects)
+def get_from_tensorflow(source: Source, job: Job) -> dict[str, Array]:
     graph, checkpoint = source.graph, source.checkpoint
     nodes = {node.name: node for node in graph.walk()}
     keys = [key for key in (checkpoint.shapes if checkpoint else ()) if key not in _BOOKKEEPING]
-    loading = graph.upstream(source.restore_ops, controls=True)
+    loading = graph.upstream(load.name for load in source.loaders.values())
     variables = [name for name in source.loaders if name in nodes]
     constants = [name for name, node in nodes.items() if node.value is not None and name not in loading]
     computed = [name for name, node in graph.nodes.items() if output_dtypes(node) and name not in loading]
@@ -39,7 +37,9 @@ def get_from_tensorflow(job: Job, names: Sequence[str]) -> dict[str, Array]:
     extra_keys = [key for key in keys if key not in nodes and not (variables and "/.ATTRIBUTES/" in key)]
     values: dict[str, Array] = {}
     tensors: dict[str, str] = {}
-    wanted = expand(names, dict.fromkeys([*nodes, *keys]), [*variables, *extra_keys, *constants], computed)
+    wanted = expand(
+        job.names, dict.fromkeys([*nodes, *keys]), [*variables, *extra_keys, *constants], computed
+    )
     for name in wanted:
         plain = short(name.strip())
         if plain in nodes and nodes[plain].value is not None:
@@ -86,23 +86,22 @@ def _evaluate(job: Job, source: Source, tensors: dict[str, str]) -> dict[str, Ar
         for x in read
         if x not in settings and (x in cuts or graph.producer(x).op in is_open)
     }
-    pins = [
-        Edit("set", tensor, "", "", claim={"tensor": tensor, "value": value})
-        for tensor, value in settings.items()
-    ]
-    model = with_interface(source, Plan(inputs, tensors, pins))
-    roots = model.trim(is_vetted=False)
-    require_safe(model.graph)
-    for_any_cpu(model.graph)
-    with tensorflow_errors():
-        for tensor, found in infer_types(model.graph).items():
-            limits.check_size(f"Tensor {short(tensor)}", found.shape or ())
-    session = open_session(source, model.graph, roots, recipe.time_limit)
+    assert not isinstance(source.original, OnnxFile)
+    plan = Plan(source.original, source.names, inputs, tensors)
+    audit = Audit(open_stored(source.original, source.names), plan, recipe)
+    for tensor, value in settings.items():
+        edits.pin(graph, tensor, value)  # refuses a value of the wrong type
+        pin(audit.model.graph, tensor, value)
+    part = runnable(audit.model, list(map(node_of, tensors.values())), is_vetted=False)
+    require_safe(part)
+    for tensor, found in infer_types(part).items():
+        limits.check_size(f"Tensor {short(tensor)}", found.shape or ())
+    session = job.stack.enter_context(start_part(audit.stored, part, recipe))
 
     def run(feeds: dict[str, Array]) -> dict[str, Array]:
         fetched = session.run(
-            list(model.outputs.values()), {model.inputs[name]: x for name, x in feeds.items()}
+            list(tensors.values()), {audit.model.inputs[name]: x for name, x in feeds.items()}
         )
         return dict(zip(tensors, fetched, strict=True))
 
-    return over_samples(job, inputs, list(tensors), run)
+    return over_samples(job, plan, run)

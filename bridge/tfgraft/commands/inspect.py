@@ -1,22 +1,39 @@
 """Describes a model with the recognisers that `convert` uses."""
 
 from collections import Counter
+from dataclasses import replace
+from pathlib import Path
 
-from tfgraft.errors import quoted
-from tfgraft.request.job import Job, unpacked
+from tfgraft.commands.inspect_tensorflow import inspect_tensorflow
+from tfgraft.errors import RequestError, own_faults, quoted
+from tfgraft.request.job import Job
 from tfgraft.results import DropoutSite, Inspection, ResizeSite
+from tfgraft.sources.formats import read_source
+from tfgraft.sources.source import OnnxSource
 
 
-def inspect_job(job: Job) -> Inspection:
-    with unpacked(job) as job:
-        if job.is_onnx:
-            return _inspect_onnx(job)
-        from tfgraft.commands.inspect_tensorflow import inspect_tensorflow
+def inspect(job: Job) -> Inspection:
+    found, flags = Inspection(job.name, ""), list[str]()
+    with own_faults():
+        try:
+            source = read_source(job)
+        except RequestError as error:
+            if not error.choices:
+                raise
+            found.problems.append(f"{error}\nWhat follows describes the first.")
+            flags += error.choices[0].flags
+            source = read_source(replace(job, recipe=job.recipe.with_choice(error.choices[0])))
+        found.format = source.format
+        if isinstance(source, OnnxSource):
+            _inspect_onnx(source, job, found)
+            flags += ["-o", f"{Path(job.name).stem}.inference.onnx"]
+        else:
+            inspect_tensorflow(source, job, found, flags)
+    found.command = _suggested_command(job, flags)
+    return found
 
-        return inspect_tensorflow(job)
 
-
-def suggested_command(job: Job, flags: list[str]) -> str:
+def _suggested_command(job: Job, flags: list[str]) -> str:
     recipe = job.recipe
     given = [word for text in recipe.inputs for word in ("--input", text)]
     given += [word for name in recipe.outputs for word in ("--output", name)]
@@ -27,15 +44,16 @@ def suggested_command(job: Job, flags: list[str]) -> str:
     return quoted("tfgraft", "convert", job.name, *given, *flags)
 
 
-def _inspect_onnx(job: Job) -> Inspection:
-    from tfgraft.commands.from_onnx import port_of, read_onnx
+def _inspect_onnx(source: OnnxSource, job: Job, found: Inspection) -> None:
+    from tfgraft.operate.draft import port_of
+    from tfgraft.operate.onnx_cuts import cut_onnx
     from tfgraft_passes.graphs import walk
     from tfgraft_passes.protos import constants_of
     from tfgraft_passes.surgery.dropout.recognise import find_sites
     from tfgraft_passes.surgery.swap_resize import grid_of, resize_sites
 
-    graph = read_onnx(job).graph
-    found = Inspection(job.name, f"ONNX, opset {graph.opset}", graph.producer_name or None)
+    graph = cut_onnx(source, job.recipe).graph
+    found.format, found.written_by = f"{source.format}, opset {graph.opset}", graph.producer_name or None
     found.inputs, found.outputs = list(map(port_of, graph.inputs)), list(map(port_of, graph.outputs))
     found.ops = dict(Counter(node.op for node in walk(graph)).most_common())
     found.parameters = sum(
@@ -53,5 +71,3 @@ def _inspect_onnx(job: Job) -> Inspection:
             f"{count} tensors are stored or rounded as integers. Each adds a DequantizeLinear node, and each "
             "activation a QuantizeLinear node before it."
         )
-    found.command = suggested_command(job, ["-o", f"{job.model.path.stem}.inference.onnx"])
-    return found

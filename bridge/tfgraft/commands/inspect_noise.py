@@ -9,18 +9,19 @@ from tfgraft.prepare.prepare import prepare
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request.job import Job
 from tfgraft.results import DropoutSite, Inspection
-from tfgraft.sources.model import Source
+from tfgraft.sources.source import Source
+from tfgraft_passes.claims import Rate, Switch
 
 if TYPE_CHECKING:
     from tfgraft_passes.surgery.dropout.recognise import Site
 
 
 def describe_noise(source: Source, job: Job, prepared: Prepared, found: Inspection) -> None:
-    switches = prepared.plan.edits_of("switch")
+    switches = prepared.plan.claims(Switch)
     at_inference = _sites(job, prepared, found)
     in_training = at_inference
     if switches:
-        flipped = {edit.claim["tensor"]: 1 - edit.claim["value"] for edit in switches}
+        flipped = {claim.tensor: 1 - claim.value for claim in switches.values()}
         options = {
             "set": job.recipe.set | flipped,
             "keep_batch_stats": True,
@@ -37,13 +38,9 @@ def describe_noise(source: Source, job: Job, prepared: Prepared, found: Inspecti
             at_inference[name].law.is_silent and not site.law.is_silent
         )
         if is_switched:
-            defaults = [_default(source.graph, edit.node) for edit in switches]
-            live = (
-                None
-                if None in defaults
-                else any(x != edit.claim["value"] for x, edit in zip(defaults, switches, strict=True))
-            )
-            control = f"the switch {', '.join(edit.node for edit in switches)}"
+            defaults = [_default(source.graph, node) for node in switches]
+            live = None if None in defaults else defaults != [claim.value for claim in switches.values()]
+            control = f"the switch {', '.join(switches)}"
         elif site.parameters:
             live, control = None, f"the input {', '.join(tensor.name for tensor in site.parameters)}"
         else:
@@ -57,19 +54,20 @@ def _sites(job: Job, prepared: Prepared, found: Inspection | None) -> "dict[str,
     """With `found`, also note there what `convert` would do with the noise."""
     if not any(node.op in kinds.RANDOM for node in prepared.graph.walk()):
         return {}
-    from tfgraft.commands.from_tensorflow import to_onnx, unclear_noise
+    from tfgraft.operate.surgery import unclear_noise
+    from tfgraft.translate.translate import translate_prepared
     from tfgraft_passes.graphs import tidy
     from tfgraft_passes.surgery.dropout.drop import DropDropout, UnclearNoiseError
     from tfgraft_passes.surgery.dropout.recognise import find_sites
 
-    graph = to_onnx(job, prepared)
+    graph = translate_prepared(prepared, job)
     tidy(graph)
     sites = {site.nodes[0].name: site for site in find_sites(graph)}
     if found is not None:
         try:
             for edit in DropDropout()(graph):
                 found.edits.append(edit)
-                found.switches |= {edit.node: edit.claim["value"]} if edit.kind == "switch" else {}
+                found.switches |= {edit.node: edit.claim.value} if isinstance(edit.claim, Rate) else {}
         except UnclearNoiseError as error:
             found.problems.append(str(unclear_noise(prepared, error)))
     return sites

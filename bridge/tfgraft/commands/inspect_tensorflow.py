@@ -3,72 +3,46 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
-from tfgraft.commands.inspect import suggested_command
 from tfgraft.commands.inspect_noise import describe_noise
 from tfgraft.errors import ModelError, TfgraftError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, node_of, short
+from tfgraft.graph.run import infer_types
 from tfgraft.graph.signature import dtype_of
-from tfgraft.graph.types import infer_types
 from tfgraft.prepare.freeze import require_values
 from tfgraft.prepare.inputs import declared_shape
-from tfgraft.prepare.outputs import AmbiguousOutputsError
 from tfgraft.prepare.prepare import prepare
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.prepare.upsampling import raise_upsampling
 from tfgraft.request.job import Job
 from tfgraft.request.notation import format_shape
 from tfgraft.results import Inspection, Port, ResizeSite
-from tfgraft.sources.model import Source
-from tfgraft.sources.read import damage_errors, read_source
-from tfgraft.sources.saved_model import AmbiguousSignatureError
+from tfgraft.runtimes.tensorflow import RunError
+from tfgraft.sources.source import Source
+from tfgraft_passes.claims import Switch
+
+_MOST_QUESTIONS = 3
 
 
-def inspect_tensorflow(job: Job) -> Inspection:
-    problems, flags, recipe = [], [], job.recipe
-    try:
-        source = read_source(job.model, recipe, job.custom_objects)
-    except AmbiguousSignatureError as error:
-        problems.append(f"{error}\nWhat follows describes the first.")
-        flags += ["--signature", error.keys[0]]
-        recipe = recipe.with_options(signature=error.keys[0])
-        source = read_source(job.model, recipe, job.custom_objects)
-    found = Inspection(job.name, source.format, source.written_by, source.signatures, problems=problems)
-    graph = source.graph
-    found.pipelines = [
-        f"{node.name} ({node.op})" for node in graph.nodes.values() if node.op in kinds.PIPELINES
-    ]
-    prepared = _prepare(source, replace(job, recipe=recipe), found, flags)
-    if prepared is None:
-        _describe_stored(source, found)
-    else:
-        _describe_prepared(source, replace(job, recipe=recipe), prepared, found, flags)
-    found.command = suggested_command(job, flags)
-    return found
-
-
-def _prepare(source: Source, job: Job, found: Inspection, flags: list[str]) -> Prepared | None:
-    """Note what stops conversion, and go on as if it were settled."""
+def inspect_tensorflow(source: Source, job: Job, found: Inspection, flags: list[str]) -> None:
+    """Adds to `flags` those that `convert` would need."""
+    found.written_by, found.signatures = source.written_by, source.signatures
+    found.pipelines = [f"{x.name} ({x.op})" for x in source.graph.nodes.values() if x.op in kinds.PIPELINES]
     recipe = job.recipe
-    for _ in range(3):
+    for _ in range(_MOST_QUESTIONS):
         try:
-            with damage_errors(job.name):
-                return prepare(source, recipe, load_weights=False)
-        except AmbiguousOutputsError as error:
-            found.problems.append(str(error))
-            if not error.candidates:
-                break
-            flags += ["--output", error.candidates[0]]
-            recipe = recipe.with_options(outputs=error.candidates[:1])
+            prepared = prepare(source, recipe, load_weights=False)
         except TfgraftError as error:
             found.problems.append(str(error))
-            if "--keep-batch-stats" not in str(error):
+            if not error.choices:
                 break
-            flags += ["--checkpoint", "PREFIX"]
-            recipe = recipe.with_options(keep_batch_stats=True)
-    return None
+            # Go on as if it were settled. What a model lacks is best made good from its checkpoint.
+            flags += ["--checkpoint", "PREFIX"] if isinstance(error, ModelError) else error.choices[0].flags
+            recipe = recipe.with_choice(error.choices[0])
+        else:
+            return _describe_prepared(source, job, prepared, found, flags)
+    _describe_stored(source, found)
 
 
 def _describe_stored(source: Source, found: Inspection) -> None:
@@ -121,23 +95,21 @@ def _describe_prepared(
         ResizeSite(edit.node, "nearest", f"half_pixel, written as {edit.before}") for edit in repeats
     ]
     found.edits, found.skipped = list(plan.edits), prepared.skipped
-    found.switches = {edit.node: edit.claim["value"] for edit in plan.edits_of("switch")}
+    found.switches = {node: claim.value for node, claim in plan.claims(Switch).items()}
     describe_noise(source, job, prepared, found)
-    found.inputs = [
-        Port(name, x.dtype, x.shape) for name, x in plan.inputs.items() if name not in found.switches
-    ]
+    found.inputs = [port for port in plan.ports if port.name not in found.switches]
     try:
-        types = infer_types(graph)
-    except ValueError:
+        types = infer_types(graph, list(map(graph.producer, prepared.results)))
+    except RunError:
         types = {}
     found.outputs = [
         Port(name, dtype_of(graph, tensor).name, types[tensor].shape if tensor in types else None)
         for name, tensor in prepared.outputs.items()
     ]
     if not job.recipe.inputs:
-        for edit in plan.edits_of("input"):
-            name = next(name for name, port in plan.inputs.items() if short(port.tensor) == edit.node)
-            flags += ["--input", name + format_shape(plan.inputs[name].shape)]
+        for name, port in plan.inputs.items():
+            if any(edit.kind == "input" and edit.node == short(port.tensor) for edit in plan.edits):
+                flags += ["--input", name + format_shape(port.shape)]
 
 
 def _quantisation(graph: Graph) -> Iterator[str]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +12,19 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from tfgraft.errors import ModelError
+from tfgraft.request.opsets import OLDEST
+from tfgraft.version import __version__
 from tfgraft_passes import protos
 from tfgraft_passes.graphs import tidy, walk
 from tfgraft_passes.records import PassError
 from tfgraft_passes.tensors import Array
 
-LOWEST_OPSET = 13
 PROTOBUF_LIMIT = 2**31 - 2**24  # leaves room for the nodes that a runtime adds
 _STREAMED_BYTES = 1024  # smaller tensors stay inline, where shape inference can read them
 _ALIGNMENT = 4096  # lets a runtime map external weights instead of reading them
 
 Piece = bytes | Array
+Metadata = dict[str, str]
 
 
 def data_path(path: Path) -> Path:
@@ -35,7 +36,7 @@ def save_onnx(graph: gs.Graph, path: Path, metadata: Mapping[str, str]) -> list[
     """Write `graph`, and return the files written: the model, then any external data."""
     tidy(graph)
     model = protos.empty_model(protos.opset_imports(graph))
-    model.producer_name, model.producer_version = "tfgraft", version("tfgraft")
+    model.producer_name, model.producer_version = "tfgraft", __version__
     helper.set_model_props(model, dict(sorted(metadata.items())))
     body = protos.graph_proto(graph)
     for output in body.output:
@@ -101,7 +102,7 @@ def _write(path: Path, pieces: Iterable[Piece]) -> None:
             file.write(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece).data)
 
 
-def load_onnx(path: Path, opset: int = LOWEST_OPSET) -> tuple[gs.Graph, dict[str, str]]:
+def load_onnx(path: Path, opset: int = OLDEST) -> tuple[gs.Graph, dict[str, str]]:
     """Read any converter's file, raised to `opset` if it is older, with its metadata."""
     try:
         model = onnx.load_model(path, format="protobuf", load_external_data=False)

@@ -2,21 +2,29 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-from tfgraft import __version__
 from tfgraft.errors import ModelError, RequestError
 from tfgraft.request.recipe import Recipe
 from tfgraft.results import to_json
+from tfgraft.version import __version__
 from tfgraft_passes.records import Edit
 
 KEY, VERSION = "tfgraft", 1
 # What says which model was meant. Paths, tolerances and trust are never stored, and never taken from a file.
-_FIELDS = {"signature", "inputs", "outputs", "set", "resize", "keep_dropout", "keep_random", "bypass"}
+_FIELDS = {
+    "signature",
+    "inputs",
+    "outputs",
+    "set",
+    "resize",
+    "keep_dropout",
+    "keep_random",
+    "bypass",
+    "opset",
+}
 _FIELDS |= {
     "averaged_weights",
     "keep_batch_stats",
-    "opset",
     "nchw",
     "image_input",
     "rename",
@@ -31,10 +39,10 @@ def write_record(recipe: Recipe, edits: Iterable[Edit]) -> dict[str, str]:
     return {KEY: json.dumps(to_json(record), sort_keys=True)}
 
 
-def recorded_options(file: str, metadata: Mapping[str, str]) -> dict[str, Any] | None:
-    """The options that a file says it was made with; None for another converter's file."""
+def with_recorded_options(recipe: Recipe, file: str, metadata: Mapping[str, str]) -> Recipe:
+    """The options that a file says it was made with, and then those of `recipe`."""
     if KEY not in metadata:
-        return None
+        return recipe
     try:
         record = json.loads(metadata[KEY])
         if record["version"] > VERSION:
@@ -42,9 +50,9 @@ def recorded_options(file: str, metadata: Mapping[str, str]) -> dict[str, Any] |
                 f"{file} was written by a newer tfgraft, with record version {record['version']}. Upgrade."
             )
         options = {key: value for key, value in record["recipe"].items() if key in _FIELDS}
-        Recipe().with_options(**options)
+        recorded = Recipe().with_options(**options)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, RequestError) as error:
         raise ModelError(
             f"The tfgraft record in {file} is damaged ({error}). Convert the model again."
         ) from error
-    return options
+    return recorded.with_options(**recipe.model_dump(exclude_unset=True))

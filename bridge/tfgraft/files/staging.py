@@ -6,18 +6,26 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tfgraft.errors import RequestError
 
 # Held while files are renamed, for a thread that is about to end the process.
 DELIVERING = threading.Lock()
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+# In a child process, its temporary folder. Staged folders are listed there, in case it never gets to remove them.
+scratch: Path | None = None
+_LIST = "staged"
 
 
-def staging_prefix(pid: int) -> str:
-    return f".tfgraft-{pid}-"
+def clean_up(scratch: Path) -> None:
+    """Remove what a child process leaves behind."""
+    with suppress(OSError):
+        for folder in filter(None, (scratch / _LIST).read_bytes().split(b"\0")):
+            shutil.rmtree(os.fsdecode(folder), ignore_errors=True)
+    shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _cannot_write(path: Path, error: OSError) -> RequestError:
@@ -48,7 +56,10 @@ def require_writable(path: Path, sources: Iterable[Path | None]) -> None:
 def staged(target: Path) -> Iterator[Path]:
     """A folder on the target's file system, so that a rename can deliver what is written in it."""
     try:
-        with tempfile.TemporaryDirectory(prefix=staging_prefix(os.getpid()), dir=target.parent) as folder:
+        with tempfile.TemporaryDirectory(prefix=".tfgraft-", dir=target.parent.absolute()) as folder:
+            if scratch:
+                with (scratch / _LIST).open("ab") as listed:
+                    listed.write(os.fsencode(folder) + b"\0")
             yield Path(folder)
     except OSError as error:
         raise _cannot_write(target, error) from error
@@ -65,31 +76,29 @@ def _undisturbed(folder: Path) -> Iterator[None]:
             stack.callback(os.close, descriptor)
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS:
                 stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN) or signal.SIG_DFL)
         yield
 
 
-def deliver(moves: dict[Path, Path]) -> None:
-    """Rename each staged file to its target. If one rename fails, the earlier ones are undone."""
-    with _undisturbed(next(iter(moves.values())).parent), ExitStack() as undo:
-        for file, target in moves.items():
-            if len(moves) > 1 and target.exists():
-                earlier = file.with_name(f"{file.name}.earlier")
-                try:
-                    os.link(target, earlier)
-                except OSError:  # a file system without links
-                    shutil.copy2(target, earlier)
-                undo.callback(os.replace, earlier, target)
-            elif not target.exists():
-                undo.callback(target.unlink, missing_ok=True)
-        for file, target in moves.items():
-            os.replace(file, target)
-        undo.pop_all()
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    require_writable(path, [])
-    with staged(path) as folder:
-        (folder / path.name).write_bytes(content)
-        deliver({folder / path.name: path})
+def deliver(files: Mapping[Path, Path | bytes]) -> None:
+    """Give each path a staged file or some bytes. If one rename fails, the earlier ones are undone."""
+    with ExitStack() as stack:
+        moves = {}
+        for target, content in files.items():
+            moves[target] = file = stack.enter_context(staged(target)) / "new"
+            file.write_bytes(content) if isinstance(content, bytes) else shutil.move(content, file)
+        for folder in [target.parent for target in moves][:1]:
+            stack.enter_context(_undisturbed(folder))
+        with ExitStack() as undo:
+            for target, file in moves.items():
+                if not target.exists():
+                    undo.callback(target.unlink, missing_ok=True)
+                elif len(moves) > 1:
+                    try:
+                        os.link(target, earlier := file.with_name("earlier"))
+                    except OSError:  # a file system without links
+                        shutil.copy2(target, earlier)
+                    undo.callback(os.replace, earlier, target)
+                os.replace(file, target)
+            undo.pop_all()

@@ -1,70 +1,62 @@
-"""Op definitions, and attributes as plain Python values."""
+"""Attributes as plain Python values. A shape is a tuple, or None where its rank is unknown."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import tensorflow as tf
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
-from tensorflow.python.framework import op_def_registry
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.tensorflow import Shape, decode_tensor, op_def
+from tfgraft.runtimes.tensorflow_protos import AttrValue
 
-_DECODERS: dict[str, Any] = {
+# The field of an AttrValue that holds each type of attribute, where the two names differ.
+_FIELDS = {"string": "s", "int": "i", "float": "f", "bool": "b"}
+
+
+def _decode_shape(proto: Any) -> Shape:
+    return None if proto.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)
+
+
+def _encode_shape(shape: Shape) -> dict[str, Any]:
+    return {"dim": [{"size": -1 if n is None else n} for n in shape or ()], "unknown_rank": shape is None}
+
+
+_DECODERS: dict[str, Callable[[Any], Any]] = {
     "s": lambda raw: raw.decode(errors="surrogateescape"),
-    "type": tf.as_dtype,
-    "shape": tf.TensorShape,
-    "tensor": tf.make_ndarray,
+    "type": DType,
+    "shape": _decode_shape,
+    "tensor": decode_tensor,
     "func": lambda function: function.name,
+}
+_ENCODERS: dict[str, Callable[[Any], Any]] = {
+    "s": lambda text: text.encode(errors="surrogateescape"),
+    "shape": _encode_shape,
 }
 
 
 @cache
-def op_def(op: str) -> Any:
-    """TensorFlow's definition of the op, or None if it has none."""
-    return op_def_registry.get(op)
+def declared(op: str) -> dict[str, Any]:
+    """The definition of each attribute of an op."""
+    return {attr.name: attr for attr in op_def(op).attr} if op_def(op) else {}
 
 
-@cache
-def op_defaults(op: str) -> dict[str, AttrValue]:
-    attrs = op_def(op).attr if op_def(op) else ()
-    return {attr.name: attr.default_value for attr in attrs if attr.HasField("default_value")}
+def field_of(definition: Any) -> tuple[str, bool]:
+    """The field that holds an attribute's value, and whether it is a list."""
+    kind = definition.type.removeprefix("list(").removesuffix(")")
+    return _FIELDS.get(kind, kind), kind != definition.type
 
 
-def decode(attr: AttrValue) -> Any:
-    kind = attr.WhichOneof("value")
-    if kind is None:
-        return []
-    if kind != "list":
-        return _decode(kind, getattr(attr, kind))
+def decode(attr: Any) -> Any:
+    field = attr.WhichOneof("value")
+    if field not in (None, "list"):
+        return _decode(field, getattr(attr, field))
     return [_decode(part.name, item) for part, items in attr.list.ListFields() for item in items]
 
 
-def _decode(kind: str, raw: Any) -> Any:
-    return _DECODERS[kind](raw) if kind in _DECODERS else raw
+def _decode(field: str, raw: Any) -> Any:
+    return _DECODERS[field](raw) if field in _DECODERS else raw
 
 
-def encode(value: Any) -> AttrValue:
-    if isinstance(value, AttrValue):
-        return value
-    if not isinstance(value, list | tuple):
-        kind, raw = _encode(value)
-        return AttrValue(**{kind: raw})
-    items = [_encode(item) for item in value]
-    return AttrValue(list=AttrValue.ListValue(**{items[0][0]: [raw for _, raw in items]} if items else {}))
-
-
-def _encode(value: Any) -> tuple[str, Any]:
-    match value:
-        case bool():
-            return "b", value
-        case int():
-            return "i", value
-        case float():
-            return "f", value
-        case str():
-            return "s", value.encode(errors="surrogateescape")
-        case bytes():
-            return "s", value
-        case tf.DType():
-            return "type", value.as_datatype_enum
-        case tf.TensorShape():
-            return "shape", value.as_proto()
-    raise TypeError(f"{value!r} cannot be an attribute")
+def encode(op: str, key: str, value: Any) -> Any:
+    field, is_list = field_of(declared(op)[key])
+    one = _ENCODERS.get(field, lambda item: item)
+    return AttrValue(list={field: list(map(one, value))}) if is_list else AttrValue(**{field: one(value)})

@@ -1,19 +1,22 @@
 """Keeps a graph from reaching files, the network or Python."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from tfgraft.errors import ModelError, UnsupportedError, quoted, some
 from tfgraft.graph import kinds
-from tfgraft.graph.attrs import op_def
-from tfgraft.graph.inline import CALLS
-from tfgraft.graph.ir import Graph, Node, identity, short
-from tfgraft.graph.protos import SIDE_EFFECTS
-from tfgraft.graph.signature import dtype_of
+from tfgraft.graph.ir import Graph, Node, short
+from tfgraft.runtimes.tensorflow import op_def
 
 # A stateful op is refused unless its state is known to stay within the session.
 _CONTAINED = (
-    kinds.VARIABLES | set(kinds.ASSIGNMENTS) | kinds.TABLES | kinds.RANDOM | kinds.IFS | kinds.CASES | CALLS
+    kinds.VARIABLES
+    | set(kinds.ASSIGNMENTS)
+    | kinds.TABLES
+    | kinds.RANDOM
+    | kinds.IFS
+    | kinds.CASES
+    | kinds.CALLS
 ) | {"While", "Assert", "ReadVariableOp", "VariableShape", "VarIsInitializedOp", "DisableCopyOnRead"}
 _CONTAINED_FAMILIES = re.compile(
     "TensorArray|Stack|LookupTable|Resource(Gather|Scatter|StridedSlice)|Random|Stateless|Rng|CudnnRNN"
@@ -39,25 +42,13 @@ def is_observer(node: Node) -> bool:
     return node.op in _OBSERVERS or node.op.startswith("DebugIdentity")
 
 
-def confine(graph: Graph, tensors: Iterable[str], unwanted: Callable[[Node], bool] = is_unsafe) -> None:
-    """Prune to `tensors`, cutting off unwanted nodes and what they feed unless a result needs them."""
-    for node in list(graph.nodes.values()):
-        if is_observer(node):
-            graph.add(identity(node.name, node.inputs[0], dtype_of(graph, node.inputs[0])))
-            graph.nodes[node.name].controls = node.controls
-    graph.prune(tensors := list(tensors))
-    for node in graph.nodes.values():
-        for body in node.bodies.values():
-            effects = [other.output for other in body.nodes.values() if other.op == SIDE_EFFECTS]
-            confine(body, [*body.results, *effects])
-    tainted = graph.downstream(
+def tainted_by(graph: Graph, unwanted: Callable[[Node], bool]) -> set[str]:
+    """The unwanted nodes, those with an unsafe node in a body, and all that they feed."""
+    return graph.downstream(
         node.name
         for node in graph.nodes.values()
         if unwanted(node) or any(is_unsafe(inner) for body in node.bodies.values() for inner in body.walk())
     )
-    for node in graph.nodes.values():
-        node.controls = [name for name in node.controls if name not in tainted]
-    graph.prune(tensors)
 
 
 def require_safe(graph: Graph, allowed: Callable[[Node], bool] = lambda node: False) -> None:

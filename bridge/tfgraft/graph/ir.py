@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
-from numpy.typing import NDArray
-from tensorflow.core.framework.attr_value_pb2 import AttrValue
 
 from tfgraft.graph import attrs as attr_values
 from tfgraft.graph.kinds import SHAPE_READERS
-
-Array = NDArray[Any]
+from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.dtypes import DType
 
 
 def node_of(tensor: str) -> str:
@@ -37,12 +34,12 @@ def short(tensor: str) -> str:
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """One op. Attribute values and arrays may be shared: replace them, never edit them."""
+    """One op. `attrs` holds AttrValue protobufs. Those and arrays may be shared: replace them, never edit them."""
 
     name: str
     op: str
     inputs: list[str] = field(default_factory=list)
-    attrs: dict[str, AttrValue] = field(default_factory=dict)
+    attrs: dict[str, Any] = field(default_factory=dict)
     controls: list[str] = field(default_factory=list)
     bodies: dict[str, Graph] = field(default_factory=dict)
     value: Array | None = None
@@ -53,11 +50,15 @@ class Node:
 
     def attr(self, key: str, default: Any = None) -> Any:
         """The attribute as a plain value; if absent, the op's own default, else `default`."""
-        stored = self.attrs[key] if key in self.attrs else attr_values.op_defaults(self.op).get(key)
-        return default if stored is None else attr_values.decode(stored)
+        if key in self.attrs:
+            return attr_values.decode(self.attrs[key])
+        definition = attr_values.declared(self.op).get(key)
+        if definition is not None and definition.HasField("default_value"):
+            return attr_values.decode(definition.default_value)
+        return default
 
     def set(self, **values: Any) -> Node:
-        self.attrs.update({key: attr_values.encode(value) for key, value in values.items()})
+        self.attrs.update({key: attr_values.encode(self.op, key, value) for key, value in values.items()})
         return self
 
     def copy(self) -> Node:
@@ -71,16 +72,16 @@ def make_node(name: str, op: str, *inputs: str, **attrs: Any) -> Node:
     return Node(name, op, list(inputs)).set(**attrs)
 
 
-def constant(name: str, value: Any, dtype: tf.DType | None = None) -> Node:
-    array = np.asarray(value, dtype.as_numpy_dtype if dtype else None)
-    return Node(name, "Const", value=array).set(dtype=dtype or tf.as_dtype(array.dtype))
+def constant(name: str, value: Any, dtype: DType | None = None) -> Node:
+    array = np.asarray(value, dtype.numpy if dtype else None)
+    return Node(name, "Const", value=array).set(dtype=dtype or DType.of(array.dtype))
 
 
-def placeholder(name: str, dtype: tf.DType, shape: Iterable[int | None] | None) -> Node:
-    return make_node(name, "Placeholder", dtype=dtype, shape=tf.TensorShape(shape))
+def placeholder(name: str, dtype: DType, shape: Sequence[int | None] | None) -> Node:
+    return make_node(name, "Placeholder", dtype=dtype, shape=shape)
 
 
-def identity(name: str, tensor: str, dtype: tf.DType) -> Node:
+def identity(name: str, tensor: str, dtype: DType) -> Node:
     return make_node(name, "Identity", tensor, T=dtype)
 
 
@@ -189,16 +190,9 @@ class Graph:
         order = forward.upstream(self.nodes, controls=True).values()
         return [node for node in order if node.op not in NEXT_ITERATION] + back_edges
 
-    def prune(self, tensors: Iterable[str]) -> None:
-        """Keep only the arguments and what `tensors` need."""
-        needed = self.upstream(map(node_of, [*self.args, *tensors]), controls=True)
-        self.nodes = {name: node for name, node in self.nodes.items() if name in needed}
-
-    def rewire(self, replacements: Mapping[str, str]) -> None:
-        """Make every reader of a key read its value."""
-        for node in self.nodes.values():
-            node.inputs = [replacements.get(tensor, tensor) for tensor in node.inputs]
-        self.results = [replacements.get(tensor, tensor) for tensor in self.results]
+    def part(self, tensors: Iterable[str], stop: Callable[[Node], bool] | None = None) -> Graph:
+        """A view of the nodes that `tensors` are computed from."""
+        return Graph(self.upstream(map(node_of, tensors), stop=stop))
 
 
 NEXT_ITERATION = frozenset({"NextIteration", "RefNextIteration"})

@@ -1,12 +1,12 @@
 """Families of TensorFlow ops."""
 
 
-def _ops(names: str) -> frozenset[str]:
+def named(names: str) -> frozenset[str]:
     return frozenset(names.split())
 
 
-VARIABLES = _ops("Variable VariableV2 VarHandleOp")
-PLACEHOLDERS = _ops("Placeholder PlaceholderV2 PlaceholderWithDefault")
+VARIABLES = named("Variable VariableV2 VarHandleOp")
+PLACEHOLDERS = named("Placeholder PlaceholderV2 PlaceholderWithDefault")
 # Each assignment, and the op that gives the variable's new value from the old one.
 ASSIGNMENTS = {
     "Assign": None,
@@ -16,54 +16,63 @@ ASSIGNMENTS = {
     "AssignSub": "Sub",
     "AssignSubVariableOp": "Sub",
 }
-RESTORES = _ops("Restore RestoreSlice RestoreV2")
-TABLES = _ops("HashTable HashTableV2 MutableHashTable MutableHashTableV2")
+# How the key ends under which `tf.train.ExponentialMovingAverage` saves the average of a variable.
+AVERAGE_SUFFIX = "/ExponentialMovingAverage"
+RESTORES = named("Restore RestoreSlice RestoreV2")
+TABLES = named("HashTable HashTableV2 MutableHashTable MutableHashTableV2")
+FILE_TABLE_FILLS = named("InitializeTableFromTextFile InitializeTableFromTextFileV2")
+TABLE_FILLS = FILE_TABLE_FILLS | named(
+    "InitializeTable InitializeTableV2 LookupTableImport LookupTableImportV2"
+)
 
-UNIFORM_NOISE = _ops("RandomUniform StatelessRandomUniform StatelessRandomUniformV2")
-NORMAL_NOISE = _ops("RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2")
-INTEGER_NOISE = _ops("RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2")
-RANDOM = (UNIFORM_NOISE | NORMAL_NOISE | INTEGER_NOISE) | _ops(
+UNIFORM_NOISE = named("RandomUniform StatelessRandomUniform StatelessRandomUniformV2")
+NORMAL_NOISE = named("RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2")
+INTEGER_NOISE = named("RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2")
+RANDOM = (UNIFORM_NOISE | NORMAL_NOISE | INTEGER_NOISE) | named(
     "TruncatedNormal StatelessTruncatedNormal StatelessTruncatedNormalV2 "
     "Multinomial StatelessMultinomial RandomShuffle"
 )
 
-FUSED_BATCH_NORMS = _ops("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
+FUSED_BATCH_NORMS = named("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 RESIZES = {"ResizeNearestNeighbor": "nearest", "ResizeBilinear": "linear", "ResizeBicubic": "cubic"}
-FAKE_QUANTS = _ops(
+FAKE_QUANTS = named(
     "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel "
     "QuantizeAndDequantize QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4"
 )
-WEIGHTED = _ops(
+WEIGHTED = named(
     "Conv2D Conv3D DepthwiseConv2dNative Conv2DBackpropInput Conv3DBackpropInputV2 MatMul BatchMatMul "
     "BatchMatMulV2 Einsum Gather GatherV2 ResourceGather"
 )
 
-SWITCHES = _ops("Switch RefSwitch")
-MERGES = _ops("Merge RefMerge")
-IFS = _ops("If StatelessIf")
-CASES = _ops("Case StatelessCase")
-WHILES = _ops("While StatelessWhile")
-SELECTS = _ops("Select SelectV2")
-LOOPS = WHILES | _ops("LoopCond")
+CALLS = named("PartitionedCall StatefulPartitionedCall")
+# A body's node whose control inputs run whenever the body does.
+SIDE_EFFECTS = "ControlTrigger"
+SWITCHES = named("Switch RefSwitch")
+MERGES = named("Merge RefMerge")
+IFS = named("If StatelessIf")
+CASES = named("Case StatelessCase")
+WHILES = named("While StatelessWhile")
+SELECTS = named("Select SelectV2")
+LOOPS = WHILES | named("LoopCond")
 
 # Ops that read only their input's shape.
-SHAPE_READERS = _ops("Shape ShapeN Size Rank VariableShape ZerosLike OnesLike")
+SHAPE_READERS = named("Shape ShapeN Size Rank VariableShape ZerosLike OnesLike")
 # Ops that keep their first input's values and order.
-RESHAPERS = _ops("Identity StopGradient Snapshot Reshape Squeeze ExpandDims EnsureShape")
-ARITHMETIC = _ops("Add AddV2 Sub Mul Div RealDiv DivNoNan Neg Inv Reciprocal Cast")
-COMPARISONS = _ops("Less LessEqual Greater GreaterEqual Equal NotEqual")
+RESHAPERS = named("Identity StopGradient Snapshot Reshape Squeeze ExpandDims EnsureShape")
+ARITHMETIC = named("Add AddV2 Sub Mul Div RealDiv DivNoNan Neg Inv Reciprocal Cast")
+COMPARISONS = named("Less LessEqual Greater GreaterEqual Equal NotEqual")
 ELEMENTWISE = (
     ARITHMETIC
     | COMPARISONS
     | SELECTS
-    | _ops(
+    | named(
         "Floor Ceil Round Rint Sign Abs Sqrt Rsqrt Square Pow Exp Log Maximum Minimum Relu Relu6 ClipByValue "
         "LogicalNot LogicalAnd LogicalOr MulNoNan AddN FloorDiv"
     )
 )
 
 # Where an input pipeline hands its data to the model.
-PIPELINES = _ops(
+PIPELINES = named(
     "QueueDequeue QueueDequeueV2 QueueDequeueMany QueueDequeueManyV2 QueueDequeueUpTo QueueDequeueUpToV2 "
     "IteratorGetNext IteratorGetNextSync MultiDeviceIteratorGetNextFromShard Unstage "
     "ParseExample ParseExampleV2 ParseSingleExample ParseSingleSequenceExample ParseSequenceExampleV2 "

@@ -1,9 +1,8 @@
 """Follows tensors across bodies, frames and branches."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tfgraft.graph import kinds
-from tfgraft.graph.edits import outer_tensors
 from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of, port_of
 
 _HANDS_ON = {
@@ -29,10 +28,11 @@ class Scopes:
         }
 
     def __contains__(self, tensor: str) -> bool:
-        return node_of(tensor) in self._homes
+        return node_of(tensor) in self._homes or node_of(tensor) in self.top.nodes
 
     def home(self, tensor: str) -> Graph:
-        return self._homes[node_of(tensor)]
+        name = node_of(tensor)
+        return self._homes.get(name) or next(scope for scope in self.top.scopes() if name in scope.nodes)
 
     def producer(self, tensor: str) -> Node:
         return self.home(tensor).producer(tensor)
@@ -71,3 +71,20 @@ def always_computed(graph: Graph) -> list[Node]:
             level -= 1
         depth[node.name] = level
     return [node for node in order if depth[node.name] <= 0]
+
+
+def predicate_index(node: Node) -> int:
+    return 1 if node.op in kinds.SWITCHES else 0
+
+
+def passes_through(loop: Node, index: int) -> bool:
+    """Whether a While hands this argument on unchanged."""
+    body = loop.bodies["body"]
+    return body.origin(body.results[index]).output == body.args[index]
+
+
+def outer_tensors(node: Node, body: Graph) -> Mapping[str, str]:
+    """The arguments of a body that always equal a tensor outside it."""
+    if node.op in kinds.WHILES:
+        return {arg: node.inputs[i] for i, arg in enumerate(body.args) if passes_through(node, i)}
+    return dict(zip(body.args, node.inputs[len(node.inputs) - len(body.args) :], strict=False))

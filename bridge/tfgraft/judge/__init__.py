@@ -1,1 +1,1 @@
-"""TensorFlow on the user's own model, against the files that we deliver."""
+"""Decides whether a file is right. It opens the original model itself, and uses none of the converter's code."""

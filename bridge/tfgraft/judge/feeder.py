@@ -11,15 +11,16 @@ import numpy as np
 
 from tfgraft.errors import ModelError, RequestError
 from tfgraft.judge.evidence import Evidence
-from tfgraft.judge.sides import Reference
+from tfgraft.judge.reference import Reference
 from tfgraft.plan import Plan
-from tfgraft.request.recipe import Pixels, Recipe
+from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Values, numpy_dtype
 from tfgraft.samples.files import count_samples
 from tfgraft.samples.generated import Bounds, Generator, resized
 from tfgraft.samples.images import apply_pixels
 from tfgraft.samples.sample import Sample
 from tfgraft.samples.stream import user_samples
+from tfgraft_passes.claims import BatchSize, State
 
 _AHEAD = 4
 _KEPT_BYTES = 2**30
@@ -37,12 +38,12 @@ class Feeder:
     ) -> None:
         self.reference, self.plan, self.recipe = reference, plan, recipe
         self._data, self._bounds, self.is_generated = data, bounds, data is None
-        self._pixels = {edit.node: Pixels(**edit.claim) for edit in plan.edits_of("image_input")}
-        self._brain_floats = {port.name for port in reference.inputs if port.dtype == "bfloat16"}
+        self._pixels = recipe.image_input
+        self._brain_floats = {port.name for port in plan.ports if port.dtype == "bfloat16"}
         dtypes = dict.fromkeys(self._brain_floats, "float32") | dict.fromkeys(self._pixels, "uint8")
-        self.ports = [replace(port, dtype=dtypes.get(port.name, port.dtype)) for port in reference.inputs]
+        self.ports = [replace(port, dtype=dtypes.get(port.name, port.dtype)) for port in plan.ports]
         # The output that each state input takes its next value from.
-        self.carried = {edit.claim["input"]: edit.claim["output"] for edit in plan.edits_of("state")}
+        self.carried = {claim.input: claim.output for claim in plan.claims(State).values()}
         self.evidence = Evidence(name for name in plan.outputs if reference.reads_values(name))
         self.total = count_samples(data)
         self.first: list[Sample] = []
@@ -63,7 +64,7 @@ class Feeder:
             yield sample, expected
 
     def model_feeds(self, feeds: Values) -> Values:
-        dtypes = {port.name: port.dtype for port in self.reference.inputs}
+        dtypes = {port.name: port.dtype for port in self.plan.ports}
         return feeds | {
             name: apply_pixels(feeds[name], x).astype(dtypes[name]) for name, x in self._pixels.items()
         }
@@ -97,7 +98,7 @@ class Feeder:
 
     def _generated(self) -> Iterator[tuple[Sample, Values]]:
         generator = self._generator
-        if self.plan.edits_of("batch") and not self.carried:
+        if self.plan.claims(BatchSize) and not self.carried:
             with suppress(ModelError):
                 self.reference.run_together([self.model_feeds(feeds) for feeds in generator.plan_ahead()])
         yield from generator.samples(self._expect, lambda: bool(self.evidence.weak))

@@ -75,7 +75,7 @@ def pair_up(reference: list[Traced], converted: list[Traced]) -> list[Pair]:
     named: dict[str, list[int]] = defaultdict(list)
     for found in views.values():
         for index, (row, _) in enumerate(found):
-            named[f"{row.value.size} {row.tensor.partition('__')[0]}"].append(index)
+            named[f"{row.value.size} {row.tensor_origin or row.tensor}"].append(index)
 
     pairs = []
     for row in reference:
@@ -192,9 +192,13 @@ def _fused_group(first: Pair, readers: dict[str, list[Pair]], good: set[str]) ->
     return group if group[-1].is_related else [first]
 
 
+def _origin(row: Traced) -> str:
+    return row.node_origin or row.node
+
+
 def _blamed(group: list[Pair], theirs: Traced | None) -> Traced:
     rows = [pair.ours for pair in group]
-    named = [row for row in rows if theirs and row.node == theirs.node.partition("__")[0]]
+    named = [row for row in rows if theirs and row.node == _origin(theirs)]
     return next(iter(named or [row for row in rows if row.op in kinds.WEIGHTED] or rows))
 
 
@@ -202,7 +206,7 @@ def _maker(row: Traced, converted: list[Traced]) -> Traced:
     """The node that computed a tensor, past those that only moved it."""
     by_tensor = {other.tensor: other for other in converted}
     while row.op in _MOVES and row.reads and (source := by_tensor.get(row.reads[0])) and source.reads:
-        if row.node.partition("__")[0] != source.node.partition("__")[0]:
+        if _origin(row) != _origin(source):
             break
         row = source
     return row

@@ -1,48 +1,123 @@
-"""The reference for a model that came as ONNX: that file in onnxruntime."""
+"""The reference for a model that came as ONNX: that file in onnxruntime, with the claims that stand."""
 
 from collections.abc import Mapping
-from functools import cached_property
-from pathlib import Path
+from typing import Any, assert_never
 
 import numpy as np
 import onnx
+import onnx.inliner
 
 from tfgraft.errors import ModelError, ParityError
+from tfgraft.graph.ir import Graph, constant, make_node
+from tfgraft.graph.run import open_session
+from tfgraft.judge.checkers.resize import RESIZE_OPS
 from tfgraft.judge.measures import Tally
+from tfgraft.judge.original.onnx_edits import OnnxEdits
+from tfgraft.judge.reference import Reference, refuted
 from tfgraft.judge.rounding import CUBIC_TABLE
-from tfgraft.judge.sides import ClaimError
-from tfgraft.plan import Plan
+from tfgraft.plan import OnnxFile, Plan
+from tfgraft.request.opsets import OLDEST
 from tfgraft.request.recipe import Recipe
-from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values
+from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.onnxruntime import OnnxRunner, RunnerError
 from tfgraft.runtimes.runner import Traced
-from tfgraft.samples.sample import Hint
-from tfgraft_passes.records import Edit
+from tfgraft_passes import claims
+from tfgraft_passes.records import Skip
 
-_RUNS = 40
+# A dropout's mean over this many runs may lie this many standard errors from the claim.
+_RUNS, _STANDARD_ERRORS = 40, 5
+_GRID = "coordinate_transformation_mode"
 
 
-class OnnxReference:
-    """`intended` is the source itself, or the source with the edits made and nothing simplified."""
+class OnnxReference(Reference):
+    def __init__(self, original: OnnxFile, plan: Plan, recipe: Recipe) -> None:
+        self._path, self._plan, self._seconds = original.path, plan, recipe.time_limit
+        self.noise, self.assumed = {}, []
+        model = onnx.load_model(self._path, format="protobuf", load_external_data=False)
+        self._rounds = any(
+            x.op_type in ("Conv", "MatMul", "Gemm", "Loop", "LSTM", "GRU") for x in model.graph.node
+        )
+        is_edited = any(not isinstance(edit.claim, claims.PortClaim) for edit in plan.edits)
+        self.against = (
+            f"the source ONNX file in {OnnxRunner.runtime}"
+            + ", with the edits checked and applied" * is_edited
+        )
+        self._is_confirmed = not is_edited
+        if not is_edited:
+            self._runner = self._open(None)
+            return
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model, convert_version=True)
+        if any(entry.domain in ("", "ai.onnx") and entry.version < OLDEST for entry in model.opset_import):
+            model = onnx.version_converter.convert_version(model, OLDEST)
+        self._edits = edits = OnnxEdits(model, plan)
+        for pin in plan.claims(claims.Pin).values():
+            edits.pin(pin.tensor, pin.value)
+        self._noisy = edits.runnable() if plan.claims(claims.Dropout) else None
+        for edit in plan.edits:
+            self._take(edit.node, edit.claim)
+        self._runner = self._open(edits.runnable())
 
-    def __init__(self, source: Path, intended: Path, plan: Plan, recipe: Recipe) -> None:
-        self._source, self._intended, self._plan, self._seconds = source, intended, plan, recipe.time_limit
-        self.inputs = [Port(name, port.dtype, port.shape) for name, port in plan.inputs.items()]
-        self.outputs = plan.outputs
-        self.noise: dict[str, str] = {}
-        edited = "" if source == intended else ", with the edits applied and nothing simplified"
-        self.against = f"the source ONNX file in {OnnxRunner.runtime}{edited}"
-        self._is_confirmed = source == intended
-        if random := [edit.node for edit in plan.edits_of("random")]:
-            raise ParityError(
-                f"{random[0]} is random, so two runs of an ONNX file cannot be compared. Choose an --output that "
-                "does not depend on it, convert the TensorFlow model instead, or pass --no-verify."
-            )
+    def _open(self, model: onnx.ModelProto | None) -> OnnxRunner:
         try:
-            self._runner = OnnxRunner(intended, self._seconds)
+            return OnnxRunner(self._path, self._seconds, edited=model)
         except RunnerError as error:
-            raise ModelError(f"{source}: {error} Export it again, with standard ops only.") from error
+            raise ModelError(f"{self._path}: {error} Export it again, with standard ops only.") from error
+
+    def _take(self, node: str, claim: claims.Claim | None) -> None:
+        """Every kind of claim, as in `checkers/table.py`. Those that need a sample are checked in `_confirm`."""
+        match claim:
+            case claims.Dropout():
+                if not claim.switched:
+                    self._edits.weighted_sum(claim.output, claim.inputs, claim.weights)
+            case claims.Resize():
+                grid = self._grid(claim)
+                is_keys = claim.mode == "cubic" and "half_pixel" in grid
+                rounding = "floor" if grid == "asymmetric" else "round_prefer_ceil"
+                kernel = {
+                    "nearest_mode": rounding,
+                    "cubic_coeff_a": -0.5 if is_keys else -0.75,
+                    "exclude_outside": int(is_keys),
+                }
+                self._edits.set_attributes(
+                    claim.output, mode=claim.mode, antialias=None, **{_GRID: grid}, **kernel
+                )
+            case claims.RunningStatistics():
+                self._edits.set_attributes(claim.output, training_mode=None)
+                del self._edits.maker(claim.output).output[1:]
+            case claims.Noise():
+                raise ParityError(
+                    f"{node} is random, so two runs of an ONNX file cannot be compared. Choose an --output that "
+                    "does not depend on it, convert the TensorFlow model instead, or pass --no-verify."
+                )
+            case (
+                claims.Setting()
+                | claims.Rate()
+                | claims.Layout()
+                | claims.PixelInput()
+                | claims.NewName()
+                | None
+            ):
+                pass  # pinned already, or a matter of how the file is called
+            case (
+                claims.Switch()
+                | claims.Bypass()
+                | claims.Coin()
+                | claims.FixedNoise()
+                | claims.BatchNorm()
+                | claims.TrainingUpdate()
+                | claims.Upsampling()
+                | claims.BatchSize()
+                | claims.State()
+            ):
+                raise refuted(node, "only a TensorFlow graph has such a node")
+            case _:
+                assert_never(claim)
+
+    def _grid(self, claim: claims.Resize) -> str:
+        stored = (x.s.decode() for x in self._edits.maker(claim.output).attribute if x.name == _GRID)
+        return next(stored, "half_pixel").replace("tf_half_pixel_for_nn", "half_pixel")
 
     def run(self, feeds: Mapping[str, Array]) -> Values:
         try:
@@ -50,110 +125,73 @@ class OnnxReference:
         except RunnerError as error:
             raise ModelError(str(error)) from error
         if not self._is_confirmed:
-            self._confirm(feeds)
             self._is_confirmed = True
+            self._confirm_noise(feeds)
+            for node, claim in self._plan.claims(claims.Resize).items():
+                self._confirm_resize(node, claim, {row.tensor: row.value for row in self.trace(feeds)})
         return values
 
-    def _confirm(self, feeds: Mapping[str, Array]) -> None:
-        for edit in self._plan.edits_of("resize"):
-            self._confirm_resize(edit, {row.node: row for row in self.trace(feeds)})
-        sites = [edit for edit in self._plan.edits_of("dropout") if edit.claim["law"] != "alpha"]
-        if sites and not self._plan.edits_of("input", "shape"):
-            self._confirm_noise(sites, feeds)
-
-    def _confirm_noise(self, sites: list[Edit], feeds: Mapping[str, Array]) -> None:
-        """On the source file, each output must average to the claimed multiple of its input."""
-        runner = OnnxRunner(self._source, self._seconds)
-        pinned = {edit.claim["tensor"]: edit.claim["value"] for edit in self._plan.edits_of("switch", "set")}
-        given = {
-            x.name: feeds[x.name] if x.name in feeds else np.asarray(pinned.get(x.name, 0), x.dtype)
-            for x in runner.inputs
+    def _confirm_noise(self, feeds: Mapping[str, Array]) -> None:
+        """With the noise still on, each output must average to the claimed multiple of its input."""
+        sites = {
+            node: claim for node, claim in self._plan.claims(claims.Dropout).items() if not claim.switched
         }
-        residues: dict[str, list[Array]] = {edit.node: [] for edit in sites}
-        for _ in range(_RUNS):
-            values = {row.tensor: row.value for row in runner.trace(given)}
-            for edit in sites:
-                claim = edit.claim
-                if {claim["output"], *claim["inputs"]} <= values.keys():
-                    wanted = sum(
-                        w * values[x] for w, x in zip(claim["weights"], claim["inputs"], strict=True)
-                    )
+        runner, residues = (
+            self._open(self._noisy) if sites else self._runner,
+            {node: list[Any]() for node in sites},
+        )
+        for _ in range(_RUNS if sites else 0):
+            values = {row.tensor: row.value for row in runner.trace(feeds)}
+            for node, claim in sites.items():
+                if claim.law != "alpha" and {claim.output, *claim.inputs} <= values.keys():
+                    wanted = sum(w * values[x] for w, x in zip(claim.weights, claim.inputs, strict=True))
                     # One number a run, since a mask may be shared between elements.
-                    residues[edit.node].append(
-                        np.sum((values[claim["output"]] - wanted) * wanted) / (np.sum(wanted**2) or 1)
+                    residues[node].append(
+                        np.sum((values[claim.output] - wanted) * wanted) / (np.sum(wanted**2) or 1)
                     )
         for node, found in residues.items():
-            if found and abs(np.mean(found)) > 5 * np.std(found) / np.sqrt(len(found)) + 1e-4:
-                raise ClaimError(
+            if not found:
+                self.assumed.append(
+                    Skip(node, "it is training noise; in a loop or as AlphaDropout it cannot be sampled")
+                )
+            elif abs(np.mean(found)) > _STANDARD_ERRORS * np.std(found) / np.sqrt(len(found)) + 1e-4:
+                raise refuted(
                     node, f"on average its output is {1 + np.mean(found):.3g} times what was claimed"
                 )
 
-    def _confirm_resize(self, edit: Edit, rows: Mapping[str, Traced]) -> None:
+    def _confirm_resize(self, node: str, claim: claims.Resize, values: Values) -> None:
         """TensorFlow's kernel judges the swapped node, on the source's grid."""
-        import tensorflow as tf
-
-        from tfgraft.graph.ir import Graph, constant, make_node
-        from tfgraft.graph.kinds import RESIZES
-        from tfgraft.graph.session import Session
-
-        node = next((node for node in self._model.graph.node if node.name == edit.node), None)
-        grids = (
-            [x.s.decode() for x in node.attribute if x.name == "coordinate_transformation_mode"]
-            if node
-            else []
+        grid, nothing = self._grid(claim), np.zeros(())
+        image, got = (
+            values.get(x, nothing) for x in (self._edits.maker(claim.output).input[0], claim.output)
         )
-        grid, by_tensor = next(iter(grids), "half_pixel"), {row.tensor: row.value for row in rows.values()}
         if (
-            node is None
-            or node.input[0] not in by_tensor
-            or edit.node not in rows
+            image.ndim != 4
+            or image.shape[:2] != got.shape[:2]
+            or image.dtype != "f4"
             or grid == "tf_crop_and_resize"
         ):
+            self.assumed.append(
+                Skip(node, "its new kernel is right; TensorFlow has none to compare it with here")
+            )
             return
-        image, got = by_tensor[node.input[0]], rows[edit.node].value
-        if image.ndim != 4 or image.shape[:2] != got.shape[:2] or image.dtype != np.float32:
-            return
-        graph, op = Graph(), next(op for op, mode in RESIZES.items() if mode == edit.claim["mode"])
-        operands = [
-            graph.add(constant("x", image.transpose(0, 2, 3, 1))),
-            graph.add(constant("size", got.shape[2:], tf.int32)),
-        ]
+        graph, op = Graph(), RESIZE_OPS[claim.mode]
+        operands = constant("x", image.transpose(0, 2, 3, 1)), constant("size", got.shape[2:], DType.int32)
         flags = {"align_corners": grid == "align_corners", "half_pixel_centers": "half_pixel" in grid}
-        result = graph.add(make_node("y", op, *operands, T=tf.float32, **flags))
-        [want] = Session.of(graph).run([result])
-        tally = Tally(edit.node, atol=CUBIC_TABLE) if edit.claim["mode"] == "cubic" else Tally(edit.node)
+        result = graph.add(make_node("y", op, *map(graph.add, operands), T=DType.float32, **flags))
+        with open_session(graph) as session:
+            [want] = session.run([result])
+        tally = Tally(node, atol=CUBIC_TABLE) if claim.mode == "cubic" else Tally(node)
         if tally.add(got.transpose(0, 2, 3, 1), want) > 1:
-            raise ClaimError(edit.node, f"it does not equal {op} on the {grid} grid")
-
-    @cached_property
-    def _model(self) -> onnx.ModelProto:
-        return onnx.load_model(self._source, format="protobuf", load_external_data=False)
+            raise refuted(node, f"it does not equal {op} on the {grid} grid")
 
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
         rows = [row for row in self._runner.trace(feeds) if row.value.dtype.kind in "fiub"]
         known = {row.tensor for row in rows}
         return [row._replace(reads=tuple(x for x in row.reads if x in known)) for row in rows]
 
-    def run_together(self, samples: list[Values]) -> None:
-        """An ONNX file takes each sample as it is."""
-
-    def hint(self, name: str) -> Hint:
-        return Hint()
-
     def rounds(self) -> bool:
-        return any(
-            node.op_type in ("Conv", "MatMul", "Gemm", "Loop", "LSTM", "GRU")
-            for node in self._model.graph.node
-        )
-
-    def run_wider(self, feeds: Mapping[str, Array]) -> Values | None:
-        return None
-
-    def run_forced(self, feeds: Mapping[str, Array], forced: Values) -> tuple[Values, Values] | None:
-        return None
+        return self._rounds
 
     def reads_values(self, output: str) -> bool:
-        return bool(self.inputs)
-
-    def drift(self, feeds: Mapping[str, Array]) -> dict[str, float]:
-        return {}
+        return bool(self._plan.inputs)

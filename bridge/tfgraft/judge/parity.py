@@ -1,7 +1,6 @@
 """Runs each converted file on the reference's samples, and judges it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from tfgraft.results import Check, Divergence, OutputCheck
 from tfgraft.runtimes.arrays import Array, Values, is_inexact
 from tfgraft.runtimes.runner import Traced
 from tfgraft.samples.sample import Sample
+from tfgraft_passes.claims import NewName, Resize
 
 _ASK_FOR_DATA = "Give real inputs with --data."
 _MOST_TRACED_ROWS = 8
@@ -63,7 +63,7 @@ class Parity:
     def __init__(self, feeder: Feeder, budget: Callable[[Array], Threshold] | None = None) -> None:
         self.feeder, self._budget = feeder, budget
         self._reference, self._plan, self._recipe = feeder.reference, feeder.plan, feeder.recipe
-        old_names = {edit.claim["to"]: edit.node for edit in self._plan.edits_of("rename")}
+        old_names = {claim.to: name for name, claim in self._plan.claims(NewName).items()}
         self._thresholds = {old_names.get(name, name): x for name, x in self._recipe.thresholds.items()}
         for name in sorted(self._thresholds.keys() - {"*", *self._plan.outputs}):
             raise RequestError(
@@ -152,12 +152,14 @@ class Parity:
         return chaos
 
     def _trace(self, trial: Trial, sample: Sample) -> Trace:
-        """Empty if either side cannot be traced."""
-        trial.trace = Trace(sample, [], [])
-        with suppress(TfgraftError):
+        """Empty, with a note on the trial, if either side cannot be traced."""
+        try:
             converted = trial.file.trace(sample.feeds)
             pairs = pair_up(self._reference.trace(self.feeder.model_feeds(sample.feeds)), converted)
             trial.trace = Trace(sample, pairs, converted)
+        except TfgraftError as error:
+            trial.notes[f"inner tensors could not be compared: {error}"] = None
+            trial.trace = Trace(sample, [], [])
         return trial.trace
 
     def _lack_of_evidence(self, trial: Trial) -> str | None:
@@ -171,11 +173,16 @@ class Parity:
     def _look_inside(self, trial: Trial, with_sites: bool) -> None:
         """Compare edit sites, and logits or other inner tensors where the outputs prove little."""
         evidence, first = self.feeder.evidence, self.feeder.first
-        sites = {f"{edit.node}:0" for edit in self._plan.edits_of("resize") if with_sites}
+        sites = {f"{node}:0" for node in self._plan.claims(Resize) if with_sites}
         weak = sorted(evidence.weak - evidence.void)
         if not (sites or weak):
             return
         pairs = self._trace(trial, first[0]).pairs
+        if weak and not pairs and self.feeder.is_generated:
+            trial.problem = (
+                f"The samples say little about {some(weak)}, and {[*trial.notes][-1]} {_ASK_FOR_DATA}"
+            )
+            return
         has_second = weak and pairs and len(first) > 1 and not first[1].is_derived
         second = self._reference.trace(self.feeder.model_feeds(first[1].feeds)) if has_second else None
         probes = {pair.ours.tensor: pair for pair in counterparts(pairs) if pair.ours.tensor in sites}
@@ -208,7 +215,7 @@ class Parity:
         file = trial.file
         return Check(
             file.file,
-            file.runtime,
+            file.runner.runtime,
             self._reference.against,
             trial.rows,
             "generated" if self.feeder.is_generated else "given",

@@ -13,6 +13,7 @@ from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, numpy_dtype
 from tfgraft.runtimes.runner import Runner, Traced
 from tfgraft.samples.generated import Bounds
+from tfgraft_passes.claims import Layout, NewName, Pin
 
 
 def _plain(name: str) -> str:
@@ -57,10 +58,8 @@ def _layout(shape: Sequence[Dim] | None, file_shape: Sequence[Dim] | None) -> li
 class Converted:
     """A file seen through the model's own names and layouts."""
 
-    def __init__(
-        self, file: str, runtime: str, runner: Runner, plan: Plan, mapping: Mapping[str, str]
-    ) -> None:
-        self.file, self.runtime, self.runner = file, runtime, runner
+    def __init__(self, file: str, runner: Runner, plan: Plan, mapping: Mapping[str, str]) -> None:
+        self.file, self.runner = file, runner
         self.notes: list[str] = []
         self._plan = plan
         known = {**plan.inputs, **plan.outputs}
@@ -68,8 +67,8 @@ class Converted:
             raise RequestError(
                 f"--map {name}: the model has no such input or output.{suggestion(name, known)}"
             )
-        self._mapping = {edit.node: edit.claim["to"] for edit in plan.edits_of("rename")} | dict(mapping)
-        self._perms = {edit.node: edit.claim["perm"] for edit in plan.edits_of("nchw")}
+        self._mapping = {name: claim.to for name, claim in plan.claims(NewName).items()} | dict(mapping)
+        self._perms = {name: list(claim.perm) for name, claim in plan.claims(Layout).items()}
         self._settings = self._pinned_inputs()
         free = [port for port in runner.inputs if port.name not in self._settings]
         wanted = {name: (port.tensor, port.shape) for name, port in plan.inputs.items()}
@@ -83,9 +82,7 @@ class Converted:
 
     def _pinned_inputs(self) -> Values:
         """Another converter may leave a switch as an input, which gets its inference value."""
-        pinned = {
-            _plain(edit.claim["tensor"]): edit.claim["value"] for edit in self._plan.edits_of("switch", "set")
-        }
+        pinned = {_plain(claim.tensor): claim.value for claim in self._plan.claims(Pin).values()}
         return {
             port.name: np.asarray(pinned[_plain(port.name)], numpy_dtype(port.dtype))
             for port in self.runner.inputs
@@ -115,7 +112,8 @@ class Converted:
                 if len(fitting) != 1:
                     advice = "Choose one:" if left else f"It has too few; choose the model's with --{what}."
                     raise RequestError(
-                        f"Cannot tell which {what} of {self.file} is the model's {name} {format_shape(shape)}. {advice}",
+                        f"Cannot tell which {what} of {self.file} is the model's {name} {format_shape(shape)}. "
+                        + advice,
                         choices=[Choice(("--map", f"{name}={port.name}")) for port in fitting or left],
                     )
                 paired[name] = fitting[0]
@@ -166,5 +164,4 @@ class Converted:
         return self._feeds(feeds), answers
 
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
-        rows = self.runner.trace(self._feeds(feeds))
-        return [row if isinstance(row, Traced) else Traced(row[0], *row) for row in rows]
+        return self.runner.trace(self._feeds(feeds))

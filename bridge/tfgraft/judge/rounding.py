@@ -10,7 +10,7 @@ import numpy as np
 from tfgraft.errors import ModelError
 from tfgraft.judge.localise import Pair
 from tfgraft.judge.measures import Tally, errors, mismatch, scale_of
-from tfgraft.judge.sides import Reference
+from tfgraft.judge.reference import Reference
 from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
 
 _TRIALS = 6

@@ -10,7 +10,7 @@ from tfgraft.judge.measures import Tally, errors, mismatch, scale_of
 from tfgraft.precision.budget import shortfalls
 from tfgraft.request.recipe import Threshold
 from tfgraft.runtimes.arrays import Array, comparable, is_inexact
-from tfgraft.runtimes.child import Child
+from tfgraft.runtimes.child import Remote
 
 Progress = Callable[[str], object]
 _MOST_GROUPS = 48  # of neighbouring layers, each of which costs one trial to rank
@@ -42,7 +42,7 @@ class Guard:
     progress: Progress
     time_limit: float
 
-    def trial(self, reducer: Child, in_float: Sequence[str]) -> Trial:
+    def trial(self, reducer: Remote, in_float: Sequence[str]) -> Trial:
         """Both halves of the data must fit, so that a search cannot just get lucky on one."""
         reducer.call("build", set(in_float), doing="reducing the precision")
         held_out = self._tallies(reducer, self.held_out)
@@ -53,12 +53,12 @@ class Guard:
             ]
         return Trial(tuple(in_float), held_out, problems)
 
-    def _run(self, reducer: Child, sample: Sample) -> Mapping[str, Array]:
+    def _run(self, reducer: Remote, sample: Sample) -> Mapping[str, Array]:
         return dict(
             reducer.call("run", dict(sample.feeds), doing="running the model", seconds=self.time_limit)
         )
 
-    def _tallies(self, reducer: Child, samples: Sequence[Sample]) -> list[Tally]:
+    def _tallies(self, reducer: Remote, samples: Sequence[Sample]) -> list[Tally]:
         tallies = [Tally(name, threshold=budget) for name, budget in self.budgets.items()]
         for sample in samples:
             got = self._run(reducer, sample)
@@ -69,7 +69,7 @@ class Guard:
                 tally.add(*pair)
         return tallies
 
-    def rank(self, reducer: Child, layers: Sequence[str]) -> list[list[str]]:
+    def rank(self, reducer: Remote, layers: Sequence[str]) -> list[list[str]]:
         """Groups of layers, by how far the outputs move when only that group is reduced."""
         size = -(-len(layers) // _MOST_GROUPS)
         groups = [list(layers[start : start + size]) for start in range(0, len(layers), size)]
@@ -81,7 +81,7 @@ class Guard:
             harm.append(sum(_distance(self._run(reducer, sample), sample.expected) for sample in samples))
         return [groups[index] for index in np.argsort(np.negative(harm), kind="stable")]
 
-    def search(self, reducer: Child, ranked: Sequence[Sequence[str]], naive: Trial) -> Trial:
+    def search(self, reducer: Remote, ranked: Sequence[Sequence[str]], naive: Trial) -> Trial:
         """The fewest leading groups that fit, by doubling and then halving; else the last failure.
 
         The last group is never returned to float, since that would leave nothing reduced.

@@ -1,8 +1,7 @@
 """Reduce verified fp32 files to fp16 or int8, under the accuracy guard."""
 
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -12,64 +11,31 @@ from tfgraft.errors import ParityError, RequestError, some
 from tfgraft.judge.measures import Tally
 from tfgraft.precision.budget import budgets
 from tfgraft.precision.guard import Guard, Progress, Sample, Trial
-from tfgraft.precision.outcome import PrecisionResult
 from tfgraft.request.recipe import Recipe
-from tfgraft.runtimes.child import Child
-from tfgraft.targets.openvino import start_openvino
-
-__all__ = ["Sample", "check_precision", "reduce_precision"]
+from tfgraft.results import PrecisionResult
+from tfgraft.runtimes.arrays import Values
+from tfgraft.runtimes.child import Remote
+from tfgraft.targets.target import Target
 
 _CALIBRATION_ROWS = 300
 _FEW_BATCHES = 8
 
 
-def check_precision(recipe: Recipe, has_data: bool) -> None:
-    """Refuse, before any work, a request that `reduce_precision` could not serve."""
-    if recipe.precision == "fp32":
-        if recipe.weights_only or recipe.budget:
-            raise RequestError("--weights-only and --budget need --precision fp16 or --precision int8.")
-    elif not recipe.verify:
-        raise RequestError(
-            "The accuracy guard compares with TensorFlow; leave out --no-verify or --precision."
-        )
-    elif recipe.precision == "int8" and not recipe.weights_only and not has_data:
-        raise RequestError(
-            "int8 sets the range of each activation from real inputs, and random ones give wrong ranges. "
-            "Pass --data, or --weights-only for int8 weights, which need no data."
-        )
-
-
 def reduce_precision(
-    onnx_path: Path, xml_path: Path | None, recipe: Recipe, samples: Sequence[Sample], progress: Progress
+    files: Mapping[Target, Path], recipe: Recipe, kept: Sequence[tuple[Values, Values]], progress: Progress
 ) -> list[PrecisionResult]:
-    """Rewrite the files in place. Raises ParityError if no reduced model is within the budget."""
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=onnx_path.parent)))
-        onnx = stack.enter_context(closing(Child(f"{__package__}.reduce_onnx", "onnxruntime")))
-        reducers = [(onnx, onnx_path, "onnxruntime")]
-        if xml_path is not None:
-            needs = ["nncf"] if recipe.precision == "int8" else []
-            child = stack.enter_context(closing(start_openvino("tfgraft.precision.reduce_openvino", *needs)))
-            reducers.append((child, xml_path, "OpenVINO"))
-
-        kind = recipe.precision, recipe.weights_only
-        onnx.create("OnnxReducer", onnx_path, scratch, *kind, doing="reading the model")
+    """Rewrite the files in place, the ONNX file first. Raises ParityError if no reduced model is within the budget."""
+    (first, onnx_path), *others = files.items()
+    with tempfile.TemporaryDirectory(dir=onnx_path.parent) as scratch:
+        onnx = first.reducer(onnx_path, Path(scratch), {})
         layers, layer_of_tensor, is_batched = onnx.call("describe", doing="reading the model")
         if not layers:
             raise RequestError(
                 f"The model has no weights to store as {recipe.precision}; leave out --precision."
             )
-        if xml_path is not None:
-            child.create(
-                "OpenVinoReducer",
-                xml_path,
-                scratch,
-                *kind,
-                recipe.device,
-                layer_of_tensor,
-                doing="reading the model",
-            )
-
+        reducers = [(onnx, onnx_path, first.title)]
+        reducers += [(x.reducer(path, Path(scratch), layer_of_tensor), path, x.title) for x, path in others]
+        samples = [Sample(*pair) for pair in kept]
         guard = _guard(_batches(samples, onnx) if is_batched else samples, recipe, progress)
         feeds = [dict(sample.feeds) for sample in _leading(guard.calibration, _CALIBRATION_ROWS)]
         ranked = cache(lambda: guard.rank(onnx, layers))
@@ -101,7 +67,7 @@ def reduce_precision(
     return results
 
 
-def _fit(guard: Guard, reducer: Child, ranked: Callable[[], list[list[str]]], what: str) -> Trial:
+def _fit(guard: Guard, reducer: Remote, ranked: Callable[[], list[list[str]]], what: str) -> Trial:
     naive = guard.trial(reducer, [])
     trial = guard.search(reducer, ranked(), naive) if naive.problems else naive
     if trial.problems:
@@ -143,7 +109,7 @@ def _leading(samples: Sequence[Sample], rows: int) -> Sequence[Sample]:
     return samples[: int(np.searchsorted(np.cumsum([_rows(sample) for sample in samples]), rows)) + 1]
 
 
-def _batches(samples: Sequence[Sample], onnx: Child) -> Sequence[Sample]:
+def _batches(samples: Sequence[Sample], onnx: Remote) -> Sequence[Sample]:
     """Deal each batch's rows out to both halves, if the rows of a batch do not affect each other."""
     if not samples:
         return samples

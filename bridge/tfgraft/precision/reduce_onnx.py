@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import onnx_graphsurgeon as gs
-import onnxruntime
 from onnxruntime import quantization
 
 from tfgraft.files.onnx_file import data_path, load_onnx, save_onnx
-from tfgraft.precision.reducer import Arrays, Precision, Reducer
+from tfgraft.precision.reducer import Precision, Reducer
+from tfgraft.runtimes.arrays import Values
 from tfgraft_passes.op_kinds import WEIGHTED
+from tfgraft_passes.sessions import open_session
 from tfgraft_passes.shapes.infer import Inference
 from tfgraft_passes.targets.precision.half import compute_in_half, peak_of
 from tfgraft_passes.targets.precision.weights import store_weights, weights_of
@@ -22,15 +23,11 @@ _GLUE = ("Add", "AveragePool", "Clip", "Concat", "GlobalAveragePool", "MaxPool",
 
 
 class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, feeds: list[Arrays]) -> None:
+    def __init__(self, feeds: list[Values]) -> None:
         self._feeds = iter(feeds)
 
-    def get_next(self) -> Arrays | None:
+    def get_next(self) -> Values | None:
         return next(self._feeds, None)
-
-
-def _session(path: Path) -> Any:
-    return onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
 
 
 def _has_weights(node: gs.Node) -> bool:
@@ -65,9 +62,9 @@ class OnnxReducer(Reducer):
         is_batched = all(t.shape and not isinstance(t.shape[0], int) for t in self._graph.inputs)
         return self._layers, self._layer_of_tensor, is_batched
 
-    def run(self, feeds: Arrays) -> Arrays:
+    def run(self, feeds: Values) -> Values:
         """Runs the latest build, or before any, the fp32 model."""
-        self._session = self._session or _session(self.path)
+        self._session = self._session or open_session(self.path)
         names = [port.name for port in self._session.get_outputs()]
         return dict(zip(names, self._session.run(None, feeds), strict=True))
 
@@ -80,7 +77,7 @@ class OnnxReducer(Reducer):
             self.out_of_range = compute_in_half(graph, allowed, self._peaks)
         store_weights(graph, allowed, self.precision)  # those that no reduced op took
         save_onnx(graph, path, self._metadata)
-        self._session = _session(path)
+        self._session = open_session(path)
 
     @cached_property
     def _peaks(self) -> dict[str, float]:
@@ -90,7 +87,7 @@ class OnnxReducer(Reducer):
         made = [tensor for node in graph.nodes for tensor in node.outputs]
         graph.outputs = [t for t in graph.inputs + made if t.name and is_float32(t) and not is_sequence(t)]
         peaks = {tensor.name: 0.0 for tensor in graph.outputs}
-        session = _session(save_onnx(graph, self.scratch / "exposed.onnx", {})[0])
+        session = open_session(save_onnx(graph, self.scratch / "exposed.onnx", {})[0])
         for feeds in self.feeds:
             for name, value in zip(peaks, session.run(None, feeds), strict=True):
                 peaks[name] = max(peaks[name], peak_of(value))

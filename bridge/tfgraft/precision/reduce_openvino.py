@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from tfgraft.precision.reducer import Arrays, Precision, Reducer
-from tfgraft.runtimes.openvino import CORE, Compiled, for_openvino
+from tfgraft.precision.reducer import Precision, Reducer
+from tfgraft.runtimes.arrays import Values
+from tfgraft.runtimes.openvino import CORE, OpenVinoModel, for_openvino
 from tfgraft_passes.targets.precision.half import fits_half, peak_of
 from tfgraft_passes.targets.precision.weights import as_int8
 from tfgraft_passes.tensors import Array
@@ -33,8 +34,8 @@ class OpenVinoReducer(Reducer):
         self._device, self._layer_of_tensor = device, layer_of_tensor
         self._compiled: Any = None
 
-    def run(self, feeds: Arrays) -> Arrays:
-        return dict(self._compiled(feeds))
+    def run(self, feeds: Values) -> Values:
+        return dict(self._compiled.run(feeds))
 
     def write_and_load(self, path: Path, in_float: Set[str]) -> None:
         self._compiled = None
@@ -46,7 +47,8 @@ class OpenVinoReducer(Reducer):
             model = self._in_int8(model, kept)
             _store_the_rest_as_int8(model, kept)
         ov.save_model(model, path, compress_to_fp16=False)
-        self._compiled = Compiled(CORE.read_model(path), self._device)
+        self._compiled = OpenVinoModel(path, self._device)
+        self._compiled.compile()
 
     def _nodes_of(self, model: Any, layers: Set[str]) -> set[str]:
         """A node that has no tensor of the ONNX file, such as a weight, goes with a node that it feeds."""

@@ -3,11 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Set
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-import numpy.typing as npt
+from tfgraft.runtimes.arrays import Values
 
-Arrays = dict[str, npt.NDArray[Any]]
 Precision = Literal["fp16", "int8"]
 
 
@@ -20,11 +19,11 @@ class Reducer(ABC):
         self.path, self.precision, self.weights_only = path, precision, weights_only
         self.scratch = scratch / path.suffix.lstrip(".")
         self.scratch.mkdir()
-        self.feeds: list[Arrays] = []
+        self.feeds: list[Values] = []
         self.out_of_range: list[str] = []
         self._names = [path.name, companion.name]
 
-    def calibrate(self, feeds: list[Arrays]) -> int:
+    def calibrate(self, feeds: list[Values]) -> int:
         """Returns the size of the fp32 model."""
         self.feeds = feeds
         return self._size(self.path.parent)
@@ -40,7 +39,7 @@ class Reducer(ABC):
     def write_and_load(self, path: Path, in_float: Set[str]) -> None: ...
 
     @abstractmethod
-    def run(self, feeds: Arrays) -> Arrays: ...
+    def run(self, feeds: Values) -> Values: ...
 
     def keep(self) -> tuple[int, list[str]]:
         """Set the latest build aside. Returns its size, and the nodes that its range kept in float."""

@@ -6,16 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfgraft.errors import ModelError, some
+from tfgraft.errors import Choice, ModelError, some
 from tfgraft.graph import kinds
-from tfgraft.graph.edits import use_statistics
-from tfgraft.graph.ir import Array, Graph, Node, constant, node_of, port_of
+from tfgraft.graph.ir import Graph, Node, constant, node_of, port_of
+from tfgraft.prepare.edits import use_statistics
 from tfgraft.prepare.inputs import declared_shape
 from tfgraft.prepare.moments import BatchNorm, batch_reductions, find_batch_norms, reduces_over_batch
-from tfgraft.sources.model import Source
+from tfgraft.runtimes.arrays import Array
+from tfgraft.sources.source import Source
+from tfgraft_passes import claims
 from tfgraft_passes.records import Edit, Skip
 
 _UPDATE_ARITHMETIC = kinds.ELEMENTWISE | kinds.RESHAPERS | set(kinds.ASSIGNMENTS) | kinds.SWITCHES
+
+
+_KEEP = Choice(("--keep-batch-stats",), "if the model is meant to use each batch's own statistics")
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,8 @@ def restore_statistics(
             raise ModelError(
                 f"Batch norm is in training mode at {name}, and several variables average its statistics: "
                 f"{some([moving.stored for moving in averages])}. Give a graph that was built for inference, with "
-                "--checkpoint; or keep each batch's own statistics with --keep-batch-stats."
+                "--checkpoint; or add:",
+                choices=[_KEEP],
             )
         if {float(value) for moving in averages for value in np.unique(moving.value)} <= {0.0, 1.0}:
             untrained.add(name)
@@ -54,9 +60,7 @@ def restore_statistics(
             for moving in averages:
                 value = constant(graph.fresh_name(f"{moving.stored}/stored"), moving.value)
                 replacements[moving.statistic] = graph.add(value)
-            claim = {
-                "pairs": [[moving.statistic, moving.stored, list(moving.updates)] for moving in averages]
-            }
+            claim = claims.BatchNorm(tuple((x.statistic, x.stored, x.updates) for x in averages))
             names = " and ".join(moving.stored for moving in averages)
             yield Edit("batch_norm", name, "batch statistics", names, claim=claim)
     layers = [
@@ -73,8 +77,8 @@ def restore_statistics(
         raise ModelError(
             f"Batch norm is in training mode at {some(lost)}, and its moving statistics are not in this "
             f"{'checkpoint' if source.checkpoint else 'file: freezing deletes them'}. Give the training "
-            "checkpoint with --checkpoint PREFIX. If the model is meant to use each batch's own statistics, "
-            "pass --keep-batch-stats."
+            "checkpoint with --checkpoint PREFIX, or add:",
+            choices=[_KEEP],
         )
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-import tensorflow as tf
 
 from tfgraft.graph import kinds
-from tfgraft.graph.attrs import op_def
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node, node_of
-from tfgraft.graph.types import TensorType
+from tfgraft.graph.run import TensorType
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.tensorflow import op_def
 
 # Ops that make a tensor of a given shape, and the input that gives it.
 _SHAPE_INPUT = dict.fromkeys(("Fill", "Conv2DBackpropInput", "Conv3DBackpropInputV2", *kinds.RANDOM), 0) | {
@@ -83,8 +83,8 @@ class BatchRewriter:
             return self._constant(node, index, [*dims[:axis], factor, *dims[axis + 1 :]])
         name, source = f"{node.name}/batch", self.inputs[0]
         shape = make_node(f"{name}/shape", "Shape", source, T=self.types[source].dtype, out_type=dtype)
-        zero = self.graph.add(constant(f"{name}/zero", 0, tf.int32))
-        types = {"Tparams": dtype, "Tindices": tf.int32, "Taxis": tf.int32}
+        zero = self.graph.add(constant(f"{name}/zero", 0, DType.int32))
+        types = {"Tparams": dtype, "Tindices": DType.int32, "Taxis": DType.int32}
         size = self.graph.add(
             make_node(f"{name}/size", "GatherV2", self.graph.add(shape), zero, zero, **types)
         )
@@ -128,8 +128,8 @@ class BatchRewriter:
     def _element_shape(self, node: Node) -> bool:
         """A recurrent layer's lists record the shape of one step, whose first axis is the batch."""
         shape = node.attr("element_shape")
-        if shape is not None and shape.rank and shape[0] == self.baked:
-            node.set(element_shape=tf.TensorShape([None, *shape[1:]]))
+        if shape and shape[0] == self.baked:
+            node.set(element_shape=(None, *shape[1:]))
             return True
         names = [arg.name for arg in op_def(node.op).input_arg]
         index = names.index("element_shape") if "element_shape" in names else None
@@ -150,8 +150,8 @@ class BatchRewriter:
         counters = [(node, found) for node in region.values() if (found := self._counter(node))]
         for node, (start, step) in counters:
             dtype, name = self.types[node.output].dtype, f"{node.name}/rows"
-            counts = self.graph.add(constant(f"{name}/counts", [self.baked], tf.int32))
-            self.types[counts] = TensorType(tf.int32, (1,))
+            counts = self.graph.add(constant(f"{name}/counts", [self.baked], DType.int32))
+            self.types[counts] = TensorType(DType.int32, (1,))
             steps = make_node(
                 f"{name}/steps",
                 "Fill",
@@ -160,7 +160,7 @@ class BatchRewriter:
                 T=dtype,
             )
             steps.inputs[0] = self._with_batch(steps, 0, [self.baked])
-            zero = self.graph.add(constant(f"{name}/axis", 0, tf.int32))
+            zero = self.graph.add(constant(f"{name}/axis", 0, DType.int32))
             sums = self.graph.add(
                 make_node(name, "Cumsum", self.graph.add(steps), zero, T=dtype, exclusive=True)
             )
@@ -215,9 +215,9 @@ class BatchRewriter:
                 continue
             name, dtype = f"{node.name}/rows_{index}", self.types[tensor].dtype
             counts = self.graph.add(
-                constant(f"{name}/counts", [self.baked] + [1] * (value.ndim - 1), tf.int32)
+                constant(f"{name}/counts", [self.baked] + [1] * (value.ndim - 1), DType.int32)
             )
-            self.types[counts] = TensorType(tf.int32, (value.ndim,))
+            self.types[counts] = TensorType(DType.int32, (value.ndim,))
             tile = make_node(
                 name, "Tile", self.graph.add(constant(f"{name}/row", value[:1], dtype)), counts, T=dtype
             )

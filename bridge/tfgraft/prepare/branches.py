@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfgraft.graph import kinds
-from tfgraft.graph.edits import outer_tensors
-from tfgraft.graph.inline import splice
-from tfgraft.graph.ir import NEXT_ITERATION, Array, Graph, Node, constant, identity, node_of
+from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, constant, identity, node_of
+from tfgraft.graph.scopes import outer_tensors
+from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.sources.inline import rewire, splice
 
 _FORWARDS = kinds.RESHAPERS | {"Enter"}
 _NUMPY: dict[str, Callable[..., Any]] = {
@@ -42,7 +43,7 @@ def scalar_result(node: Node, known: Mapping[str, Array]) -> Array | None:
     if node.op in _FORWARDS:
         return known.get(node.inputs[0])
     if node.op == "Cast" and node.inputs[0] in known:
-        return known[node.inputs[0]].astype(node.attr("DstT").as_numpy_dtype)
+        return known[node.inputs[0]].astype(node.attr("DstT").numpy)
     if node.op in _NUMPY and all(tensor in known for tensor in node.inputs):
         with np.errstate(all="ignore"):
             return np.asarray(_NUMPY[node.op](*(known[tensor] for tensor in node.inputs)))
@@ -95,7 +96,7 @@ def prune_branches(graph: Graph, given: Mapping[str, Array] | None = None) -> No
         elif (value := scalar_result(node, known)) is not None:
             known[node.output] = value
     graph.nodes = {name: node for name, node in graph.nodes.items() if name not in gone}
-    graph.rewire(bypassed)
+    rewire(graph, bypassed)
     for node in graph.nodes.values():
         node.controls = [name for name in node.controls if name not in gone]
 
@@ -115,6 +116,6 @@ def trim_bundles(graph: Graph, wanted: list[str]) -> None:
             dtypes = node.attr("T")
             for port in range(len(node.inputs)):
                 if f"{node.name}:{port}" not in read:
-                    node.inputs[port] = scope.add(constant(f"{node.name}/unused", 0.0, tf.float32))
-                    dtypes[port] = tf.float32
+                    node.inputs[port] = scope.add(constant(f"{node.name}/unused", 0.0, DType.float32))
+                    dtypes[port] = DType.float32
             node.set(T=dtypes)

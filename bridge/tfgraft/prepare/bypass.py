@@ -4,10 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.graph import kinds
-from tfgraft.graph.edits import substitute
 from tfgraft.graph.ir import Graph, identity, node_of
 from tfgraft.graph.names import layer_nodes
 from tfgraft.graph.signature import dtype_of
+from tfgraft.prepare.edits import substitute
+from tfgraft_passes.claims import Bypass
 from tfgraft_passes.records import Edit
 
 
@@ -27,7 +28,7 @@ def bypass_layers(graph: Graph, layers: Iterable[str], outputs: list[str]) -> It
             )
         start, end = ends
         substitute(graph, end, identity("", start, dtype_of(graph, start)))
-        yield Edit("bypass", layer, "a layer", "removed, as asked", claim={"input": start, "output": end})
+        yield Edit("bypass", layer, "a layer", "removed, as asked", claim=Bypass(start, end))
 
 
 def layer_ends(graph: Graph, layer: str, outputs: list[str]) -> tuple[str, str] | None:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from tfgraft.graph import kinds
-from tfgraft.graph.edits import compute_both_branches
 from tfgraft.graph.ir import Graph, Node, node_of, port_of
 from tfgraft.prepare.branches import trim_bundles
+from tfgraft.prepare.edits import compute_both_branches
+from tfgraft_passes.claims import Coin
 from tfgraft_passes.records import Edit
 
 _SCALAR_OPS = kinds.ELEMENTWISE | kinds.RESHAPERS
@@ -21,10 +22,10 @@ def flatten_coin_flips(graph: Graph, outputs: list[str]) -> Iterator[Edit]:
     def is_gate(node: Node) -> bool:
         return node.op in kinds.SWITCHES and node_of(node.inputs[1]) in coins
 
-    claims = []
+    coins_found: list[tuple[Coin, list[str]]] = []
     for node in needed.values():
         if node.op in kinds.IFS and node_of(node.inputs[0]) in coins:
-            claims.append({"join": node.name, "switches": [], "arms": []})
+            coins_found.append((Coin(node.name), []))
         elif node.op in kinds.MERGES and len(node.inputs) == 2:
             arms, switches = dict[int, str](), set[str]()
             for tensor in node.inputs:
@@ -39,10 +40,8 @@ def flatten_coin_flips(graph: Graph, outputs: list[str]) -> Iterator[Edit]:
                 switches |= set(map(node_of, gated))
                 arms |= {port_of(x): tensor for x in gated}
             if len(set(arms.values())) == 2:
-                claims.append({"join": node.name, "switches": sorted(switches), "arms": [arms[1], arms[0]]})
-    for claim in claims:
-        compute_both_branches(graph, **claim)  # type: ignore[arg-type]
-        yield Edit(
-            "coin", str(claim["join"]), "a branch taken at random", "both branches computed", claim=claim
-        )
+                coins_found.append((Coin(node.name, tuple(sorted(switches))), [arms[1], arms[0]]))
+    for claim, results in coins_found:
+        compute_both_branches(graph, claim.join, claim.switches, results)
+        yield Edit("coin", claim.join, "a branch taken at random", "both branches computed", claim=claim)
     trim_bundles(graph, outputs)

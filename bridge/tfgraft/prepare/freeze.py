@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-import tensorflow as tf
 
 from tfgraft.errors import ModelError, some
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Array, Graph, Node, constant, make_node, node_of
-from tfgraft.sources.loaded import open_session
-from tfgraft.sources.model import Source
+from tfgraft.graph.ir import Graph, Node, constant, make_node, node_of
+from tfgraft.prepare.edits import prune
+from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.sources.initialise import values_after
+from tfgraft.sources.source import Source
 
 _CARRIERS = {"Identity", "Enter", "Switch"}
 
@@ -18,7 +20,7 @@ def drop_control_edges(graph: Graph, tensors: list[str]) -> None:
     """Keep only the edges that tie a node to its TensorFlow 1 branch or loop, and prune."""
     for node in graph.nodes.values():
         node.controls = [name for name in node.controls if _is_pivot(graph, graph.nodes[name])]
-    graph.prune(tensors)
+    prune(graph, tensors)
     for node in graph.nodes.values():
         for body in node.bodies.values():
             drop_control_edges(body, body.results)
@@ -57,17 +59,17 @@ def freeze(source: Source, graph: Graph, load: bool = True) -> None:
     handles = {}
     for node in [node for node in graph.nodes.values() if node.op in kinds.VARIABLES]:
         dtype, shape = node.attr("dtype"), node.attr("shape")
-        if node.name in source.loaders and (load or (shape.num_elements() or 1) == 1):
+        if node.name in source.loaders and (load or all(dim in (1, None) for dim in shape or ())):
             value = source.stored_value(node.name)
         else:
-            value = np.broadcast_to(np.zeros((), dtype.as_numpy_dtype), [dim or 1 for dim in shape or ()])
+            value = np.broadcast_to(np.zeros((), dtype.numpy), [dim or 1 for dim in shape or ()])
         graph.add(constant(node.name, value, dtype))
         if node.op == "VarHandleOp":
             handles[node.output] = dtype
     _read_by_value(graph, handles)
 
 
-def _read_by_value(graph: Graph, handles: dict[str, tf.DType]) -> None:
+def _read_by_value(graph: Graph, handles: dict[str, DType]) -> None:
     """`handles` are the tensors that held a variable's handle and now hold its value."""
     for node in graph.sorted_nodes():
         if node.op in ("RefSwitch", "RefEnter", "RefIdentity", "RefMerge", "RefExit", "RefNextIteration"):
@@ -75,7 +77,7 @@ def _read_by_value(graph: Graph, handles: dict[str, tf.DType]) -> None:
         held = {index: handles[tensor] for index, tensor in enumerate(node.inputs) if tensor in handles}
         if not held:
             continue
-        dtype = held.get(0)
+        dtype = held.get(0, DType.resource)
         if node.op in _CARRIERS:
             node.set(T=dtype)
             handles |= {f"{node.name}:0": dtype, f"{node.name}:1": dtype}
@@ -96,19 +98,19 @@ def _gather_by_value(graph: Graph, node: Node) -> None:
         graph.add(make_node(node.name, "GatherNd", *node.inputs, **types))
         return
     batch_dims = node.attr("batch_dims")
-    axis = constant(f"{node.name}/axis", batch_dims, tf.int32)
-    gather = make_node(node.name, "GatherV2", *node.inputs, graph.add(axis), Taxis=tf.int32, **types)
+    axis = constant(f"{node.name}/axis", batch_dims, DType.int32)
+    gather = make_node(node.name, "GatherV2", *node.inputs, graph.add(axis), Taxis=DType.int32, **types)
     graph.add(gather.set(batch_dims=batch_dims))
 
 
-def _pass_by_value(node: Node, held: Mapping[int, tf.DType], handles: dict[str, tf.DType]) -> None:
+def _pass_by_value(node: Node, held: Mapping[int, DType], handles: dict[str, DType]) -> None:
     key, skipped = ("T", 0) if "T" in node.attrs else ("Tin", 1)
     dtypes = node.attr(key)
     node.set(**{key: [held.get(index + skipped, dtype) for index, dtype in enumerate(dtypes)]})
     if key == "T":
         handles |= {f"{node.name}:{index}": dtype for index, dtype in held.items()}
     if shapes := node.op in kinds.WHILES and node.attr("output_shapes"):
-        node.set(output_shapes=[tf.TensorShape(None) if i in held else x for i, x in enumerate(shapes)])
+        node.set(output_shapes=[None if i in held else x for i, x in enumerate(shapes)])
     for body in node.bodies.values():
         inner = {body.args[index - skipped]: dtype for index, dtype in held.items()}
         for arg, dtype in inner.items():
@@ -121,19 +123,20 @@ def read_tables(source: Source, graph: Graph, seconds: float) -> dict[str, tuple
     tables = [node for node in graph.nodes.values() if node.op in kinds.TABLES]
     if not tables:
         return {}
-    filled = {source.graph.origin(source.graph.nodes[name].inputs[0]).name for name in source.table_ops}
-    if empty := [node.name for node in tables if node.name not in filled]:
+    fills = {name: source.graph.origin(source.graph.nodes[name].inputs[0]).name for name in source.table_ops}
+    if empty := [node.name for node in tables if node.name not in fills.values()]:
         raise ModelError(
             f"The lookup table {some(empty)} is never filled: freezing deletes a table's initialiser. "
             "Give the SavedModel or checkpoint instead, or cut the model after the lookup with --input."
         )
-    reading, exports = source.graph.copy(), []
+    exports = []
     for table in tables:
         op = "LookupTableExportV2" if table.op.endswith("V2") else "LookupTableExport"
         export = make_node(f"{table.name}/export", op, table.output)
-        reading.add(export.set(Tkeys=table.attr("key_dtype"), Tvalues=table.attr("value_dtype")))
-        exports += [f"{export.name}:0", f"{export.name}:1"]
-    parts = open_session(source, reading, exports, seconds).run(exports)
+        exports.append(export.set(Tkeys=table.attr("key_dtype"), Tvalues=table.attr("value_dtype")))
+    parts = values_after(
+        source, [name for name, table in fills.items() if table in graph.nodes], exports, seconds
+    )
     return {
         table.name: (keys[keys.argsort()], values[keys.argsort()])
         for table, keys, values in zip(tables, parts[::2], parts[1::2], strict=True)

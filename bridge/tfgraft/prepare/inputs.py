@@ -1,34 +1,29 @@
 """Finds a graph's inputs and their shapes, and cuts off the pipeline that fed them."""
 
 from collections.abc import Collection, Iterator
-
-import tensorflow as tf
+from typing import cast
 
 from tfgraft.errors import RequestError, quoted
 from tfgraft.graph import kinds
-from tfgraft.graph.effects import confine
 from tfgraft.graph.ir import Graph, Node, identity, node_of, placeholder, port_of, short
-from tfgraft.graph.types import infer_types
+from tfgraft.graph.run import infer_types
+from tfgraft.prepare.edits import confine
+from tfgraft.runtimes.tensorflow import RunError, Shape
 from tfgraft_passes.records import Edit
 
-Shape = tuple[int | None, ...] | None
 _MAX_RANK = 5
-
-
-def _as_shape(shape: tf.TensorShape) -> Shape:
-    return None if shape.rank is None else tuple(shape.as_list())
 
 
 def declared_shape(graph: Graph, tensor: str) -> Shape:
     """The shape that the stored graph records or implies for a tensor."""
     node, port = graph.producer(tensor), port_of(tensor)
     if node.op in kinds.PLACEHOLDERS:
-        return _as_shape(node.attr("shape", tf.TensorShape(None)))
+        return cast(Shape, node.attr("shape"))
     if shapes := node.attr("_output_shapes") or (node.op in kinds.PIPELINES and node.attr("output_shapes")):
-        return _as_shape(shapes[port])
+        return cast(Shape, shapes[port])
     if node.op.startswith("QueueDequeue"):
         shapes = graph.origin(node.inputs[0]).attr("shapes")
-        shape = _as_shape(shapes[port]) if shapes else None
+        shape: Shape = shapes[port] if shapes else None
         if shape is None or len(node.inputs) == 1:
             return shape
         count = graph.origin(node.inputs[1]).value
@@ -39,8 +34,8 @@ def declared_shape(graph: Graph, tensor: str) -> Shape:
         if other.op.startswith("QueueDequeue"):
             _stand_in(graph, part, other)
     try:
-        return infer_types(part)[tensor].shape
-    except (ValueError, tf.errors.OpError):
+        return infer_types(part, [part.producer(tensor)])[tensor].shape
+    except RunError:
         return None
 
 
@@ -86,7 +81,7 @@ def use_defaults(graph: Graph, outputs: list[str], given: Collection[str]) -> It
     for node in optional:
         if node.output in given:
             continue
-        if node.name in piped or (not fed and node.attr("shape").rank):
+        if node.name in piped or (not fed and node.attr("shape")):
             shape = declared_shape(graph, node.output) or declared_shape(graph, node.inputs[0])
             graph.add(placeholder(node.name, node.attr("dtype"), shape))
         else:
@@ -140,7 +135,7 @@ def discover_shape(graph: Graph, tensor: str, name: str, outputs: list[str]) -> 
         try:
             infer_types(trial)
             fitting.append(rank)
-        except (ValueError, tf.errors.OpError):
+        except RunError:
             continue
         if fitting == [0] and not _meets_layer_first(graph, node):
             return ()

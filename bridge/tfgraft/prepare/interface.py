@@ -1,20 +1,20 @@
 """Settles which tensors are the inputs and outputs: as asked, as the format declares, or as found."""
 
-import tensorflow as tf
-
 from tfgraft.errors import RequestError
 from tfgraft.graph import kinds
-from tfgraft.graph.edits import cut, pin
 from tfgraft.graph.ir import node_of, short
 from tfgraft.graph.names import find_tensor
 from tfgraft.graph.signature import dtype_of
 from tfgraft.plan import Input
+from tfgraft.prepare.edits import cut, pin
 from tfgraft.prepare.inputs import declared_shape, feature_name, open_tensors
 from tfgraft.prepare.outputs import find_outputs
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request.notation import Dim
 from tfgraft.request.recipe import Recipe
-from tfgraft.sources.model import Source
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.sources.source import Source
+from tfgraft_passes.claims import Pin, Setting
 from tfgraft_passes.records import Edit
 
 
@@ -38,10 +38,8 @@ class Interface:
             self.shapes |= {} if spec.shape is None else {name: spec.shape}
         for tensor, value in settings.items():
             pin(graph, tensor, value)
-            claim = {"tensor": tensor, "value": value}
-            done.record(
-                [Edit("set", short(tensor), "as stored", f"set to {str(value).lower()}", claim=claim)]
-            )
+            claim = Setting(tensor, value)
+            done.record(Edit("set", short(tensor), "as stored", f"set to {str(value).lower()}", claim=claim))
         done.outputs = {_name_in(source.outputs, tensor, name): tensor for tensor, name in chosen.items()}
         done.outputs = done.outputs or dict(source.outputs)
         done.outputs = done.outputs or {short(x): x for x in find_outputs(graph, list(done.inputs.values()))}
@@ -56,12 +54,12 @@ class Interface:
     def add_declared_inputs(self) -> None:
         """A whole signature keeps even its unused inputs, but not a switch or a string that is parsed."""
         source, done = self._source, self._done
-        taken = {edit.claim["tensor"] for edit in done.plan.edits_of("switch", "set")}
+        taken = {claim.tensor for claim in done.plan.claims(Pin).values()}
         taken |= {port.tensor for port in done.plan.inputs.values()}
         needed = done.graph.upstream(map(node_of, done.results), stop=lambda node: node.op in kinds.PIPELINES)
         is_parsed = any(node.op in kinds.PIPELINES for node in needed.values())
         for name, tensor in source.inputs.items():
-            is_kept = self._is_whole and not (is_parsed and dtype_of(source.graph, tensor) == tf.string)
+            is_kept = self._is_whole and not (is_parsed and dtype_of(source.graph, tensor) == DType.string)
             if tensor not in taken and (node_of(tensor) in needed or is_kept):
                 self._add_input(name, tensor)
 
@@ -102,7 +100,7 @@ class Interface:
         if op not in kinds.PLACEHOLDERS and tensor not in source.inputs.values():
             feature = feature_name(source.graph, tensor)
             origin = op if feature is None else f"{op}, feature {feature!r}"
-            done.record([Edit("input", short(tensor), origin, "an input")])
+            done.record(Edit("input", short(tensor), origin, "an input"))
         return name
 
 

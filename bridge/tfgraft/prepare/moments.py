@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Array, Graph, Node, node_of
+from tfgraft.graph.ir import Graph, Node, node_of
+from tfgraft.runtimes.arrays import Array
 
 _MOMENT_ARITHMETIC = kinds.ELEMENTWISE | kinds.RESHAPERS | {"SquaredDifference"}
 _DEVIATION = kinds.RESHAPERS | {"Square", "SquaredDifference", "Sub", "Pow", "Cast", "Div", "RealDiv"}

@@ -3,18 +3,17 @@
 import re
 from collections.abc import Iterable
 
-import tensorflow as tf
-
 from tfgraft.errors import Choice, RequestError
 from tfgraft.graph import kinds
-from tfgraft.graph.attrs import op_def
 from tfgraft.graph.effects import is_unsafe
-from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of, short
+from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of
 from tfgraft.graph.scopes import always_computed
 from tfgraft.graph.signature import output_dtypes
 from tfgraft.prepare.inputs import declared_shape
 from tfgraft.prepare.labels import BOOKKEEPING, label_readers
 from tfgraft.prepare.moments import reduces_over_batch
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.tensorflow import op_def
 
 _OPTIMISER_STEP = re.compile("(Resource)?(Sparse)?Apply|(Resource)?Scatter(Sub|Add)$")
 _GRADIENT_SCOPE = re.compile(r"(^|/)gradients(_\d+)?/")
@@ -31,19 +30,9 @@ _FINISHING = {"BiasAdd", "Add", "AddV2", "Identity", "Reshape", "Sigmoid", "Tanh
 _MOST_CANDIDATES = 12
 
 
-class AmbiguousOutputsError(RequestError):
-    def __init__(self, candidates: list[str]) -> None:
-        self.candidates = [short(tensor) for tensor in candidates[:_MOST_CANDIDATES]]
-        advice = "Name them; the likely ones are:" if candidates else "Name them with --output."
-        super().__init__(
-            f"The graph does not make clear which tensors are its outputs. {advice}",
-            choices=[Choice(("--output", name)) for name in self.candidates],
-        )
-
-
 def _is_data_source(node: Node) -> bool:
     if node.op in kinds.PLACEHOLDERS:
-        return bool(node.attr("shape").rank != 0 and node.attr("dtype") != tf.bool)
+        return bool(node.attr("shape") != () and node.attr("dtype") != DType.bool)
     return node.op in kinds.PIPELINES
 
 
@@ -71,8 +60,11 @@ def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
         for node in search.model
         if not _DEFAULT_NAME.fullmatch(node.name.rpartition("/")[2].replace(node.op, "op"))
     ]
-    raise AmbiguousOutputsError(
-        [x.output for x in dict.fromkeys([*map(search.before_flattening, found), *named[::-1][:4]])]
+    likely = list(dict.fromkeys([*map(search.before_flattening, found), *named[::-1][:4]]))[:_MOST_CANDIDATES]
+    advice = "Name them; the likely ones are:" if likely else "Name them with --output."
+    raise RequestError(
+        f"The graph does not make clear which tensors are its outputs. {advice}",
+        choices=[Choice(("--output", node.name)) for node in likely],
     )
 
 
@@ -184,4 +176,4 @@ def _can_be_output(node: Node) -> bool:
     if is_unsafe(node):
         # An op that TensorFlow does not know is refused later, by name.
         return op_def(node.op) is None
-    return bool(dtypes) and node.op not in _NEVER_OUTPUT and dtypes[0] not in (tf.resource, tf.variant)
+    return bool(dtypes) and node.op not in _NEVER_OUTPUT and dtypes[0] not in (DType.resource, DType.variant)

@@ -1,16 +1,17 @@
 """The order of the repairs, from a source's graph to a frozen inference graph."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from tfgraft.errors import ModelError, some
 from tfgraft.graph import kinds
-from tfgraft.graph.edits import drop_orphaned_updates
-from tfgraft.graph.effects import confine, require_safe
+from tfgraft.graph.effects import require_safe
 from tfgraft.graph.ir import node_of
+from tfgraft.plan import Plan
 from tfgraft.prepare.batch_norm import restore_statistics
 from tfgraft.prepare.branches import prune_branches, trim_bundles
 from tfgraft.prepare.bypass import bypass_layers
 from tfgraft.prepare.coin_flips import flatten_coin_flips
+from tfgraft.prepare.edits import confine, drop_orphaned_updates, prune
 from tfgraft.prepare.freeze import drop_control_edges, freeze, read_tables, require_values
 from tfgraft.prepare.inputs import use_defaults
 from tfgraft.prepare.interface import Interface
@@ -20,8 +21,8 @@ from tfgraft.prepare.state import expose_state, freeze_quantisation_ranges, rese
 from tfgraft.prepare.switches import pin_switches
 from tfgraft.prepare.upsampling import raise_upsampling
 from tfgraft.request.recipe import Recipe
-from tfgraft.sources.averages import averaged_variables
-from tfgraft.sources.model import Source
+from tfgraft.sources.source import Source
+from tfgraft_passes.claims import BatchNorm
 from tfgraft_passes.records import Edit, Skip
 
 
@@ -39,30 +40,30 @@ def prepare(
             "The SavedModel has no signature, so it does not say what to call. Load it with tf.saved_model.load, "
             "and pass tfgraft.convert a tf.function that calls it, with an input_signature."
         )
-    done = Prepared(graph := source.graph.copy())
+    done = Prepared(graph := source.graph.copy(), Plan(source.original, source.names))
     interface = Interface(source, recipe, done)
 
     # Which branches run decides which inputs are needed.
-    done.record(pin_switches(graph, done.results, interface.given, recipe.keep_dropout))
+    done.record(*pin_switches(graph, done.results, interface.given, recipe.keep_dropout))
     interface.add_declared_inputs()
-    done.record(use_defaults(graph, done.results, interface.given))
+    done.record(*use_defaults(graph, done.results, interface.given))
     prune_branches(graph)
     trim_bundles(graph, done.results)
     interface.require_live()
-    done.record(bypass_layers(graph, recipe.bypass, done.results))
-    done.record(flatten_coin_flips(graph, done.results))
+    done.record(*bypass_layers(graph, recipe.bypass, done.results))
+    done.record(*flatten_coin_flips(graph, done.results))
     piped = interface.cut_pipelines()
 
     # The update ops are still in the graph, and lead to the moving statistics.
     if not recipe.keep_batch_stats:
         data = graph.value_dependents(map(node_of, done.inputs.values()))
-        done.record(restore_statistics(source, graph, done.results, data))
-    done.record(freeze_quantisation_ranges(graph, done.results))
+        done.record(*restore_statistics(source, graph, done.results, data))
+    done.record(*freeze_quantisation_ranges(graph, done.results))
 
     # Summaries, asserts, savers, losses, gradients and updates go.
     drop_orphaned_updates(graph)
     repaired = {
-        name for x in done.plan.edits_of("batch_norm") for pair in x.claim["pairs"] for name in pair[2]
+        name for x in done.plan.claims(BatchNorm).values() for *_, updates in x.pairs for name in updates
     }
     confine(graph, done.ports, lambda node: node.name in repaired)
     expose_state(source, done)
@@ -71,18 +72,7 @@ def prepare(
 
     done.reseeded = reseeded_noise(graph)
     done.variables = [node.name for node in graph.nodes.values() if node.op in kinds.VARIABLES]
-    if averaged := sorted(set(averaged_variables(source)).intersection(done.variables)):
-        if recipe.averaged_weights:
-            done.record([Edit("weights", some(averaged, 2), "last values", "moving averages")])
-        else:
-            done.record(
-                [
-                    Skip(
-                        some(averaged, 2),
-                        "the checkpoint holds their averages too; --averaged-weights uses those",
-                    )
-                ]
-            )
+    done.record(*_weights_used(source, done.variables, recipe))
     if load_weights:
         require_values(source, done.variables)
         done.tables = read_tables(source, graph, recipe.time_limit)
@@ -90,6 +80,16 @@ def prepare(
     freeze(source, graph, load_weights or any(node.op in kinds.RANDOM for node in graph.walk()))
     settle_shapes(done, interface.shapes, piped, data_ranks or {})
     if recipe.resize:
-        done.record(raise_upsampling(graph))
-    graph.prune(done.ports)
+        done.record(*raise_upsampling(graph))
+    prune(graph, done.ports)
     return done
+
+
+def _weights_used(source: Source, variables: list[str], recipe: Recipe) -> Iterator[Edit | Skip]:
+    """Say which are used, where a training graph keeps a moving average beside a weight."""
+    keys = source.checkpoint.shapes.keys() & source.graph.nodes.keys() if source.checkpoint else set()
+    if averaged := some(sorted(name for name in variables if name + kinds.AVERAGE_SUFFIX in keys), 2):
+        if recipe.averaged_weights:
+            yield Edit("weights", averaged, "last values", "moving averages")
+        else:
+            yield Skip(averaged, "the checkpoint holds their averages too; --averaged-weights uses those")

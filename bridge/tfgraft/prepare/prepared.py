@@ -1,11 +1,11 @@
 """A graph on its way to inference, with the record of what was done to it."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tfgraft.graph.ir import Array, Graph
+from tfgraft.graph.ir import Graph
 from tfgraft.plan import Plan
 from tfgraft.request.notation import Dim
+from tfgraft.runtimes.arrays import Array
 from tfgraft_passes.records import Edit, Skip
 
 
@@ -14,7 +14,7 @@ class Prepared:
     """`inputs` and `outputs` name tensors of `graph`; `plan` names those of the source's graph."""
 
     graph: Graph
-    plan: Plan = field(default_factory=Plan)
+    plan: Plan
     inputs: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
     tables: dict[str, tuple[Array, Array]] = field(default_factory=dict)
@@ -34,7 +34,7 @@ class Prepared:
     def ports(self) -> list[str]:
         return [*self.inputs.values(), *self.outputs.values()]
 
-    def record(self, records: Iterable[Edit | Skip]) -> None:
+    def record(self, *records: Edit | Skip) -> None:
         for item in records:
             if isinstance(item, Skip):
                 self.skipped.append(item)

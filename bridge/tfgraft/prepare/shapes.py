@@ -3,17 +3,18 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-import tensorflow as tf
-
 from tfgraft.errors import Choice, RequestError, gist
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import node_of, short
-from tfgraft.graph.types import TensorType, infer_types
+from tfgraft.graph.run import TensorType, infer_types
 from tfgraft.prepare import inputs
 from tfgraft.prepare.batch_size import BatchRewriter
+from tfgraft.prepare.edits import prune
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request import limits
 from tfgraft.request.notation import Dim, format_shape
+from tfgraft.runtimes.tensorflow import RunError
+from tfgraft_passes.claims import BatchSize, Setting
 from tfgraft_passes.records import Edit
 
 Shapes = dict[str, tuple[Dim, ...]]
@@ -39,7 +40,7 @@ def settle_shapes(
         before = _types(done, stored) if has_resizes else {}
         wanted = _undo_batch_size(done, stored, wanted, asked)
         _set(done, wanted)
-        done.graph.prune(done.ports)
+        prune(done.graph, done.ports)
         types = _types(done, wanted)
         _require_same_rows(done, stored, wanted)
         _require_free_resizes(done, before, types)
@@ -84,8 +85,8 @@ def _undo_batch_size(done: Prepared, stored: Shapes, wanted: Shapes, asked: Shap
     if changed or has_rows:
         held = f" fixed in {len(changed)} node{'s' * (len(changed) > 1)}" if changed else ""
         after = f"batch {size}" if isinstance(size, int) else "any batch"
-        claim = {"size": baked, "inputs": batched, "nodes": changed}
-        done.record([Edit("batch", batched[0], f"batch {baked}{held}", after, claim=claim)])
+        claim = BatchSize(baked, tuple(batched), tuple(changed))
+        done.record(Edit("batch", batched[0], f"batch {baked}{held}", after, claim=claim))
     return wanted
 
 
@@ -120,7 +121,7 @@ def _require_free_resizes(
     done: Prepared, before: Mapping[str, TensorType], after: Mapping[str, TensorType]
 ) -> None:
     """A fixed size within a network was computed from the stored input size, and would be wrong at another."""
-    graph, settled = done.graph, {edit.claim["tensor"] for edit in done.plan.edits_of("set")}
+    graph, settled = done.graph, {claim.tensor for claim in done.plan.claims(Setting).values()}
     learned = graph.downstream(node.name for node in graph.nodes.values() if node.op in kinds.WEIGHTED)
     sized = graph.downstream(map(node_of, done.inputs.values()))
     for node in graph.nodes.values():
@@ -134,10 +135,11 @@ def _require_free_resizes(
                     size * b // a if a and b and size else size
                     for size, a, b in zip(target, old, new, strict=True)
                 ]
+                settled_by = Choice(("--set", f"{short(node.inputs[1])}={scaled}"))
                 raise RequestError(
                     f"{node.name} resizes to {format_shape(tuple(target))}, a size that was fixed for the stored input "
                     "shape. Bind that shape, or give the new size:",
-                    choices=[Choice(("--set", f"{short(node.inputs[1])}={scaled}"))],
+                    choices=[settled_by],
                 )
 
 
@@ -148,13 +150,13 @@ def _fixed(shape: tuple[Dim, ...]) -> tuple[int | None, ...]:
 def _set(done: Prepared, shapes: Shapes) -> None:
     for name, shape in shapes.items():
         done.plan.inputs[name] = replace(done.plan.inputs[name], shape=shape)
-        done.graph.producer(done.inputs[name]).set(shape=tf.TensorShape(_fixed(shape)))
+        done.graph.producer(done.inputs[name]).set(shape=_fixed(shape))
 
 
 def _types(done: Prepared, wanted: Shapes) -> dict[str, TensorType]:
     try:
         return infer_types(done.graph)
-    except (ValueError, tf.errors.OpError) as error:
+    except RunError as error:
         shapes = ", ".join(name + format_shape(shape) for name, shape in wanted.items())
         raise RequestError(
             f"The graph cannot take {shapes}: {gist(error)} `tfgraft inspect` shows the shapes that it expects."

@@ -4,16 +4,18 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
-import tensorflow as tf
 
 from tfgraft.errors import UnsupportedError
 from tfgraft.graph import kinds
-from tfgraft.graph.edits import skip_update
-from tfgraft.graph.ir import Array, Graph, Node, identity, make_node, node_of, placeholder
+from tfgraft.graph.ir import Graph, Node, identity, make_node, node_of, placeholder
 from tfgraft.plan import Input
 from tfgraft.prepare.branches import scalar_result
+from tfgraft.prepare.edits import skip_update
 from tfgraft.prepare.prepared import Prepared
-from tfgraft.sources.model import Source
+from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.sources.source import Source
+from tfgraft_passes.claims import State, TrainingUpdate
 from tfgraft_passes.records import Edit
 
 
@@ -24,7 +26,7 @@ def freeze_quantisation_ranges(graph: Graph, outputs: list[str]) -> Iterator[Edi
             for update in map(graph.origin, node.inputs[1:]):
                 if update.op in kinds.ASSIGNMENTS:
                     skip_update(graph, update.name)
-                    claim = {"update": update.name}
+                    claim = TrainingUpdate(update.name)
                     yield Edit("range", update.name, "range follows each batch", "stored range", claim=claim)
 
 
@@ -59,7 +61,15 @@ def expose_state(source: Source, done: Prepared) -> None:
     data = graph.value_dependents(map(node_of, done.inputs.values())) if updates else set()
     for update in [node for node in updates if node.name not in data and _refines_weights(graph, node)]:
         updates.remove(update)
-        done.record([Edit("update", update.name, "refines a weight on each call", "dropped")])
+        done.record(
+            Edit(
+                "update",
+                update.name,
+                "refines a weight on each call",
+                "dropped",
+                claim=TrainingUpdate(update.name),
+            )
+        )
     assigned = {graph.origin(node.inputs[0]).name for node in updates}
     states = assigned and assigned & _value_nodes(graph, done.results)
     variables = [node for node in order.values() if node.name in states and node.op in kinds.VARIABLES]
@@ -76,17 +86,15 @@ def expose_state(source: Source, done: Prepared) -> None:
         _use_current_value(graph, order, node, current)
     for variable_name, name in names.items():
         done.outputs[f"{name}_next"] = done.plan.outputs[f"{name}_next"] = current[variable_name]
-        claim = {"variable": variable_name, "input": name, "output": f"{name}_next"}
+        claim = State(variable_name, name, f"{name}_next")
         done.record(
-            [
-                Edit(
-                    "state",
-                    variable_name,
-                    "kept between calls",
-                    f"input {name}, output {name}_next",
-                    claim=claim,
-                )
-            ]
+            Edit(
+                "state",
+                variable_name,
+                "kept between calls",
+                f"input {name}, output {name}_next",
+                claim=claim,
+            )
         )
 
 
@@ -114,7 +122,7 @@ def _is_idle(graph: Graph, update: Node) -> bool:
 
 
 def _carries_handle(node: Node) -> bool:
-    return bool(node.op == "Identity" and node.attr("T") == tf.resource)
+    return bool(node.op == "Identity" and node.attr("T") == DType.resource)
 
 
 def _use_current_value(graph: Graph, stored: dict[str, Node], node: Node, current: dict[str, str]) -> None:

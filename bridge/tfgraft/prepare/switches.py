@@ -4,13 +4,16 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from tfgraft.graph import kinds
-from tfgraft.graph.edits import outer_tensors, pin, predicate_index
-from tfgraft.graph.ir import Array, Graph, Node, node_of
+from tfgraft.graph.ir import Graph, Node, node_of
+from tfgraft.graph.scopes import outer_tensors, predicate_index
 from tfgraft.prepare.branches import prune_branches, scalar_result
+from tfgraft.prepare.edits import pin, prune
 from tfgraft.prepare.moments import reduces_over_batch
+from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.dtypes import DType
+from tfgraft_passes.claims import Switch
 from tfgraft_passes.records import Edit
 
 _GATES = kinds.SWITCHES | kinds.IFS | kinds.SELECTS
@@ -25,7 +28,7 @@ def pin_switches(
     for node, dtype in _candidates(graph, outputs):
         if node.output in given or node.name not in graph.upstream(map(node_of, outputs)):
             continue
-        values = (False, True) if dtype == tf.bool else (0, 1)
+        values = (False, True) if dtype == DType.bool else (0, 1)
         effects = [_training_effects(graph, outputs, node.output, value) for value in values]
         if effects[0] is None or effects[1] is None or effects[0] == effects[1]:
             continue
@@ -34,11 +37,11 @@ def pin_switches(
             continue
         opposite = _noisy_gates(graph, node) if keep_noise else []
         pin(graph, node.output, value, opposite)
-        claim: dict[str, Any] = {"tensor": node.output, "value": value, "opposite_at": opposite}
+        claim = Switch(node.output, value, tuple(opposite))
         yield Edit("switch", node.name, "training switch", f"pinned to {str(value).lower()}", claim=claim)
 
 
-def _candidates(graph: Graph, outputs: list[str]) -> list[tuple[Node, tf.DType]]:
+def _candidates(graph: Graph, outputs: list[str]) -> list[tuple[Node, DType]]:
     needed = Graph(graph.upstream(map(node_of, outputs)))
     if not any(_is_training_op(scope, node) for scope in needed.scopes() for node in scope.nodes.values()):
         return []
@@ -50,10 +53,10 @@ def _candidates(graph: Graph, outputs: list[str]) -> list[tuple[Node, tf.DType]]
     for node in needed.nodes.values():
         stored = needed.origin(node.output) if node.op in ("ReadVariableOp", "Identity") else node
         dtype = stored.attr("dtype")
-        if node.op in kinds.PLACEHOLDERS and not node.attr("shape").rank:
-            if dtype == tf.bool or (node.name in steering and (dtype.is_integer or dtype.is_floating)):
+        if node.op in kinds.PLACEHOLDERS and not node.attr("shape"):
+            if dtype == DType.bool or (node.name in steering and (dtype.is_integer or dtype.is_floating)):
                 found.append((node, dtype))
-        elif node.name in steering and dtype == tf.bool and stored.op in kinds.VARIABLES | {"Const"}:
+        elif node.name in steering and dtype == DType.bool and stored.op in kinds.VARIABLES | {"Const"}:
             is_read = node.op == "ReadVariableOp" or node.op in ("Variable", "VariableV2", "Const")
             if is_read and (node.value is None or node.value.size == 1):
                 found.append((node, dtype))
@@ -87,7 +90,7 @@ def _training_effects(graph: Graph, outputs: list[str], tensor: str, value: Any)
     prune_branches(trial)
     if any(node_of(output) not in trial.nodes for output in outputs):
         return None
-    trial.prune(outputs)
+    prune(trial, outputs)
     read = Graph(trial.upstream(map(node_of, outputs)))
     counts = [
         sum(_is_training_op(scope, x) for scope in part.scopes() for x in scope.nodes.values())

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-import tensorflow as tf
 
-from tfgraft.graph.edits import resize_by
 from tfgraft.graph.effects import is_unsafe
 from tfgraft.graph.ir import Graph, Node, node_of, placeholder
-from tfgraft.graph.session import RunError, Session
-from tfgraft.graph.types import TensorType, infer_types
+from tfgraft.graph.run import TensorType, infer_types, open_session
+from tfgraft.prepare.edits import resize_by
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.tensorflow import RunError
+from tfgraft_passes.claims import Upsampling
 from tfgraft_passes.records import Edit
 
 _REPEATERS = {"Tile", "BroadcastTo", "ConcatV2", "Pack", "GatherV2"}
@@ -30,14 +31,14 @@ def raise_upsampling(graph: Graph) -> Iterator[Edit]:
             if factors := _repeat_factors(graph, start, node.output, types[start]):
                 absorbed |= region
                 resize_by(graph, start, node.name, factors, "ResizeNearestNeighbor")
-                claim = {"input": start, "factors": factors}
+                claim = Upsampling(start, factors)
                 before = f"repeats, {factors[0]}x{factors[1]}"
                 yield Edit("upsampling", node.name, before, "a nearest resize", claim=claim)
                 break
 
 
 def _is_image(found: TensorType) -> bool:
-    return bool(found.dtype == tf.float32 and found.shape is not None and len(found.shape) == 4)
+    return bool(found.dtype == DType.float32 and found.shape is not None and len(found.shape) == 4)
 
 
 def _single_sources(graph: Graph, end: Node, types: Mapping[str, TensorType]) -> list[tuple[str, set[str]]]:
@@ -69,18 +70,19 @@ def _moved(node: Node) -> set[str]:
     return {node.inputs[node.op == "Split"]}
 
 
-def _repeat_factors(graph: Graph, start: str, end: str, found: TensorType) -> list[int] | None:
+def _repeat_factors(graph: Graph, start: str, end: str, found: TensorType) -> tuple[int, int] | None:
     """Let TensorFlow run the region on numbered pixels."""
     shape = [dim or size for dim, size in zip(found.shape or (), _PROBE_SHAPE, strict=True)]
     part = Graph(graph.upstream([node_of(end)], stop=lambda node: node.name == node_of(start))).copy()
-    part.add(placeholder(node_of(start), tf.float32, None))
+    part.add(placeholder(node_of(start), DType.float32, None))
     if any(map(is_unsafe, part.walk())):
         return None
     image = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
     try:
-        [result] = Session.of(part).run([end], {start: image})
+        with open_session(part) as session:
+            [result] = session.run([end], {start: image})
     except RunError:
         return None
     rows, columns = (new // old for new, old in zip(result.shape[1:3], shape[1:3], strict=True))
     repeated = image.repeat(rows, 1).repeat(columns, 2)
-    return [rows, columns] if rows * columns > 1 and np.array_equal(result, repeated) else None
+    return (rows, columns) if rows * columns > 1 and np.array_equal(result, repeated) else None

@@ -10,13 +10,13 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from tfgraft import __version__
+from tfgraft.judge.findings import against_tolerance, measures_of
 from tfgraft.judge.measures import HISTOGRAM_EDGES, errors, is_image
 from tfgraft.judge.parity import Trial
-from tfgraft.report.findings import against_tolerance, measures_of
 from tfgraft.request.notation import format_shape
 from tfgraft.results import Result
 from tfgraft.runtimes.arrays import Array, comparable
+from tfgraft.version import __version__
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 820, 200
 _LOWEST, _HIGHEST = -9, 1

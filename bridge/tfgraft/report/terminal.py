@@ -1,12 +1,12 @@
-"""Results as terminal text. Names from a model are never markup, and never control characters."""
+"""Results as terminal text. Names from a model are never control characters."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rich.text import Text
+import click
 
 from tfgraft.errors import printable, some
-from tfgraft.report.findings import against_tolerance, measures_of
+from tfgraft.judge.findings import against_tolerance, measures_of
 from tfgraft.request.notation import format_shape
 from tfgraft.results import Inspection, Port, Result
 from tfgraft_passes.records import Edit
@@ -15,10 +15,15 @@ _LABEL_WIDTH = 11
 _MOST_EDITS = 8
 
 
-def _block(label: str, lines: Iterable[str], style: str = "bold") -> Iterator[Text]:
+def _block(label: str, lines: Iterable[str], colour: str | None = None) -> Iterator[str]:
     for index, line in enumerate(lines):
         heading = ("" if index else label).ljust(_LABEL_WIDTH)
-        yield Text.assemble((heading, style), printable(line))
+        yield click.style(heading, colour, bold=True) + printable(line)
+
+
+def _first(lines: list[str], is_brief: bool) -> list[str]:
+    is_cut = is_brief and len(lines) > _MOST_EDITS
+    return [*lines[:3], f"and {len(lines) - 3} more; -v lists them"] if is_cut else lines
 
 
 def _ports(ports: Sequence[Port]) -> list[str]:
@@ -38,14 +43,14 @@ def _edits(edits: Sequence[Edit], is_brief: bool) -> Iterator[str]:
             yield f"    and {len(same) - len(shown)} more of this kind; -v lists them"
 
 
-def summary(result: Result, is_brief: bool = True) -> Iterator[Text]:
+def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
     yield from _block("Model", [f"{result.model} ({result.format})"])
     yield from _block("Inputs", _ports(result.inputs))
     yield from _block("Outputs", _ports(result.outputs))
     yield from _block("Edits", _edits(result.edits, is_brief))
     yield from _block(
         "Left",
-        (f"{skip.node}: {skip.reason}" for skip in result.skipped[: _MOST_EDITS if is_brief else None]),
+        _first([f"{skip.node}: {skip.reason}" for skip in result.skipped], is_brief),
     )
     for check in (check for check in result.checks if check.passed):
         count = f"{check.samples} {check.data} sample{'s' * (check.samples != 1)}"
@@ -57,20 +62,22 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[Text]:
                 f"  {'inner ' * output.internal}{output.name}: {against_tolerance(output)}"
                 + (f" ({measures})" if measures else "")
             )
-        yield from _block("Verified", [*lines, *(f"  note: {note}" for note in check.notes)], "bold green")
+        yield from _block("Verified", [*lines, *(f"  note: {note}" for note in check.notes)], "green")
+    assumed = [f"{item.node}: {item.reason}" for item in result.assumed]
+    yield from _block("Assumed", _first(assumed, is_brief), "yellow")
     if result.verdict == "not verified":
-        yield from _block("Unverified", ["--no-verify: nothing was compared"], "bold yellow")
+        yield from _block("Unverified", ["--no-verify: nothing was compared"], "yellow")
     yield from _block(
         "Drift",
         (f"the new resize moves {name} by {x:.2g} of its largest value" for name, x in result.drift.items()),
     )
     for reduced in result.precision:
         kept = [f"  in float: {some(reduced.returned_to_float)}"] if reduced.returned_to_float else []
-        yield from _block("Precision", [str(reduced), *kept], "bold green")
+        yield from _block("Precision", [str(reduced), *kept], "green")
     yield from _block("Wrote", map(str, result.files))
 
 
-def inspection(found: Inspection) -> Iterator[Text]:
+def inspection(found: Inspection) -> Iterator[str]:
     writer = f", written by {found.written_by}" if found.written_by else ""
     states = {True: "LIVE", False: "not live", None: "live unless fed off"}
     yield from _block("Model", [f"{found.model} ({found.format}{writer})"])
@@ -97,31 +104,29 @@ def inspection(found: Inspection) -> Iterator[Text]:
     )
     yield from _block("Left", (f"{skip.node}: {skip.reason}" for skip in found.skipped[:_MOST_EDITS]))
     yield from _block("Quantised", found.quantisation)
-    yield from _block(
-        "Problems", (line for text in found.problems for line in text.split("\n")), "bold yellow"
-    )
+    yield from _block("Problems", (line for text in found.problems for line in text.split("\n")), "yellow")
     yield from _block("Next", [found.command])
 
 
-def values(arrays: Mapping[str, Any]) -> Iterator[Text]:
+def values(arrays: Mapping[str, Any]) -> Iterator[str]:
     import numpy as np
 
     for name, value in arrays.items():
         kind = f"  {value.dtype if value.dtype != object else 'string'} {format_shape(value.shape)}"
         shown = np.array2string(value, threshold=200, max_line_width=110, floatmode="unique")
-        yield Text.assemble((printable(name), "bold"), (kind, "dim"), "\n" if value.ndim else " = ", shown)
-
-
-def timings(rows: Sequence[Any]) -> Any:
-    from rich.table import Table
-
-    table = Table("File", "Runtime", "Size MB", "Load s", "Median ms", "p95 ms", "Samples/s", box=None)
-    for row in rows:
-        numbers = (row.size_bytes / 1e6, row.load_seconds, row.median_ms, row.p95_ms)
-        table.add_row(
-            Text(printable(row.file)),
-            row.runtime,
-            *(f"{x:.3g}" if x < 100 else f"{x:.0f}" for x in numbers),
-            f"{row.throughput:,.1f}",
+        yield (
+            click.style(printable(name), bold=True)
+            + click.style(kind, dim=True)
+            + ("\n" if value.ndim else " = ")
+            + shown
         )
-    return table
+
+
+def timings(results: Sequence[Any]) -> Iterator[str]:
+    rows = [["File", "Runtime", "Size MB", "Load s", "Median ms", "p95 ms", "Samples/s"]]
+    for row in results:
+        numbers = (row.size_bytes / 1e6, row.load_seconds, row.median_ms, row.p95_ms)
+        shown = [f"{x:.3g}" if x < 100 else f"{x:.0f}" for x in numbers]
+        rows.append([printable(row.file), row.runtime, *shown, f"{row.throughput:,.1f}"])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -6,9 +6,17 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from tfgraft.errors import RequestError, suggestion
+from tfgraft.errors import Choice, RequestError, suggestion
 from tfgraft.request import limits, opsets
-from tfgraft.request.notation import InputSpec, ResizeMode, format_shape, parse_input, parse_resize
+from tfgraft.request.notation import (
+    InputSpec,
+    ResizeMode,
+    format_shape,
+    parse_input,
+    parse_pair,
+    parse_resize,
+    parse_value,
+)
 
 
 def _listed(value: Any) -> Any:
@@ -126,6 +134,21 @@ class Recipe(_Options):
             return Recipe.model_validate({**self.model_dump(exclude_unset=True), **options})
         except ValidationError as error:
             raise RequestError(" ".join(map(_explain, error.errors()))) from None
+
+    def with_choice(self, choice: Choice) -> "Recipe":
+        """A copy with the flags that answer a question."""
+        options = self.model_dump(exclude_unset=True)
+        for flag, value in zip(choice.flags, [*choice.flags[1:], "--"], strict=True):
+            key = {"--output": "outputs", "--input": "inputs"}.get(flag, flag[2:].replace("-", "_"))
+            if flag.startswith("--") and isinstance(old := getattr(self, key), tuple):
+                options[key] = (*options.get(key, ()), value)
+            elif flag.startswith("--"):
+                options[key] = (
+                    old | {name: parse_value(x) for name, x in [parse_pair(flag, value)]}
+                    if key == "set"
+                    else value.startswith("--") or value
+                )
+        return self.with_options(**options)
 
 
 def _explain(error: Mapping[str, Any]) -> str:

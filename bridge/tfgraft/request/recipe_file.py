@@ -7,7 +7,6 @@ from pathlib import Path
 import tomli_w
 
 from tfgraft.errors import RequestError
-from tfgraft.files.staging import write_atomically
 from tfgraft.request.recipe import Recipe
 from tfgraft.results import to_json
 
@@ -44,8 +43,9 @@ def load_recipe(path: Path) -> Recipe:
         raise RequestError(f"In the recipe {path}: {error}") from None
 
 
-def save_recipe(recipe: Recipe, path: Path) -> None:
+def recipe_bytes(recipe: Recipe, path: Path) -> bytes:
+    """The recipe as a file that is to be saved at `path`."""
     options = recipe.model_dump(exclude_unset=True, exclude_none=True)
     for key in options.keys() & set(_PATHS):
         options[key] = Path(os.path.relpath(options[key].resolve(), path.parent.resolve())).as_posix()
-    write_atomically(path, tomli_w.dumps(to_json({"version": VERSION, **options})).encode())
+    return tomli_w.dumps(to_json({"version": VERSION, **options})).encode()

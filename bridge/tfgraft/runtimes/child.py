@@ -1,125 +1,183 @@
-"""Call one module's functions in a child process, so that a native crash is only an error.
+"""Objects that live in a child process, so that a native crash is only an error.
 
-Requests and replies are pickles on the child's standard input and output. The child exits
-as soon as its input closes, so it cannot outlive the parent, however that ends.
+Requests and replies are pickles on the child's standard input and output. The child cleans up and exits as
+soon as its input closes, so it cannot outlive the parent, however that ends.
 """
 
-import contextlib
-import importlib
 import os
 import pickle
 import queue
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from typing import Any
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import IO, Any
 
 from tfgraft.errors import LimitError, TfgraftError, UnsupportedError
+from tfgraft.files import staging
+from tfgraft.request.progress import Progress, quiet
 
-_QUIET = {"OPENVINO_TELEMETRY_OPTOUT": "1", "ORT_DISABLE_TELEMETRY": "1"}
+_SECONDS_TO_EXIT = 2  # enough to finish renaming a run's files
+_SENDING = threading.Lock()
+_replies: IO[bytes]
 
 
 class Child:
-    """Starts at once and imports `module` in the background; `call` waits for its answer."""
+    """Starts at once, and imports `preload` meanwhile. `title` names it in errors."""
 
-    def __init__(self, module: str, title: str) -> None:
-        self._title = title
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, module],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=os.environ | _QUIET,
-        )
+    def __init__(
+        self, title: str, *preload: str, environment: Mapping[str, str] | None = None, shows_log: bool = False
+    ) -> None:
+        self._title, self._lock = title, threading.Lock()
+        self._scratch = Path(tempfile.mkdtemp(prefix="tfgraft-"))
+        settings = {"TMPDIR": str(self._scratch), "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        with (self._scratch / "log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", *preload],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=None if shows_log else log,
+                env={**os.environ, **(environment or {}), **settings},
+            )
 
-    def call(self, function: str, *args: Any, doing: str, seconds: float | None = None) -> Any:
-        """`doing` completes the sentence "OpenVINO failed while ..."."""
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(
+        self, function: str, *args: Any, doing: str, seconds: float | None = None, progress: Progress = quiet
+    ) -> Any:
+        """Call `module:function`. `doing` completes the sentence "OpenVINO failed while ..."."""
         requests, replies = self._process.stdin, self._process.stdout
         assert requests is not None and replies is not None
-        timer = threading.Timer(seconds or 0, self._process.kill)
-        if seconds is not None:
-            timer.start()
-        try:
-            pickle.dump((function, args), requests, protocol=5)
-            requests.flush()
-            succeeded, answer = pickle.load(replies)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
-            status = self._process.wait()
-            if seconds is not None and timer.finished.wait(0.1):
-                raise LimitError(
-                    f"{self._title} was still {doing} after {seconds:g} s. "
-                    "If the model needs longer, raise --time-limit."
-                ) from None
-            raise UnsupportedError(
-                f"{self._title} crashed while {doing} (exit status {status}). {self._last_words()}"
-            ) from None
-        finally:
-            timer.cancel()
-        if succeeded:
+        timer, kind = threading.Timer(seconds or 0, self._process.kill), "progress"
+        with self._lock:
+            try:
+                if seconds is not None:
+                    timer.start()
+                # Pickled twice, so that only the main thread there imports what the arguments need.
+                _send(requests, pickle.dumps((function, args), protocol=5))
+                while (reply := pickle.load(replies))[0] == "progress":
+                    doing = reply[1][0][0].lower() + reply[1][0][1:]
+                    progress(*reply[1])
+                kind, answer = reply
+            except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+                self._process.wait()
+                if seconds is not None and timer.finished.wait(0.1):
+                    late = f"{self._title} was still {doing} after {seconds:g} s."
+                    raise LimitError(f"{late} If the model needs longer, raise --time-limit.") from None
+                raise self._crash(doing) from None
+            finally:
+                timer.cancel()
+                if kind == "progress":  # an answer that came later would be taken for the next one
+                    self.close()
+        if kind == "result":
             return answer
-        if isinstance(answer, TfgraftError | OSError):
-            raise answer
-        raise UnsupportedError(f"{self._title} failed while {doing}: {answer}")
+        raise answer if kind == "error" else UnsupportedError(f"{self._title} failed while {doing}: {answer}")
 
-    def create(self, class_name: str, *args: Any, doing: str) -> None:
-        """From now on, `call` reaches the methods of a new object instead of the module's functions."""
-        self.call(class_name, *args, doing=doing)
+    def create(self, class_name: str, *args: Any, doing: str) -> "Remote":
+        """An object of the class `module:name`, which stays in the child."""
+        return Remote(self, self.call(f"{__name__}:_create", class_name, *args, doing=doing))
 
-    def _last_words(self) -> str:
-        self._log.seek(0)
-        lines = self._log.read().decode(errors="replace").strip().splitlines()
-        return (
-            f"Its last message: {lines[-1][:300]}"
-            if lines
-            else "It left no message; memory may have run out."
-        )
+    def _crash(self, doing: str) -> TfgraftError:
+        code = self._process.returncode
+        how = signal.Signals(-code).name if code < 0 else f"exit code {code}"
+        if how == "SIGKILL":
+            return LimitError(
+                f"{self._title} was killed while {doing}, most likely for lack of memory. Try smaller shapes."
+            )
+        lines = (self._scratch / "log").read_text("utf-8", "replace").splitlines()
+        fatal = [line for line in lines if line[:1] == "F" or "rror" in line or "what()" in line]
+        said = f' Its last words: "{fatal[-1].strip()[:300]}"' if fatal else ""
+        return UnsupportedError(f"{self._title} crashed ({how}) while {doing}; nothing was written.{said}")
 
     def close(self) -> None:
+        for pipe in filter(None, (self._process.stdin, self._process.stdout)):
+            with suppress(OSError):  # a request may still be in the buffer
+                pipe.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_SECONDS_TO_EXIT)
         self._process.kill()
-        with contextlib.suppress(BrokenPipeError):  # a request may still be in the buffer
-            self._process.__exit__(None, None, None)
         self._process.wait()
-        self._log.close()
+        staging.clean_up(self._scratch)
 
 
-def _serve(module_name: str) -> None:
-    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # libraries print
-    pending: queue.Queue[tuple[str, tuple[Any, ...]]] = queue.Queue()
-    served = importlib.import_module(module_name)
+@dataclass(frozen=True)
+class Remote:
+    """An object in a child process."""
+
+    child: Child
+    number: int
+
+    def call(self, method: str, *args: Any, doing: str, **options: Any) -> Any:
+        return self.child.call(f"{__name__}:_call", self.number, method, *args, doing=doing, **options)
+
+    def release(self) -> None:
+        if self.child.is_alive:
+            self.child.call(f"{__name__}:_objects.__delitem__", self.number, doing="freeing memory")
+
+
+def _send(pipe: IO[bytes], message: Any) -> None:
+    pickle.dump(message, pipe, protocol=5)
+    pipe.flush()
+
+
+# From here on, the child's side.
+_objects: dict[int, Any] = {}
+
+
+def _create(class_name: str, *args: Any) -> int:
+    made = resolve_name(class_name)(*args)
+    _objects[id(made)] = made
+    return id(made)
+
+
+def _call(number: int, method: str, *args: Any) -> Any:
+    return getattr(_objects[number], method)(*args)
+
+
+def _reply(kind: str, message: Any) -> None:
+    with _SENDING, suppress(BrokenPipeError):
+        _send(_replies, (kind, message))
+
+
+def report_progress(stage: str, done: int | None = None, total: int | None = None, /) -> None:
+    _reply("progress", (stage, done, total))
+
+
+def serve() -> None:
+    global _replies
+    _replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # libraries print, and so may a model's own code
+    for number in staging.STOP_SIGNALS:  # they reach the parent too, which then closes our input
+        signal.signal(number, signal.SIG_IGN)
+    staging.scratch = scratch = Path(tempfile.gettempdir())
+    pending: queue.Queue[bytes] = queue.Queue()
 
     def listen() -> None:
-        try:
+        with suppress(EOFError, pickle.UnpicklingError):
             while True:
                 pending.put(pickle.load(sys.stdin.buffer))
-        finally:
+        with staging.DELIVERING:
+            staging.clean_up(scratch)
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
+    for module in sys.argv[1:]:
+        resolve_name(module)
     while True:
-        function, args = pending.get()
+        function, args = pickle.loads(pending.get())
         try:
-            member = getattr(served, function)
-            answer = member(*args)
-            if isinstance(member, type):
-                served, answer = answer, None
-            reply = True, answer
+            _reply("result", resolve_name(function)(*args))
         except (TfgraftError, OSError) as error:
-            reply = False, error
+            _reply("error", error)
         except Exception as error:
-            reply = False, _essence(error)
-        pickle.dump(reply, replies, protocol=5)
-        replies.flush()
-
-
-def _essence(error: Exception) -> str:
-    """The message without the C++ source locations that wrap it."""
-    lines = [line.strip() for line in str(error).splitlines()]
-    kept = [line for line in lines if line and not line.startswith(("Exception from ", "Check '"))]
-    return " ".join(kept or lines)[:600] or type(error).__name__
-
-
-if __name__ == "__main__":
-    _serve(sys.argv[1])
+            # OpenVINO wraps its messages in the places of its C++ source.
+            lines = [x for x in str(error).splitlines() if not x.startswith(("Exception from ", "Check '"))]
+            _reply("failure", " ".join(" ".join(lines).split())[:600] or repr(error))

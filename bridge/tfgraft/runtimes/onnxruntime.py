@@ -1,9 +1,8 @@
 """onnxruntime, running a file as a user's program would."""
 
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +14,7 @@ from tfgraft.errors import LimitError, ParityError, gist
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, as_text
 from tfgraft.runtimes.runner import Traced
+from tfgraft_passes.sessions import open_session
 
 _DTYPES = {"float": "float32", "double": "float64"}
 
@@ -23,99 +23,104 @@ class RunnerError(ParityError):
     """The runtime cannot load or run the converted file."""
 
 
-@contextmanager
-def _runtime_errors(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except LimitError:
-        raise
-    except Exception as error:  # onnxruntime's errors share no base class
-        raise RunnerError(f"onnxruntime cannot {doing}: {gist(error)}") from error
-
-
 class OnnxRunner:
+    """`seconds` limits each run. An `edited` copy of the file runs in its place, with the file's external data."""
+
     runtime = f"onnxruntime {onnxruntime.__version__}"
 
-    def __init__(self, path: Path, seconds: float | None = None) -> None:
-        """`seconds` limits each run, and is for files with loops."""
-        self.path, self._seconds = path, seconds
-        self._session = self._open(str(path), onnxruntime.SessionOptions())
-        self.inputs = [runtime_port(found) for found in self._session.get_inputs()]
-        self.outputs = [runtime_port(found) for found in self._session.get_outputs()]
+    def __init__(
+        self,
+        path: Path,
+        seconds: float | None = None,
+        threads: int = 0,
+        edited: onnx.ModelProto | None = None,
+    ) -> None:
+        self._path, self._seconds, self._edited = path, seconds, edited
+        self._session = self._open(edited, threads=threads)
+        self.inputs = list(map(_port, self._session.get_inputs()))
+        self.outputs = list(map(_port, self._session.get_outputs()))
 
-    def _open(self, model: str | bytes, options: Any) -> Any:
-        options.log_severity_level = 4
-        # Spinning threads would take the cores from TensorFlow between our runs.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        with _runtime_errors("load the file"):
-            return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    def _open(self, model: onnx.ModelProto | None, **options: Any) -> Any:
+        try:
+            if model is None:
+                return open_session(self._path, **options)
+            options["model_external_initializers_file_folder_path"] = str(self._path.parent)
+            return open_session(model.SerializeToString(), **options)
+        except Exception as error:  # onnxruntime's errors share no base class
+            raise RunnerError(f"onnxruntime cannot load the file: {gist(error)}") from error
 
     def _run(self, session: Any, feeds: Mapping[str, Array]) -> dict[str, Any]:
         options = onnxruntime.RunOptions()
-        options.log_severity_level = 4
+        options.log_severity_level = session.get_session_options().log_severity_level
         alarm = threading.Timer(self._seconds or 0, setattr, (options, "terminate", True))
-        names = [output.name for output in session.get_outputs()]
-        with _runtime_errors("run the file"):
-            try:
-                if self._seconds:
-                    alarm.start()
-                return dict(
-                    zip(
-                        names,
-                        session.run(names, {k: as_text(v) for k, v in feeds.items()}, options),
-                        strict=True,
-                    )
-                )
-            except Exception:
-                if options.terminate:
-                    raise LimitError(
-                        f"A loop in {self.path.name} did not end within the limit of {self._seconds:g} s for one "
-                        "run. If it is only slow, raise --time-limit."
-                    ) from None
-                raise
-            finally:
-                alarm.cancel()
+        try:
+            if self._seconds:
+                alarm.start()
+            values = session.run(None, {name: as_text(value) for name, value in feeds.items()}, options)
+        except Exception as error:
+            if options.terminate:
+                raise LimitError(
+                    f"A loop in {self._path.name} did not end within the limit of {self._seconds:g} s for one "
+                    "run. If it is only slow, raise --time-limit."
+                ) from None
+            raise RunnerError(f"onnxruntime cannot run the file: {gist(error)}") from error
+        finally:
+            alarm.cancel()
+        return {output.name: value for output, value in zip(session.get_outputs(), values, strict=True)}
 
     def run(self, feeds: Mapping[str, Array]) -> Values:
         return {name: np.asarray(value) for name, value in self._run(self._session, feeds).items()}
 
+    def bind(self, feeds: Values) -> Callable[[], object]:
+        """One run on `feeds`, with as little around it as the runtime allows."""
+        return partial(self._session.run, None, {name: as_text(value) for name, value in feeds.items()})
+
     @cached_property
-    def _tracer(self) -> tuple[Any, list[tuple[str, str, str, tuple[str, ...]]]]:
-        """A session with every tensor that depends on an input as an output."""
-        model = onnx.load_model(self.path, format="protobuf", load_external_data=False)
-        data, made = {port.name for port in self.inputs}, []
+    def _tracer(self) -> tuple[Any, list[Traced]]:
+        """A session with every tensor that depends on an input as an output, and a row for each."""
+        model = self._edited or onnx.load_model(self._path, format="protobuf", load_external_data=False)
+        origins = {info.name: info.doc_string for info in model.graph.value_info}
+        data, rows = {port.name for port in self.inputs}, []
         for node in model.graph.node:
-            reads = tuple(name for name in _reads(node) if name in data)
-            if reads:
-                data.update(filter(None, node.output))
-                made += [(name, node.name or name, node.op_type, reads) for name in node.output if name]
+            if reads := tuple(name for name in tensors_read(node) if name in data):
+                data.update(made := list(filter(None, node.output)))
+                rows += [
+                    Traced(
+                        x,
+                        node.name or x,
+                        node.op_type,
+                        np.zeros(0),
+                        reads,
+                        origins.get(x, ""),
+                        node.doc_string,
+                    )
+                    for x in made
+                ]
         declared = {output.name for output in model.graph.output}
-        model.graph.output.extend(onnx.ValueInfoProto(name=row[0]) for row in made if row[0] not in declared)
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(self.path.parent)
+        model.graph.output.extend(
+            onnx.ValueInfoProto(name=row.tensor) for row in rows if row.tensor not in declared
         )
-        return self._open(model.SerializeToString(), options), made
+        return self._open(model, optimise=False), rows
 
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
-        session, made = self._tracer
+        session, rows = self._tracer
         values = self._run(session, feeds)
         given = [Traced(name, name, "input", np.asarray(value)) for name, value in feeds.items()]
         return given + [
-            Traced(name, node, op, values[name], reads)
-            for name, node, op, reads in made
-            if isinstance(values[name], np.ndarray)
+            row._replace(value=values[row.tensor])
+            for row in rows
+            if isinstance(values[row.tensor], np.ndarray)
         ]
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def tensors_read(node: onnx.NodeProto) -> Iterator[str]:
+    """By the node, or within its bodies."""
     yield from node.input
     for attribute in node.attribute:
         for inner in attribute.g.node:
-            yield from _reads(inner)
+            yield from tensors_read(inner)
 
 
-def runtime_port(found: Any) -> Port:
+def _port(found: Any) -> Port:
     dtype = found.type.removeprefix("tensor(").removesuffix(")")
     return Port(found.name, _DTYPES.get(dtype, dtype), tuple(found.shape))

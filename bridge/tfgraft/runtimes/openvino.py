@@ -1,107 +1,101 @@
-"""The child's side of `OpenVinoRunner`."""
+"""OpenVINO, which is only ever imported in a child process."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import numpy.typing as npt
 import openvino as ov
 
-from tfgraft.errors import RequestError
+from tfgraft.errors import RequestError, quoted
 from tfgraft.results import Port
+from tfgraft.runtimes.arrays import Array, Values, as_text
+from tfgraft.runtimes.runner import Traced
 
-Arrays = dict[str, npt.NDArray[Any]]
 CORE = ov.Core()
 _VIRTUAL_DEVICES = ("AUTO", "HETERO", "MULTI", "BATCH")
 
 
-class Compiled:
-    """A model that is ready to run, with arrays by port name."""
-
-    def __init__(self, model: Any, device: str, threads: int | None = None) -> None:
-        # By default, CPUs compute in bfloat16 where they can.
-        config: dict[str, Any] = {"EXECUTION_MODE_HINT": "ACCURACY"}
-        if device == "CPU":
-            config = {"INFERENCE_PRECISION_HINT": "f32"} | (
-                {"INFERENCE_NUM_THREADS": threads} if threads else {}
-            )
-        self._inputs, self._outputs = (list(map(port_name, ports)) for ports in (model.inputs, model.outputs))
-        self.request = CORE.compile_model(model, device, config).create_infer_request()
-
-    def by_index(self, feeds: Arrays) -> dict[int, npt.NDArray[Any]]:
-        return {index: for_openvino(feeds[name]) for index, name in enumerate(self._inputs)}
-
-    def values(self, feeds: Arrays) -> list[npt.NDArray[Any]]:
-        self.request.infer(self.by_index(feeds), share_outputs=True)
-        return [
-            tensor.str_data.astype(object) if tensor.element_type == ov.Type.string else tensor.data.copy()
-            for tensor in self.request.output_tensors
-        ]
-
-    def __call__(self, feeds: Arrays) -> Arrays:
-        return dict(zip(self._outputs, self.values(feeds), strict=True))
-
-
-def for_openvino(value: npt.NDArray[Any]) -> npt.NDArray[Any]:
-    if value.dtype != object:
-        return value
-    texts = [item.decode() if isinstance(item, bytes) else item for item in value.flat]
-    return np.array(texts, str).reshape(value.shape)
-
-
-def port_name(port: Any) -> str:
-    return str(port.any_name if port.names else port.node.friendly_name)
-
-
-def describe(port: Any) -> Port:
-    shape, kind = port.partial_shape, port.element_type
-    dims = None if shape.rank.is_dynamic else tuple(d.get_length() if d.is_static else None for d in shape)
-    return Port(port_name(port), "string" if kind == ov.Type.string else kind.to_dtype().name, dims)
-
-
 def check_device(device: str) -> None:
-    kind, _, members = device.partition(":")
     if device == "CPU":
         return  # listing the devices loads every plugin, and this one is always there
-    known = CORE.available_devices
+    known, (kind, _, members) = CORE.available_devices, device.partition(":")
     for name in filter(None, members.split(",")) if kind in _VIRTUAL_DEVICES else [device]:
         if not any(name in (other, other.partition(".")[0]) for other in known):
-            raise RequestError(f"OpenVINO has no device {name!r} here. Pass --device {' or '.join(known)}.")
+            flags = " or ".join(quoted("--device", other) for other in known)
+            raise RequestError(f"OpenVINO has no device {name!r} here. Pass {flags}.")
 
 
-class Runner:
-    def __init__(self, xml_path: Path) -> None:
-        self._model = CORE.read_model(xml_path)
-        self._traced: Compiled | None = None
-        self._traced_nodes: list[tuple[str, str]] = []
+def for_openvino(value: Array) -> Array:
+    return as_text(value).astype(str) if value.dtype == object else value
 
-    def prepare(self, device: str) -> None:
-        self._device, self._compiled = device, Compiled(self._model, device)
+
+def _port(port: Any) -> Port:
+    shape, kind = port.partial_shape, port.element_type
+    dims = None if shape.rank.is_dynamic else tuple(d.get_length() if d.is_static else None for d in shape)
+    name = port.any_name if port.names else port.node.friendly_name
+    return Port(name, "string" if kind == ov.Type.string else kind.to_dtype().name, dims)
+
+
+class OpenVinoModel:
+    """A file or a model, which computes in float32 on `device`. It is compiled on its first run."""
+
+    runtime = f"OpenVINO {ov.__version__.partition('-')[0]}"
+
+    def __init__(self, model: Any, device: str = "CPU", threads: int = 0) -> None:
+        check_device(device)
+        self._model = CORE.read_model(model) if isinstance(model, Path) else model
+        self._device, self._threads = device, threads
+        self.inputs = list(map(_port, self._model.inputs))
+        self._request: Any = None
+        self._tracer: OpenVinoModel | None = None
 
     def describe(self) -> tuple[list[Port], list[Port], dict[str, str]]:
-        model = self._model
-        stored = model.get_rt_info(["framework"]).value if model.has_rt_info(["framework"]) else {}
+        """The inputs, the outputs and the metadata."""
+        stored = (
+            self._model.get_rt_info(["framework"]).value if self._model.has_rt_info(["framework"]) else {}
+        )
         metadata = {key: value for key, value in stored.items() if isinstance(value, str)}
-        return list(map(describe, model.inputs)), list(map(describe, model.outputs)), metadata
+        return self.inputs, list(map(_port, self._model.outputs)), metadata
 
-    def run(self, feeds: Arrays) -> Arrays:
-        return self._compiled(feeds)
+    def compile(self) -> None:
+        if self._request is None:
+            # By default, CPUs compute in bfloat16 where they can.
+            on_cpu = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": self._threads}
+            config = on_cpu if self._device == "CPU" else {"EXECUTION_MODE_HINT": "ACCURACY"}
+            self._request = CORE.compile_model(self._model, self._device, config).create_infer_request()
+
+    def bind(self, feeds: Values) -> Callable[[], object]:
+        self.compile()
+        by_index = {index: for_openvino(feeds[port.name]) for index, port in enumerate(self.inputs)}
+        return partial(self._request.infer, by_index, share_outputs=True)
+
+    def _values(self, feeds: Values) -> list[Array]:
+        self.bind(feeds)()
+        return [
+            tensor.str_data.astype(object) if tensor.element_type == ov.Type.string else tensor.data.copy()
+            for tensor in self._request.output_tensors
+        ]
+
+    def run(self, feeds: Values) -> Values:
+        return {_port(port).name: x for port, x in zip(self._model.outputs, self._values(feeds), strict=True)}
 
     def prepare_trace(self) -> None:
-        if self._traced is not None:
-            return
-        model = self._model.clone()
-        varying = {node.get_instance_id() for node in model.get_parameters()}
-        outputs = []
-        for node in model.get_ordered_ops():
-            sources = (value.get_node().get_instance_id() for value in node.input_values())
-            if node.get_type_name() != "Result" and not varying.isdisjoint(sources):
-                varying.add(node.get_instance_id())
-                outputs += node.outputs()
-        self._traced_nodes = [(o.node.friendly_name, o.node.get_type_name()) for o in outputs]
-        self._traced = Compiled(ov.Model(outputs, model.get_parameters()), self._device)
+        if self._tracer is None:
+            model = self._model.clone()
+            varying, outputs = {node.get_instance_id() for node in model.get_parameters()}, []
+            for node in model.get_ordered_ops():
+                sources = (value.get_node().get_instance_id() for value in node.input_values())
+                if node.get_type_name() != "Result" and not varying.isdisjoint(sources):
+                    varying.add(node.get_instance_id())
+                    outputs += node.outputs()
+            self._traced = [(x.node.friendly_name, x.node.get_type_name()) for x in outputs]
+            self._tracer = OpenVinoModel(ov.Model(outputs, model.get_parameters()), self._device)
+            self._tracer.compile()
 
-    def trace(self, feeds: Arrays) -> list[tuple[str, str, npt.NDArray[Any]]]:
-        assert self._traced is not None
-        values = self._traced.values(feeds)
-        return [(*node, value) for node, value in zip(self._traced_nodes, values, strict=True)]
+    def trace(self, feeds: Values) -> list[Traced]:
+        assert self._tracer is not None
+        return [
+            Traced(name, name, op, x)
+            for (name, op), x in zip(self._traced, self._tracer._values(feeds), strict=True)
+        ]

@@ -1,6 +1,7 @@
 """Unpacks zip and tar files within limits, and never outside the folder given."""
 
 import lzma
+import re
 import tarfile
 import zipfile
 import zlib
@@ -9,6 +10,26 @@ from pathlib import Path, PureWindowsPath
 
 from tfgraft.errors import LimitError, ModelError, gist
 from tfgraft.request import limits
+from tfgraft.request.job import Located
+
+
+def recognise(path: Path, head: bytes) -> Located | None:
+    if head.startswith(b"PK"):
+        if any(name.endswith("data.pkl") for name in zip_names(path)):
+            raise ModelError(f"{path} is a PyTorch model. Export it with torch.onnx.export instead.")
+    elif not re.match(rb"(?s)\x1f\x8b|BZh|\xfd7zXZ|.{257}ustar", head):
+        return None
+    elif not tarfile.is_tarfile(path):
+        raise ModelError(f"{path} is compressed, but is not a whole tar archive. Unpack it yourself first.")
+    return Located(__name__, path)
+
+
+def zip_names(path: Path) -> list[str]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.namelist()
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        raise ModelError(f"{path} is a truncated or damaged zip file. Copy or download it again.") from None
 
 
 def unpack(path: Path, folder: Path) -> None:

@@ -1,103 +1,102 @@
-"""Checkpoint files, V1 and V2."""
+"""Training checkpoints, V1 and V2: which files are meant, and which graph belongs to them."""
 
-import tempfile
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+import re
+from pathlib import Path, PureWindowsPath
 
-import numpy as np
-import tensorflow as tf
-from tensorflow.python.training import py_checkpoint_reader
+from tfgraft.errors import ModelError, RequestError, some
+from tfgraft.request.job import Job, Located
+from tfgraft.sources.reader import visible_entries
+from tfgraft.sources.source import Source
 
-from tfgraft.errors import ModelError, gist, suggestion
-from tfgraft.graph import kinds
-from tfgraft.graph.ir import Array, Graph, Node, constant, make_node
+_PART = re.compile(r"\.(index|meta|data-\d{5}-of-\d{5})$")
+_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a V1 checkpoint
 
 
-class Checkpoint:
-    def __init__(self, prefix: Path) -> None:
-        self.prefix = prefix.absolute()
-        self._values: dict[str, Array] = {}
-        shards = [path for path in prefix.parent.iterdir() if path.name.startswith(f"{prefix.name}.data-")]
-        if Path(f"{prefix}.index").exists() and not shards:
-            raise ModelError(
-                f"Checkpoint {prefix} has its index but no data shard, which holds the values. "
-                f"Copy {prefix.name}.data-00000-of-* into the same folder."
-            )
+def recognise(path: Path, head: bytes) -> Located | None:
+    if path.is_dir() or (path.name == "checkpoint" and b"model_checkpoint_path" in head):
+        prefix = _newest_prefix(path if path.is_dir() else path.parent)
+        return _with_graph(prefix) if prefix else None
+    prefix = _prefix_of(path)
+    is_named = prefix != path and head
+    return _with_graph(prefix) if is_named or _is_prefix(prefix) or Path(f"{prefix}.meta").is_file() else None
 
-    @cached_property
-    def readable_prefix(self) -> str:
-        """TensorFlow takes a prefix for a glob, so one that holds brackets is reached through links."""
-        if not set(self.prefix.as_posix()) & set("*?[\\"):
-            return str(self.prefix)
-        self._links = tempfile.TemporaryDirectory(prefix="tfgraft-")
-        for path in self.prefix.parent.iterdir():
-            if path.name.startswith(self.prefix.name):
-                Path(self._links.name, "checkpoint" + path.name.removeprefix(self.prefix.name)).symlink_to(
-                    path
-                )
-        return str(Path(self._links.name, "checkpoint"))
 
-    @cached_property
-    def _reader(self) -> Any:
-        try:
-            return py_checkpoint_reader.NewCheckpointReader(self.readable_prefix)
-        except (tf.errors.OpError, ValueError) as error:
-            raise self._damaged(error) from error
+def read(model: Located, job: Job) -> Source:
+    """A checkpoint with no graph beside it. `graph_file` reads the others."""
+    from tfgraft.graph.ir import Graph
+    from tfgraft.plan import GraphFile
+    from tfgraft.sources.variables import Checkpoint
 
-    @cached_property
-    def shapes(self) -> dict[str, list[int]]:
-        return dict(sorted(self._reader.get_variable_to_shape_map().items()))
+    checkpoint = Checkpoint(model.path, job.stack)
+    return Source(
+        "checkpoint without a graph",
+        Graph(),
+        GraphFile(b"", False, checkpoint.pattern),
+        checkpoint=checkpoint,
+    )
 
-    def read(self, key: str, part: str = "") -> Array:
-        """`part` is a Saver's slice of a partitioned variable, such as `10 4 0,5:-`."""
-        if key not in self.shapes:
-            raise ModelError(
-                f"Checkpoint {self.prefix} holds no value for {key}.{suggestion(key, self.shapes)} "
-                "Give the checkpoint that belongs to this graph with --checkpoint."
-            )
-        if key not in self._values:
-            try:
-                value = self._reader.get_tensor(key)
-            except (tf.errors.OpError, ValueError, RuntimeError, IndexError) as error:
-                raise self._damaged(error) from error
-            self._values[key] = np.asarray(value, object if isinstance(value, bytes) else None)
-        spans = [span.split(",") for span in part.split()[-1].split(":")] if part else []
-        index = tuple(slice(None) if s == ["-"] else slice(int(s[0]), int(s[0]) + int(s[1])) for s in spans)
-        return self._values[key][index] if index else self._values[key]
 
-    def _damaged(self, error: Exception) -> ModelError:
-        return ModelError(
-            f"Checkpoint {self.prefix} is damaged or incomplete: {gist(error)} Copy all of its files again."
+def locate_checkpoint(path: Path) -> Path:
+    """The prefix that a folder, a `checkpoint` file, a shard or a prefix stands for."""
+    is_state = path.name == "checkpoint" and path.is_file() and not _is_prefix(path)
+    found = (
+        _newest_prefix(path)
+        if path.is_dir()
+        else _newest_prefix(path.parent)
+        if is_state
+        else _prefix_of(path)
+    )
+    if found is None or not _is_prefix(found):
+        raise ModelError(f"There is no checkpoint at {path}. Give its prefix, such as logs/model.ckpt-1000.")
+    return found
+
+
+def _prefix_of(path: Path) -> Path:
+    return path.parent / _PART.sub("", path.name)
+
+
+def _is_prefix(path: Path) -> bool:
+    if Path(f"{path}.index").is_file():
+        return True
+    if not path.is_file() or path.suffix == ".index" or path.stat().st_size < len(_TABLE_MAGIC):
+        return False
+    with path.open("rb") as file:
+        file.seek(-len(_TABLE_MAGIC), 2)
+        return file.read() == _TABLE_MAGIC
+
+
+def _newest_prefix(folder: Path) -> Path | None:
+    state = folder / "checkpoint"
+    if state.is_file():
+        # The folder that it names is usually gone, so only the file name counts.
+        named = re.search(r'(?m)^\W*model_checkpoint_path:\s*"(.*)"', state.read_text("utf-8", "replace"))
+        if named and _is_prefix(prefix := folder / PureWindowsPath(named[1]).name):
+            return prefix
+    runs: dict[str, list[tuple[int, Path]]] = {}
+    for prefix in sorted(filter(_is_prefix, set(map(_prefix_of, visible_entries(folder))))):
+        step = re.search(r"-(\d+)$", prefix.name)
+        runs.setdefault(re.sub(r"-\d+$", "", prefix.name), []).append((int(step[1]) if step else -1, prefix))
+    newest = [max(steps)[1] for steps in runs.values()]
+    if len(newest) > 1:
+        raise RequestError(f"{folder} holds several checkpoints. Name one: {some(list(map(str, newest)))}.")
+    return newest[0] if newest else None
+
+
+def _with_graph(prefix: Path) -> Located:
+    entries = visible_entries(prefix.parent)
+    checkpoint = prefix if _is_prefix(prefix) else None
+    if checkpoint is None and any(path.name.startswith(f"{prefix.name}.data-") for path in entries):
+        raise ModelError(
+            f"Checkpoint {prefix} lacks its index. Copy {prefix.name}.index into the same folder."
         )
-
-
-def add_restore(graph: Graph, name: str, key: str, dtype: tf.DType) -> str:
-    """Add TensorFlow's restore op for one key. Whoever runs it sets its first input to the prefix."""
-    parts = {"prefix": b"", "key": [key.encode()], "part": [b""]}
-    inputs = [graph.add(constant(f"{name}/{role}", text, tf.string)) for role, text in parts.items()]
-    return graph.add(make_node(name, "RestoreV2", *inputs, dtypes=[dtype]))
-
-
-def add_assignment(graph: Graph, variable: Node, value: str) -> str:
-    """Add a node that sets the variable, and return its name."""
-    name, dtype = graph.fresh_name(f"{variable.name}/load"), variable.attr("dtype")
-    if variable.op == "VarHandleOp":
-        graph.add(make_node(name, "AssignVariableOp", variable.output, value, dtype=dtype))
-    else:
-        graph.add(make_node(name, "Assign", variable.output, value, T=dtype, validate_shape=False))
-    return name
-
-
-def find_restore_ops(graph: Graph, checkpoint: Checkpoint) -> list[str]:
-    """For a graph that names no Saver: its own restore ops, or else new ones by variable name."""
-    found = [
-        node.name
-        for node in graph.nodes.values()
-        if node.op in ("Assign", "AssignVariableOp") and graph.origin(node.inputs[1]).op in kinds.RESTORES
-    ]
-    return found or [
-        add_assignment(graph, node, add_restore(graph, f"{node.name}/restore", node.name, node.attr("dtype")))
-        for node in list(graph.nodes.values())
-        if node.op in kinds.VARIABLES and node.name in checkpoint.shapes
-    ]
+    same_run = [x for x in entries if x.suffix == ".meta" and x.name.startswith(prefix.name.split("-")[0])]
+    graphs = [path for path in entries if path.suffix in (".pb", ".pbtxt")]
+    for graph in (
+        Path(f"{prefix}.meta"),
+        *same_run,
+        prefix.parent / "graph.pbtxt",
+        *graphs[: len(graphs) == 1],
+    ):
+        if graph.is_file():
+            return Located(f"{__package__}.graph_file", graph, checkpoint)
+    return Located(__name__, prefix, prefix)

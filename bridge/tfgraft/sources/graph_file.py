@@ -6,36 +6,76 @@ from typing import Any
 
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
-from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
 from tfgraft.errors import ModelError, gist
 from tfgraft.graph import kinds
-from tfgraft.graph.inline import inline_calls
-from tfgraft.graph.protos import from_graph_def
-from tfgraft.graph.validate import validate
-from tfgraft.sources.checkpoint import Checkpoint, find_restore_ops
-from tfgraft.sources.model import Source
+from tfgraft.plan import GraphFile
+from tfgraft.request.job import Job, Located
+from tfgraft.runtimes.tensorflow_protos import GraphDef, MetaGraphDef, SavedModel
+from tfgraft.sources.checkpoint import locate_checkpoint
+from tfgraft.sources.graph_def import read_graph_def
+from tfgraft.sources.source import Source
+from tfgraft.sources.variables import Checkpoint, find_loaders
 
 _TEXT = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*[a-z_]{4,}\s*[:{<][^\0-\x08]{0,64}")
-_TABLE_LOADERS = re.compile("InitializeTable|LookupTableImport")
 
 
-def parse(path: Path, *types: Any) -> Any:
-    """The file as the first of the message `types` that it is."""
+def recognise(path: Path, head: bytes) -> Located | None:
+    """A protobuf has no mark of its own, so this takes any file that is left."""
+    return Located(__name__, path) if head else None
+
+
+def read(model: Located, job: Job) -> Source:
+    types = (MetaGraphDef, GraphDef) if model.path.suffix == ".meta" else (GraphDef, MetaGraphDef)
+    message, content = parse(model.path, *types)
+    is_meta = isinstance(message, MetaGraphDef)
+    checkpoint = checkpoint_for(job, model.checkpoint)
+    graph, names = read_graph_def(message.graph_def if is_meta else message)
+    has_variables = any(node.op in kinds.VARIABLES for node in graph.nodes.values())
+    kind = ("checkpoint" if checkpoint else "GraphDef, not frozen") if has_variables else "frozen GraphDef"
+    source = Source(
+        kind, graph, GraphFile(content, is_meta, checkpoint.pattern if checkpoint else None), names
+    )
+    return with_variables(source, message if is_meta else MetaGraphDef(), checkpoint, job)
+
+
+def checkpoint_for(job: Job, beside: Path | None) -> Checkpoint | None:
+    prefix = locate_checkpoint(job.recipe.checkpoint) if job.recipe.checkpoint else beside
+    return Checkpoint(prefix, job.stack) if prefix else None
+
+
+def with_variables(source: Source, meta: Any, checkpoint: Checkpoint | None, job: Job) -> Source:
+    graph, version = source.graph, meta.meta_info_def.tensorflow_version
+    source.written_by, source.checkpoint = f"TensorFlow {version}" if version else None, checkpoint
+    source.options |= {"checkpoint", "averaged_weights"}
+    source.table_ops = [
+        node.name
+        for node in graph.nodes.values()
+        if node.op in kinds.TABLE_FILLS
+        and (checkpoint or graph.origin(node.inputs[1]).op not in kinds.RESTORES)
+    ]
+    source.loaders = find_loaders(
+        graph, checkpoint, meta.saver_def.restore_op_name, job.recipe.averaged_weights
+    )
+    return source
+
+
+def parse(path: Path, *types: Any) -> tuple[Any, Path | bytes]:
+    """The file as the first of the message `types` that it is, and where its binary form is."""
     data, errors = path.read_bytes(), []
     for message_type in types:
-        message = message_type()
         try:
-            if _TEXT.match(data):
-                text_format.Parse(data.decode("utf-8-sig"), message)
-            else:
-                message.ParseFromString(data)
+            is_text = _TEXT.match(data)
+            message = (
+                text_format.Parse(data.decode("utf-8-sig"), message_type())
+                if is_text
+                else message_type.FromString(data)
+            )
         except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
             errors.append(gist(error))
             continue
         if _has_graph(message):
-            return message
+            return message, message.SerializeToString() if is_text else path
     raise ModelError(
         f"{path} is not a whole TensorFlow model: {errors[0] if errors else 'it holds no nodes'}. It may be "
         "truncated or another framework's file; copy it again, or give a GraphDef, checkpoint, SavedModel, "
@@ -44,44 +84,7 @@ def parse(path: Path, *types: Any) -> Any:
 
 
 def _has_graph(message: Any) -> bool:
-    if isinstance(message, GraphDef):
-        return bool(message.node) and all(node.op.isidentifier() for node in message.node)
-    if isinstance(message, MetaGraphDef):
-        return _has_graph(message.graph_def)
-    return any(map(_has_graph, message.meta_graphs))
-
-
-def read_graph_file(path: Path, prefix: Path | None) -> Source:
-    types = (MetaGraphDef, GraphDef) if path.suffix == ".meta" else (GraphDef, MetaGraphDef)
-    message = parse(path, *types)
-    is_meta = isinstance(message, MetaGraphDef)
-    source = from_meta_graph(message, prefix) if is_meta else _from_graph(message, prefix, "", None)
-    has_variables = any(node.op in kinds.VARIABLES for node in source.graph.nodes.values())
-    source.format = (
-        ("checkpoint" if prefix else "GraphDef, not frozen") if has_variables else "frozen GraphDef"
-    )
-    return source
-
-
-def from_meta_graph(meta: Any, prefix: Path | None, roots: list[str] | None = None) -> Source:
-    source = _from_graph(meta.graph_def, prefix, meta.saver_def.restore_op_name, roots)
-    version = meta.meta_info_def.tensorflow_version
-    source.written_by = f"TensorFlow {version}" if version else None
-    return source
-
-
-def _from_graph(graph_def: GraphDef, prefix: Path | None, restore_op: str, roots: list[str] | None) -> Source:
-    graph = from_graph_def(graph_def, roots)
-    validate(graph)
-    inline_calls(graph)
-    source = Source("", graph)
-    source.table_ops = [
-        node.name
-        for node in graph.nodes.values()
-        if _TABLE_LOADERS.match(node.op) and (prefix or graph.origin(node.inputs[1]).op not in kinds.RESTORES)
-    ]
-    if prefix is not None:
-        source.checkpoint = Checkpoint(prefix)
-        named = restore_op.removesuffix(":0")
-        source.restore_ops = [named] if named in graph.nodes else find_restore_ops(graph, source.checkpoint)
-    return source
+    if isinstance(message, SavedModel):
+        return any(map(_has_graph, message.meta_graphs))
+    nodes = message.node if isinstance(message, GraphDef) else message.graph_def.node
+    return bool(nodes) and all(node.op.isidentifier() for node in nodes)

@@ -10,27 +10,27 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import tensorflow as tf
 
 from tfgraft.errors import ModelError, TfgraftError, gist
 from tfgraft.sources.archive import unpack
 from tfgraft.sources.keras_safety import CUSTOM_ADVICE, require_no_code, require_self_contained
-from tfgraft.sources.locate import Located
 
 _WEIGHTS = "model.weights.h5"
 
 
-def load_keras_file(located: Located, trust_code: bool, custom_objects: Mapping[str, Any]) -> tuple[Any, str]:
+def load_keras_file(
+    path: Path, is_hdf5: bool, trust_code: bool, custom_objects: Mapping[str, Any]
+) -> tuple[Any, str]:
     """The model, and the version of Keras that wrote it."""
     with tempfile.TemporaryDirectory(prefix="tfgraft-") as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            load = _load_hdf5 if located.kind == "hdf5" else _load_archive
-            return load(located.path, Path(scratch), trust_code, dict(custom_objects))
+            load = _load_hdf5 if is_hdf5 else _load_archive
+            return load(path, Path(scratch), trust_code, dict(custom_objects))
         except TfgraftError:
             raise
         except Exception as error:  # Keras raises whatever the layer at fault raises
-            raise _explain(located.path, error) from error
+            raise _explain(path, error) from error
 
 
 def _explain(path: Path, error: BaseException) -> ModelError:
@@ -51,8 +51,6 @@ def _keras_for(version: str) -> Any:
             f"The file was written by Keras {version}, which no current Keras opens. Load it in Keras 2.2 or "
             "earlier and save it again, or freeze its TensorFlow graph."
         )
-    # Keras imports from `tensorflow.compat`, which exists only once the whole of TensorFlow is loaded.
-    _ = tf.compat
     return importlib.import_module("keras" if int(version.split(".")[0]) >= 3 else "tf_keras")
 
 

@@ -1,43 +1,55 @@
-"""Live `tf.function`s, which is also how Keras models are read."""
+"""Keras models and `tf.function`s, read by tracing. Only this way needs TensorFlow's Python package."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager.context import eager_mode
 
 from tfgraft.errors import RequestError, UnsupportedError
-from tfgraft.graph.edits import outer_tensors
-from tfgraft.graph.inline import inline_calls
-from tfgraft.graph.ir import Graph, Node, constant, make_node
-from tfgraft.graph.protos import from_graph_def
-from tfgraft.sources.checkpoint import add_assignment
-from tfgraft.sources.model import Source
+from tfgraft.graph.ir import Graph, Node, constant, identity, make_node
+from tfgraft.graph.scopes import outer_tensors
+from tfgraft.plan import TracedFunction
+from tfgraft.request.recipe import Recipe
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.tensorflow_protos import GraphDef
+from tfgraft.sources.graph_def import read_graph_def
+from tfgraft.sources.keras_trace import is_keras_model, noise_sites, output_names, trace_keras_model
+from tfgraft.sources.source import Source
+from tfgraft.sources.variables import add_assignment
 
 
-def read_function(function: Any) -> Source:
-    if not hasattr(function, "graph"):
-        if getattr(function, "input_signature", None) is None:
+def read_live_model(model: Any, recipe: Recipe) -> Source:
+    with tf.__internal__.eager_context.eager_mode():
+        if is_keras_model(model):
+            traced = trace_keras_model(model, recipe)
+            source = _from_trace(traced, "Keras model", output_names(model, traced.function))
+            source.dropout_layers = noise_sites(model)
+            return source
+        if not hasattr(model, "graph") and getattr(model, "input_signature", None) is None:
             raise RequestError(
                 "Give a path, a Keras model, a tf.function that has an input_signature, or a concrete function; "
-                f"this {type(function).__name__} is none of those."
+                f"this {type(model).__name__} is none of those."
             )
-        function = function.get_concrete_function()
-    return from_concrete(function, "tf.function")
+        function = model if hasattr(model, "graph") else model.get_concrete_function()
+        return _from_trace(TracedFunction(function), "tf.function", None)
 
 
-def from_concrete(function: Any, format: str, output_names: Sequence[str] | None = None) -> Source:
-    graph = from_graph_def(function.graph.as_graph_def())
-    source = Source(format, graph, f"TensorFlow {tf.__version__}")
+def _from_trace(traced: TracedFunction, format: str, names: Sequence[str] | None) -> Source:
+    function = traced.function
+    graph, inner_names = read_graph_def(
+        GraphDef.FromString(function.graph.as_graph_def().SerializeToString())
+    )
+    source = Source(format, graph, traced, inner_names, written_by=f"TensorFlow {tf.__version__}")
     arguments = function.inputs[: len(function.inputs) - len(function.captured_inputs)]
     for tensor in arguments:
         source.inputs[graph.producer(tensor.name).attr("_user_specified_name", tensor.op.name)] = tensor.name
     results = function.structured_outputs
-    if output_names is None:
-        flat_keys = isinstance(results, Mapping) and len(results) == len(function.outputs)
-        output_names = sorted(results) if flat_keys else [f"output_{i}" for i in range(len(function.outputs))]
-    source.outputs = {name: tensor.name for name, tensor in zip(output_names, function.outputs, strict=True)}
+    if isinstance(results, Mapping) and len(results) == len(function.outputs):
+        names = sorted(results)
+    elif names is None or isinstance(results, Mapping):
+        names = [f"output_{i}" for i in range(len(function.outputs))]
+    source.outputs = {name: tensor.name for name, tensor in zip(names, function.outputs, strict=True)}
     effects = [operation.name for operation in function.graph.control_outputs]
     for tensor in source.outputs.values():
         graph.producer(tensor).controls += effects
@@ -49,21 +61,25 @@ def from_concrete(function: Any, format: str, output_names: Sequence[str] | None
         elif captured.dtype == tf.resource:
             _bind_table(source, tensor.op.name, captured)
         else:
-            graph.add(constant(tensor.op.name, captured.numpy(), captured.dtype))
-    inline_calls(graph)
+            graph.add(_constant(tensor.op.name, captured))
     return source
+
+
+def _constant(name: str, tensor: Any) -> Node:
+    """A view of TensorFlow's buffer, which an assignment replaces and does not overwrite while it is shared."""
+    return constant(name, np.asarray(tensor), DType(tensor.dtype.as_datatype_enum))
 
 
 def _bind_variable(source: Source, capture: str, variable: Any) -> None:
     """Give the graph a variable of its own, so that running it never changes the caller's."""
-    graph: Graph = source.graph
-    name = graph.fresh_name(variable.name.removesuffix(":0"))
-    node = make_node(name, "VarHandleOp", dtype=variable.dtype, shape=variable.shape, shared_name=name)
-    graph.add(node)
-    graph.add(make_node(capture, "Identity", node.output, T=tf.resource))
-    # A view of TensorFlow's buffer, which an assignment replaces and does not overwrite while it is shared.
-    value = graph.add(constant(f"{name}/value", np.asarray(variable.value()), variable.dtype))
-    source.restore_ops.append(add_assignment(graph, node, value))
+    graph = source.graph
+    name = source.names[capture, "variable"] = graph.fresh_name(variable.name.removesuffix(":0"))
+    value = _constant(f"{name}/value", variable.value())
+    node = make_node(
+        name, "VarHandleOp", dtype=value.attr("dtype"), shape=tuple(variable.value().shape), shared_name=name
+    )
+    graph.add(identity(capture, graph.add(node), DType.resource))
+    source.loaders[name] = add_assignment(graph, node, graph.add(value))
 
 
 def _bind_table(source: Source, capture: str, handle: Any) -> None:
@@ -76,12 +92,11 @@ def _bind_table(source: Source, capture: str, handle: Any) -> None:
             "Make its data an argument of the function."
         )
     keys, values = lookup.attr("Tin"), lookup.attr("Tout")
-    with eager_mode():
-        parts = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=keys, Tvalues=values)
+    parts = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=int(keys), Tvalues=int(values))
     table = graph.add(
         make_node(capture, "HashTableV2", shared_name=capture, key_dtype=keys, value_dtype=values)
     )
-    held = [graph.add(constant(f"{capture}/{i}", x.numpy(), x.dtype)) for i, x in enumerate(parts)]
+    held = [graph.add(_constant(f"{capture}/{i}", x)) for i, x in enumerate(parts)]
     graph.add(make_node(f"{capture}/load", "LookupTableImportV2", table, *held, Tin=keys, Tout=values))
     source.table_ops.append(f"{capture}/load")
 

@@ -1,91 +1,106 @@
-"""Write and run OpenVINO models. OpenVINO itself is only ever imported in a child process."""
+"""OpenVINO's `.xml` and `.bin` files. One child process exports and runs them."""
 
-import importlib.util
+from __future__ import annotations
+
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any, Self
-
-import numpy.typing as npt
+from typing import TYPE_CHECKING, Any
 
 from tfgraft.errors import ModelError, RequestError, UnsupportedError
-from tfgraft.results import Port
-from tfgraft.runtimes.child import Child
+from tfgraft.request.recipe import Recipe
+from tfgraft.runtimes.child import Child, Remote
+from tfgraft.targets.target import Contents, Target
 
-Feeds = Mapping[str, npt.NDArray[Any]]
+if TYPE_CHECKING:
+    from tfgraft.runtimes.arrays import Array, Values
+    from tfgraft.runtimes.runner import Traced
 
-
-def require_packages(*packages: str) -> None:
-    for package in packages:
-        if importlib.util.find_spec(package) is None:
-            raise RequestError(f"This needs the package {package}. Run: pip install 'tfgraft[openvino]'")
-
-
-def start_openvino(worker: str, *packages: str) -> Child:
-    """A child that serves the module `worker` of this package."""
-    require_packages("openvino", *packages)
-    return Child(worker, "OpenVINO")
+_RUNTIME = "tfgraft.runtimes.openvino"
+_REDUCED = (b'element_type="f16"', b'element_type="i8"', b"FakeQuantize")
 
 
-def require_openvino(device: str = "CPU") -> None:
-    """Fail early if OpenVINO or the device is missing."""
-    with closing(start_openvino("tfgraft.runtimes.openvino")) as child:
-        child.call("check_device", device, doing="listing its devices")
+class OpenVino(Target):
+    title, suffix, needs_plain_cells = "OpenVINO", ".xml", True
 
+    def __init__(self, recipe: Recipe, stack: ExitStack) -> None:
+        super().__init__(recipe, stack)
+        for package in ("openvino", "nncf")[: 1 + (recipe.precision == "int8")]:
+            if find_spec(package) is None:
+                raise RequestError(
+                    f"This needs the package {package}. In tfgraft's folder, run: pip install '.[openvino]'"
+                )
+        preload = [_RUNTIME, *[f"{__name__}_export"] * recipe.openvino]
+        self._child = stack.enter_context(closing(Child(self.title, *preload)))
+        if recipe.device != "CPU":
+            self._child.call(f"{_RUNTIME}:check_device", recipe.device, doing="listing its devices")
 
-def export_openvino(
-    onnx_path: Path, xml_path: Path, *, bounds: Mapping[str, tuple[int, int]] = MappingProxyType({})
-) -> list[Path]:
-    """Write fp32 IR with the ONNX file's port names and metadata. `bounds` go by dimension name."""
-    with closing(start_openvino("tfgraft.targets.openvino_export")) as child:
-        child.call("export", onnx_path, xml_path, dict(bounds), doing="converting the model")
-    return [xml_path, xml_path.with_suffix(".bin")]
+    @staticmethod
+    def is_wanted(recipe: Recipe) -> bool:
+        return recipe.openvino
 
+    @staticmethod
+    def file_beside(onnx: Path) -> Path:
+        return onnx.with_suffix(".xml")
 
-class OpenVinoRunner:
-    """A saved IR, compiled for `device` to compute in float32. A run may take `time_limit` seconds."""
+    @staticmethod
+    def weights_of(file: Path) -> Path:
+        return file.with_suffix(".bin")
 
-    def __init__(
-        self,
-        xml_path: Path,
-        device: str = "CPU",
-        *,
-        time_limit: float | None = None,
-    ) -> None:
-        self._time_limit = time_limit
-        self._child = start_openvino("tfgraft.runtimes.openvino")
+    def export(self, onnx: Path) -> Path:
+        xml = self.file_beside(onnx)
+        self._child.call(
+            f"{__name__}_export:export", onnx, xml, self.recipe.bounds, doing="converting the model"
+        )
+        return xml
+
+    def _read(self, file: Path) -> Remote:
         try:
-            self._child.call("check_device", device, doing="listing its devices")
-            try:
-                self._child.create("Runner", xml_path, doing=f"reading {xml_path.name}")
-            except UnsupportedError as error:
-                raise ModelError(f"{error} Check that the .xml and its .bin are whole.") from None
-            self._child.call("prepare", device, doing=f"compiling the model for {device}")
-            described = self._child.call("describe", doing=f"reading {xml_path.name}")
-        except BaseException:
-            self.close()
-            raise
-        self.inputs: list[Port] = described[0]
-        self.outputs: list[Port] = described[1]
-        self.metadata: dict[str, str] = described[2]
+            return self._child.create(
+                f"{_RUNTIME}:OpenVinoModel", file, self.recipe.device, doing=f"reading {file.name}"
+            )
+        except UnsupportedError as error:
+            raise ModelError(f"{error} Check that the .xml and its .bin are whole.") from None
 
-    def run(self, feeds: Feeds) -> dict[str, npt.NDArray[Any]]:
+    def contents(self, file: Path) -> Contents:
+        model, text = self._read(file), file.read_bytes()
+        metadata = model.call("describe", doing=f"reading {file.name}")[2]
+        model.release()
+        return Contents(metadata, True, any(mark in text for mark in _REDUCED))
+
+    def open(self, file: Path, has_loops: bool) -> _Runner:
+        return _Runner(self._read(file), self.recipe.device, self.recipe.time_limit if has_loops else None)
+
+    def reducer(self, file: Path, scratch: Path, layer_of_tensor: Mapping[str, str]) -> Remote:
+        options = self.recipe.precision, self.recipe.weights_only, self.recipe.device, layer_of_tensor
+        return self._child.create(
+            "tfgraft.precision.reduce_openvino:OpenVinoReducer",
+            file,
+            scratch,
+            *options,
+            doing="reading the model",
+        )
+
+    def timer(self, file: Path, threads: int) -> Remote:
+        model = f"{_RUNTIME}:OpenVinoModel", file, self.recipe.device, threads
+        return self._child.create("tfgraft.runtimes.timer:Timer", *model, doing="reading the model")
+
+
+class _Runner:
+    """`seconds` limits each run."""
+
+    def __init__(self, model: Remote, device: str, seconds: float | None) -> None:
+        self._model, self._seconds, self.runtime = model, seconds, f"OpenVINO on {device}"
+        model.call("compile", doing=f"compiling the model for {device}")
+        self.inputs, self.outputs, _ = model.call("describe", doing="reading the model")
+
+    def _run(self, method: str, feeds: Mapping[str, Array]) -> Any:
+        return self._model.call(method, dict(feeds), doing="running the model", seconds=self._seconds)
+
+    def run(self, feeds: Mapping[str, Array]) -> Values:
         return dict(self._run("run", feeds))
 
-    def trace(self, feeds: Feeds) -> list[tuple[str, str, npt.NDArray[Any]]]:
-        """(node, op type, value) for each top-level tensor that depends on an input, in order."""
-        self._child.call("prepare_trace", doing="compiling the model with every tensor as an output")
+    def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
+        self._model.call("prepare_trace", doing="compiling the model with every tensor as an output")
         return list(self._run("trace", feeds))
-
-    def _run(self, function: str, feeds: Feeds) -> Any:
-        return self._child.call(function, dict(feeds), doing="running the model", seconds=self._time_limit)
-
-    def close(self) -> None:
-        self._child.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        self.close()

@@ -1,4 +1,4 @@
-"""The child's side of `export_openvino`."""
+"""The child's side of the export to OpenVINO."""
 
 import tempfile
 from pathlib import Path
@@ -7,7 +7,6 @@ from typing import Any
 import onnx_graphsurgeon as gs
 import openvino as ov
 
-from tfgraft.errors import RequestError
 from tfgraft.files.onnx_file import load_onnx, save_onnx
 from tfgraft_passes.protos import constants_of
 from tfgraft_passes.targets.openvino.adapt import adapt_for_openvino
@@ -18,7 +17,6 @@ Bounds = dict[str, tuple[int, int]]
 
 def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
     graph, metadata = load_onnx(onnx_path)
-    _check_bounds(graph, bounds)
     with tempfile.TemporaryDirectory(dir=xml_path.parent) as folder:
         if adapt_for_openvino(graph):
             onnx_path = save_onnx(graph, Path(folder) / "adapted.onnx", metadata)[0]
@@ -32,16 +30,6 @@ def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
         for key, value in metadata.items():
             model.set_rt_info(value, ["framework", key])
         ov.save_model(model, xml_path, compress_to_fp16=False)
-
-
-def _check_bounds(graph: gs.Graph, bounds: Bounds) -> None:
-    names = list(dict.fromkeys(d for t in graph.inputs for d in t.shape or () if isinstance(d, str)))
-    for name, (low, high) in bounds.items():
-        if name not in names:
-            choice = f"Choose from {', '.join(names)}." if names else "All its input shapes are static."
-            raise RequestError(f"The model has no dynamic dimension {name!r} to bound. {choice}")
-        if not 0 <= low <= high or high == 0:
-            raise RequestError(f"The bounds {low}..{high} of {name!r} hold no size. Give the lowest first.")
 
 
 def _dim(dim: Dim, bounds: Bounds) -> Any:

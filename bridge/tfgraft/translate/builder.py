@@ -3,16 +3,28 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.typing import DTypeLike
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.graph.ir import Node
-from tfgraft.translate.folding import fold, fold_partly
-from tfgraft.translate.inference import OnnxTypes, Type
+from tfgraft.translate.folding import infer_and_fold
+from tfgraft.translate.inference import Type
 from tfgraft.translate.kernels import data_inputs, working_type
-from tfgraft.translate.tensor import CannotTranslateError, Dim, Op, Operand, Scope, Shape, Tensor
+from tfgraft.translate.tensor import Dim, Op, Operand, Scope, Shape, Tensor
+from tfgraft_passes.shapes.node import NodeInference
+
+
+@cache
+def _first_opset(kind: str) -> int:
+    for opset in range(1, onnx.defs.onnx_opset_version() + 1):
+        if onnx.defs.has(kind, opset):
+            return opset
+    raise CannotTranslateError(f"ONNX has no op {kind}")
 
 
 class Builder:
@@ -28,7 +40,7 @@ class Builder:
         """The types that TensorFlow gives the node's outputs."""
         self.main: Op | None = None
         """The ONNX node that gets the TensorFlow node's name, if not the last one."""
-        self._types = OnnxTypes(opset)
+        self._inference = NodeInference([onnx.helper.make_opsetid("", opset)])
         self._used: Counter[str] = Counter()
 
     def attr(self, name: str, default: Any = None) -> Any:
@@ -37,11 +49,15 @@ class Builder:
 
     def require_opset(self, opset: int) -> None:
         if self.opset < opset:
-            raise CannotTranslateError(f"it needs --opset {opset} or higher")
+            raise CannotTranslateError(f"it needs --opset {opset} or higher", opset)
 
     def fresh_name(self, hint: str) -> str:
         self._used[self.prefix] += 1
         return f"{self.prefix}__{hint}{self._used[self.prefix]}"
+
+    def is_unnamed(self, x: Tensor) -> bool:
+        """Whether `x` was made for the current node, and stands for no TensorFlow tensor yet."""
+        return x.maker == self.prefix and x.origin_name == ""
 
     def variable(self, dtype: DTypeLike, shape: Shape) -> Tensor:
         return Tensor(self, self.fresh_name("in"), np.dtype(dtype), shape)
@@ -79,16 +95,12 @@ class Builder:
         return [first.cast(dtype) if keeps_type else first, *rest]
 
     def _add(self, kind: str, inputs: list[Tensor | None], attrs: dict[str, Any], count: int) -> list[Tensor]:
-        types = self._types(kind, inputs, attrs, count)
-        value = fold(kind, inputs, attrs, types[0].shape)
-        partial = fold_partly(kind, inputs, attrs) if value is None else None
-        if partial is not None and None not in list(partial.flat):
-            value = partial
-        if value is not None:
-            return [self.constant(value, types[0].dtype)]
-        outputs = self.raw(kind, inputs, types, attrs)
-        outputs[0].partial = partial
-        return outputs
+        self.require_opset(_first_opset(kind))
+        outputs = self.raw(kind, inputs, [Type(np.dtype("f4"), None)] * count, attrs)
+        if (value := infer_and_fold(self.scope.ops[-1], self._inference)) is None:
+            return outputs
+        self.scope.ops.pop()
+        return [self.constant(value, outputs[0].dtype)]
 
     def raw(
         self,
@@ -99,7 +111,7 @@ class Builder:
         domain: str = "",
     ) -> list[Tensor]:
         """Add a node as it is, with the output types given."""
-        op = Op(kind, self.fresh_name(kind), list(inputs), attrs, domain)
+        op = Op(kind, self.fresh_name(kind), list(inputs), attrs, domain, origin=self.node.name)
         op.outputs = [
             Tensor(self, f"{op.name}_{port}", dtype, shape, producer=op)
             for port, (dtype, shape) in enumerate(types)
@@ -110,7 +122,7 @@ class Builder:
     def principal(self, result: Tensor) -> Tensor:
         """Name the node that computes `result` after the TensorFlow node."""
         op = result.producer
-        if op is not None and op.kind == "Cast" and op.inputs[0] is not None:
+        if op is not None and op.op == "Cast" and op.inputs[0] is not None:
             op = op.inputs[0].producer
         self.main = op
         return result

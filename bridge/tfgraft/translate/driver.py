@@ -2,27 +2,34 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.graph.ir import Graph, Node, node_of, port_of
+from tfgraft.runtimes.dtypes import DType
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.composite import Complex, Composite, parts_of
 from tfgraft.translate.emit import OPAQUE_DOMAIN
+from tfgraft.translate.fallback import has_tf2onnx_handler, run_tf2onnx
 from tfgraft.translate.inference import TensorFlowTypes, Type
 from tfgraft.translate.registry import COMPLEX_HANDLERS, HANDLERS, Handler
-from tfgraft.translate.tensor import Array, CannotTranslateError, Scope, Tensor
+from tfgraft.translate.tensor import Array, Scope, Tensor
 
-BFLOAT16 = np.dtype(tf.bfloat16.as_numpy_dtype)
+BFLOAT16 = DType.bfloat16.numpy
 _KEEPS_BFLOAT16 = ("Cast", "Identity")
 
 
-def refusal_within(scope: Scope, otherwise: str) -> str:
+def refusal_within(scope: Scope, otherwise: str) -> CannotTranslateError:
     """Why a body could not be translated."""
-    refused = (op for op in scope.ops if op.domain == OPAQUE_DOMAIN)
-    return next((f"{op.kind} at {op.name} is in it, and {op.attrs['reason']}" for op in refused), otherwise)
+    for op in scope.ops:
+        if op.domain == OPAQUE_DOMAIN:
+            return CannotTranslateError(
+                f"{op.op} at {op.name} is in it, and {op.attrs['reason']}", op.attrs["opset"]
+            )
+    return CannotTranslateError(otherwise)
 
 
 class Driver(Builder):
@@ -75,7 +82,7 @@ class Driver(Builder):
     def claim(self, value: Any, tensor: str) -> None:
         """Give a tensor that was just made the name of the TensorFlow tensor that it carries."""
         if isinstance(value, Tensor):
-            value.name = tensor + self._suffix
+            value.name, value.origin_name = tensor + self._suffix, None
 
     def _translate(self, node: Node) -> None:
         inputs = [self.values[name] for name in node.inputs]
@@ -89,14 +96,14 @@ class Driver(Builder):
         except Exception as error:  # any failure is reported with the node, not raised
             del self.scope.ops[start:]
             results = self._opaque(node, inputs, error)
-        own = f"{self.prefix}__"  # an inlined branch's tensors have their names already
-        made = {y for op in self.scope.ops[start:] for y in op.outputs if y.name.startswith(own)}
+        # An inlined branch's tensors have their names already.
+        made = {y for op in self.scope.ops[start:] for y in op.outputs if self.is_unnamed(y)}
         for port, result in enumerate(results):
             self.values[f"{node.name}:{port}"] = self._name(result, f"{node.name}:{port}", made)
         first = self.values.get(f"{node.name}:0")
         main = self.main or (first.producer if isinstance(first, Tensor) else None)
         if main is not None:
-            main.name = self.prefix
+            main.name, main.origin = self.prefix, node.name if self._suffix else None
 
     def _handle(self, node: Node, inputs: list[Any]) -> list[Any]:
         if node.op not in _KEEPS_BFLOAT16 and not node.bodies:
@@ -119,6 +126,8 @@ class Driver(Builder):
             return COMPLEX_HANDLERS[node.op]
         if node.op in HANDLERS:
             return HANDLERS[node.op]
+        if has_tf2onnx_handler(node.op):
+            return partial(run_tf2onnx, self.ports[node.name])
         raise CannotTranslateError("it has no ONNX translation")
 
     def _conform(self, results: list[Any]) -> list[Any]:
@@ -136,7 +145,7 @@ class Driver(Builder):
             return result
         if result.value is not None:
             # A constant that another node made keeps its name, so that weights stay shared.
-            if result.name.startswith(f"{self.prefix}__"):
+            if self.is_unnamed(result):
                 self.claim(result, name)
             return result
         if result in made:
@@ -155,4 +164,5 @@ class Driver(Builder):
         types += [Type(np.dtype("f4"), None)] * (self.ports[node.name] - len(types))
         tensors = [part for value in inputs for part in parts_of(value)]
         self.main = None
-        return self.raw(node.op, tensors, types, {"reason": reason}, OPAQUE_DOMAIN)
+        attrs = {"reason": reason, "opset": getattr(error, "opset", 0)}
+        return self.raw(node.op, tensors, types, attrs, OPAQUE_DOMAIN)

@@ -22,13 +22,13 @@ def _mark(scope: Scope, live: set[Tensor | None]) -> None:
     for op in reversed(scope.ops):
         if live.isdisjoint(op.outputs):
             continue
-        if op.kind == "Loop":
+        if op.op == "Loop":
             _mark_loop(op, live)
             continue
         live.update(op.inputs)
         for body in _bodies(op):
             pairs = zip(op.outputs, body.outputs, strict=True)
-            live.update(inner for outer, inner in pairs if op.kind != "If" or outer in live)
+            live.update(inner for outer, inner in pairs if op.op != "If" or outer in live)
             _mark(body, live)
 
 
@@ -50,9 +50,9 @@ def _sweep(scope: Scope, live: set[Tensor | None]) -> None:
     for op in scope.ops:
         keep = [y in live for y in op.outputs]
         for body in _bodies(op):
-            if op.kind == "Loop":
+            if op.op == "Loop":
                 op.inputs, body.inputs = _kept(op.inputs, keep), _kept(body.inputs, keep)
-            if op.kind in ("If", "Loop"):
+            if op.op in ("If", "Loop"):
                 body.outputs = [y for y in body.outputs if y in live]
                 op.outputs = [y for y in op.outputs if y in live]
             _sweep(body, live)

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tfgraft.errors import CannotTranslateError
+
 if TYPE_CHECKING:
     from tfgraft.translate.builder import Builder
 
@@ -19,20 +21,17 @@ END = np.iinfo(np.int64).max
 """A slice bound past every element; `-END` lies before the first."""
 
 
-class CannotTranslateError(Exception):
-    """Raised by a handler; the message completes "cannot be converted: ..."."""
-
-
 @dataclass(eq=False)
 class Op:
-    """One ONNX node."""
+    """One ONNX node, with the fields of graphsurgeon's. `origin` is the TensorFlow node that it helps, if any."""
 
-    kind: str
+    op: str
     name: str
     inputs: list[Tensor | None]
     attrs: dict[str, Any]
     domain: str = ""
     outputs: list[Tensor] = field(default_factory=list)
+    origin: str | None = None
 
 
 @dataclass(eq=False)
@@ -56,12 +55,16 @@ class Tensor:
     partial: Array | None = None
     """For a short integer vector: an object array, with None for unknown entries."""
     producer: Op | None = None
+    origin_name: str | None = ""
+    """As in `tfgraft_passes.origins`: None once the tensor has the name of the one that it stands for."""
+    maker: str = field(init=False)
+    """The builder's prefix when the tensor was made."""
     scope: Scope = field(init=False)
 
     __array_ufunc__ = None  # makes `array * tensor` reach __rmul__
 
     def __post_init__(self) -> None:
-        self.scope = self.builder.scope
+        self.scope, self.maker = self.builder.scope, self.builder.prefix
 
     @property
     def rank(self) -> int:
@@ -108,8 +111,8 @@ class Tensor:
     def origin(self) -> Tensor:
         """The tensor that this one is a copy of, perhaps in another integer type."""
         x = self
-        while (op := x.producer) and op.kind in ("Identity", "Cast") and (before := op.inputs[0]):
-            if op.kind == "Cast" and not before.dtype.kind == x.dtype.kind == "i":
+        while (op := x.producer) and op.op in ("Identity", "Cast") and (before := op.inputs[0]):
+            if op.op == "Cast" and not before.dtype.kind == x.dtype.kind == "i":
                 break
             x = before
         return x

@@ -1,6 +1,7 @@
 """Translates a prepared TensorFlow graph to an ONNX graph."""
 
 from collections.abc import Mapping
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -9,16 +10,18 @@ import onnx_graphsurgeon as gs
 
 import tfgraft.translate.handlers  # noqa: F401 - fills the registry
 from tfgraft.graph.ir import Graph
+from tfgraft.prepare.prepared import Prepared
+from tfgraft.request.job import Job
 from tfgraft.translate.composite import Complex, parts_of
 from tfgraft.translate.control.frames import functional
 from tfgraft.translate.control.ragged import ragged_writes
 from tfgraft.translate.driver import BFLOAT16, Driver
 from tfgraft.translate.emit import OPAQUE_DOMAIN, to_graphsurgeon
-from tfgraft.translate.inference import Type, numpy_type, static_shape
+from tfgraft.translate.inference import Type
 from tfgraft.translate.registry import Handler
 from tfgraft.translate.tensor import Array, Tensor
-
-__all__ = ["Handler", "translate"]
+from tfgraft.translate.unsupported import opset_needed
+from tfgraft_passes.records import Edit
 
 
 def translate(
@@ -39,10 +42,8 @@ def translate(
     driver.ragged = ragged_writes(program)
     for name, tensor in inputs.items():
         placeholder = graph.producer(tensor)
-        shape = placeholder.attrs.get("shape")
-        dims = None if shape is None else static_shape(shape.shape)
-        dtype = numpy_type(placeholder.attr("dtype"))
-        port = Tensor(driver, name, _port_type(dtype), dims)
+        dtype = placeholder.attr("dtype").numpy
+        port = Tensor(driver, name, _port_type(dtype), placeholder.attr("shape"), origin_name=None)
         driver.scope.inputs.append(port)
         driver.prefix = f"{name}__input"
         driver.values[tensor] = port.cast(dtype)
@@ -60,9 +61,27 @@ def _output(driver: Driver, name: str, value: Any) -> Tensor:
     driver.prefix = f"{name}__output"
     if not isinstance(value, Tensor):
         what = "complex tensor" if isinstance(value, Complex) else "list or resource"
-        reason = {"reason": f"onnxruntime cannot return a {what}"}
+        reason = {"reason": f"onnxruntime cannot return a {what}", "opset": 0}
         types = [Type(np.dtype(np.float32), None)]
         [value] = driver.raw("Output", parts_of(value), types, reason, OPAQUE_DOMAIN)
     result = driver.copy(value.cast(_port_type(value.dtype)))
-    result.name = name
+    result.name, result.origin_name = name, None
     return result
+
+
+def translate_prepared(prepared: Prepared, job: Job) -> gs.Graph:
+    """At the recipe's opset. If none was asked for, at the lowest from the default on that the ops need."""
+    recipe = job.recipe
+    at = partial(
+        translate,
+        prepared.graph,
+        prepared.inputs,
+        prepared.outputs,
+        tables=prepared.tables,
+        handlers=job.handlers,
+    )
+    graph = at(opset=recipe.opset)
+    if "opset" in recipe.model_fields_set or not (needed := opset_needed(graph)):
+        return graph
+    prepared.record(Edit("opset", "model", f"{recipe.opset}, the default", f"{needed}, which its ops need"))
+    return at(opset=needed)

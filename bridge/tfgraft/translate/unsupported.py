@@ -1,22 +1,21 @@
 """One report of every op that could not be translated."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator
 
 import onnx_graphsurgeon as gs
 
 from tfgraft.errors import UnsupportedError, quoted
 from tfgraft.request.opsets import NEWEST_RANDOM
-from tfgraft_passes.graphs import walk
+from tfgraft.translate.emit import OPAQUE_DOMAIN
+from tfgraft_passes.graphs import subgraphs, walk
+from tfgraft_passes.origins import is_helper
 
-_OPAQUE_DOMAIN = "tensorflow"
 _SHOWN = 5
 
 
 def require_supported(onnx_graph: gs.Graph) -> None:
     """Raise `UnsupportedError` if the graph still holds an opaque TensorFlow op."""
-    blocked = [node for node in onnx_graph.nodes if any(_opaque_within(node))]
+    blocked = [node for node in onnx_graph.nodes if _opaque_within(node)]
     if not blocked:
         return _require_random_kernels(onnx_graph)
     names = defaultdict(list)
@@ -45,31 +44,25 @@ def _require_random_kernels(graph: gs.Graph) -> None:
         )
 
 
-def opset_needed(onnx_graph: gs.Graph) -> int | None:
-    """The highest opset that an opaque op asks for, if one does."""
-    reasons = [node.attrs["reason"] for holder in onnx_graph.nodes for node in _opaque_within(holder)]
-    return max((int(n) for reason in reasons for n in re.findall(r"--opset (\d+)", reason)), default=None)
+def opset_needed(onnx_graph: gs.Graph) -> int:
+    """The highest opset that an opaque op asks for, or 0."""
+    return max((x.attrs["opset"] for x in walk(onnx_graph) if x.domain == OPAQUE_DOMAIN), default=0)
 
 
-def _opaque_within(node: gs.Node) -> Iterator[gs.Node]:
-    if node.domain == _OPAQUE_DOMAIN:
-        yield node
-    for value in node.attrs.values():
-        if isinstance(value, gs.Graph):
-            for inner in value.nodes:
-                yield from _opaque_within(inner)
+def _with_bodies(node: gs.Node) -> list[gs.Node]:
+    return [node, *(inner for body in subgraphs(node) for inner in walk(body))]
 
 
-def _reads(node: gs.Node) -> Iterator[gs.Tensor]:
-    yield from node.inputs
-    for value in node.attrs.values():
-        if isinstance(value, gs.Graph):
-            for inner in value.nodes:
-                yield from _reads(inner)
+def _opaque_within(node: gs.Node) -> list[gs.Node]:
+    return [inner for inner in _with_bodies(node) if inner.domain == OPAQUE_DOMAIN]
+
+
+def _reads(node: gs.Node) -> list[gs.Tensor]:
+    return [tensor for inner in _with_bodies(node) for tensor in inner.inputs]
 
 
 def _is_tensorflow_tensor(tensor: gs.Tensor) -> bool:
-    return isinstance(tensor, gs.Variable) and tensor.name.rpartition(":")[2].isdigit()
+    return isinstance(tensor, gs.Variable) and bool(tensor.inputs) and not is_helper(tensor)
 
 
 def _cut_after(graph: gs.Graph, blocked: list[gs.Node]) -> list[str]:

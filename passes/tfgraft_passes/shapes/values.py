@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from tfgraft_passes.evaluate import MOVES, move
+from tfgraft_passes.evaluate import MOVES, compute
 from tfgraft_passes.shapes.dims import Dims
 from tfgraft_passes.tensors import Array, Dim, dtype_of, is_static, operand
 
@@ -21,10 +21,19 @@ def is_partial(value: Array) -> bool:
     return bool(value.dtype == object)
 
 
+def tracked(value: Array) -> Array | None:
+    """A constant's value, if it is small enough to decide a shape."""
+    return value if value.size <= SMALL and value.dtype.kind in "biuf" else None
+
+
 def partial_values(node: gs.Node, known: Sequence[Array | None], dims: Dims) -> list[Array] | None:
     """What can be said of a node's small integer outputs when some input is not known."""
-    if dtype_of(node.outputs[0]) not in (np.int32, np.int64):
-        return None
+    dtype = dtype_of(node.outputs[0])
+    found = _entries(node, known, dims) if dtype in (np.int32, np.int64) else None
+    return found and [x.astype(np.int64).astype(dtype) if is_static(list(x.flat)) else x for x in found]
+
+
+def _entries(node: gs.Node, known: Sequence[Array | None], dims: Dims) -> list[Array] | None:
     source = node.inputs[0]
     if node.op == "Shape" and source.shape is not None:
         taken = source.shape[node.attrs.get("start", 0) : node.attrs.get("end")]
@@ -46,7 +55,7 @@ def partial_values(node: gs.Node, known: Sequence[Array | None], dims: Dims) -> 
             return None
 
     if node.op in MOVES:
-        return move(node, [*data, *known[count:]])
+        return compute(node, [*data, *known[count:]])
     if node.op == "Cast":
         fits = all(not isinstance(item, int) or abs(item) < 2**31 for item in data[0].flat)
         return data if fits else None

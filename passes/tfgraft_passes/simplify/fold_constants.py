@@ -5,7 +5,7 @@ import math
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
-from tfgraft_passes.evaluate import MOVES, evaluate
+from tfgraft_passes.evaluate import VIEWS, evaluate
 from tfgraft_passes.shapes.values import is_partial, is_small
 from tfgraft_passes.tensors import dtype_of, is_float, is_static, value_of
 
@@ -42,7 +42,7 @@ def _copies_tied_weights(node: gs.Node, editor: Editor) -> bool:
 
 def _inflates(node: gs.Node) -> bool:
     """Whether folding would make the file notably larger."""
-    if node.op == "Constant" or (node.op in MOVES and node.op not in ("Gather", "Concat")):
+    if node.op == "Constant" or node.op in VIEWS:
         return False
     given = sum({id(t): t.values.nbytes for t in node.inputs if t.name}.values())
     from_bytes = node.op == "Cast" and node.inputs[0].values.dtype.name in ("int8", "uint8")

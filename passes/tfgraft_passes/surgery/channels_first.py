@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import onnx_graphsurgeon as gs
 
+from tfgraft_passes.claims import Layout
 from tfgraft_passes.records import Edit, PassError
 from tfgraft_passes.shapes.infer import Inference
 from tfgraft_passes.surgery.ports import find_port, replace_port
@@ -14,10 +15,7 @@ from tfgraft_passes.tensors import inverse, rank_of
 
 @dataclass(frozen=True)
 class ChannelsFirst:
-    """[N, H, W, C] -> [N, C, H, W], by a Transpose that simplification then cancels.
-
-    The claim's `perm` turns a value of the old port into one of the new.
-    """
+    """[N, H, W, C] -> [N, C, H, W], by a Transpose that simplification then cancels."""
 
     names: Sequence[str]
     changes_interface: ClassVar[bool] = True
@@ -39,4 +37,6 @@ class ChannelsFirst:
             new.shape = [old.shape[axis] for axis in perm]
             source, result, order = (new, old, inverse(perm)) if is_input else (old, new, perm)
             graph.nodes.append(gs.Node("Transpose", f"{name}__layout", {"perm": order}, [source], [result]))
-            yield Edit("nchw", name, before="channels last", after="channels first", claim={"perm": perm})
+            yield Edit(
+                "nchw", name, before="channels last", after="channels first", claim=Layout(tuple(perm))
+            )

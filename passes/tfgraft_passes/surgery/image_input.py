@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from tfgraft_passes.claims import PixelInput
 from tfgraft_passes.records import Edit, PassError
 from tfgraft_passes.surgery.ports import find_port, replace_port
 from tfgraft_passes.tensors import Array, dtype_of, ints
@@ -52,7 +53,7 @@ class ImageInput:
 
         means, scales = (np.ravel(numbers).tolist() for numbers in (self.mean, self.scale))
         reversal = ", channels reversed" if self.reverse_channels else ""
-        claim = {"mean": means, "scale": scales, "reverse_channels": self.reverse_channels}
+        claim = PixelInput(tuple(means), tuple(scales), self.reverse_channels)
         after = f"uint8{reversal}, (pixel - {means}) * {scales}"
         yield Edit("image_input", self.name, before=str(dtype), after=after, claim=claim)
 

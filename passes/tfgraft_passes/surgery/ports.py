@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import onnx_graphsurgeon as gs
 
+from tfgraft_passes.origins import helper
 from tfgraft_passes.records import PassError
 
 
@@ -18,6 +19,6 @@ def find_port(ports: Sequence[gs.Tensor], name: str, kind: str) -> gs.Tensor:
 def replace_port(ports: list[gs.Tensor], old: gs.Tensor, suffix: str) -> gs.Variable:
     """A new port that takes the place and name of `old`. The caller connects the two."""
     new = gs.Variable(old.name, old.dtype, old.shape)
-    old.name = f"{old.name}__{suffix}"
+    helper(old).name = f"{old.name}__{suffix}"
     ports[:] = [new if tensor is old else tensor for tensor in ports]
     return new

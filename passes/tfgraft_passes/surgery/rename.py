@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import onnx_graphsurgeon as gs
 
+from tfgraft_passes.claims import NewName
 from tfgraft_passes.records import Edit, PassError
 from tfgraft_passes.surgery.ports import find_port
 
@@ -26,4 +27,4 @@ class Rename:
                 raise PassError(f"each input and output needs a name of its own, which {name!r} is not")
         for tensor, (old, new) in zip(chosen, self.mapping.items(), strict=True):
             tensor.name = new
-            yield Edit("rename", old, before=old, after=new, claim={"to": new})
+            yield Edit("rename", old, before=old, after=new, claim=NewName(new))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx_graphsurgeon as gs
 
+from tfgraft_passes.claims import RunningStatistics
 from tfgraft_passes.graphs import replace_uses, walk
 from tfgraft_passes.records import Edit
 
@@ -16,6 +17,11 @@ def use_running_statistics(graph: gs.Graph) -> Iterator[Edit]:
             node.outputs = [node.outputs[0]]
             for output, running in zip(updated, node.inputs[3:], strict=False):
                 replace_uses(graph, output, running)
+            stored = " and ".join(x.name for x in node.inputs[3:])
             yield Edit(
-                "batch_norm", node.name, "batch statistics", " and ".join(x.name for x in node.inputs[3:])
+                "batch_norm",
+                node.name,
+                "batch statistics",
+                stored,
+                claim=RunningStatistics(node.outputs[0].name),
             )

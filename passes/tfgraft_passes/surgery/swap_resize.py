@@ -6,8 +6,10 @@ from typing import Any
 
 import onnx_graphsurgeon as gs
 
+from tfgraft_passes.claims import Resize
 from tfgraft_passes.globs import matches
 from tfgraft_passes.graphs import walk
+from tfgraft_passes.origins import is_helper
 from tfgraft_passes.records import Edit, PassError, Skip
 from tfgraft_passes.tensors import dtype_of
 
@@ -17,9 +19,7 @@ _MODE_ATTRS = ("nearest_mode", "cubic_coeff_a", "exclude_outside", "antialias")
 
 def resize_sites(graph: gs.Graph) -> list[gs.Node]:
     """Every Resize but those that only help to spell out another op."""
-    return [
-        node for node in walk(graph) if node.op == "Resize" and not node.name.partition("__")[2][:1].isalpha()
-    ]
+    return [node for node in walk(graph) if node.op == "Resize" and not is_helper(node)]
 
 
 def grid_of(node: gs.Node) -> str:
@@ -60,7 +60,9 @@ class SwapResize:
                 grid = grid_of(node)
                 node.attrs = {key: value for key, value in node.attrs.items() if key not in _MODE_ATTRS}
                 node.attrs |= {"mode": modes[-1], GRID: grid, **_kernel(modes[-1], grid)}
-                yield Edit("resize", node.name, before, modes[-1], claim={"mode": modes[-1]})
+                yield Edit(
+                    "resize", node.name, before, modes[-1], claim=Resize(modes[-1], node.outputs[0].name)
+                )
 
 
 def _kernel(mode: str, grid: str) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.composite import Composite
 from tfgraft.translate.folding import entries
-from tfgraft.translate.tensor import CannotTranslateError, Dim, Tensor
+from tfgraft.translate.tensor import Dim, Tensor
 
 
 class TensorList(Composite):
@@ -96,7 +97,7 @@ def _counts_from_zero(indices: Tensor) -> bool:
     if indices.value is not None:
         return bool((indices.value == np.arange(indices.value.size)).all())
     op = indices.origin().producer
-    if op is None or op.kind != "Range":
+    if op is None or op.op != "Range":
         return False
     return [x and x.value for x in op.inputs[::2]] == [0, 1]
 

@@ -2,6 +2,7 @@
 
 import math
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.graph.ir import Node, node_of
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.cancelling import cancelled
@@ -9,7 +10,7 @@ from tfgraft.translate.driver import Driver
 from tfgraft.translate.handlers.convolution import convolve
 from tfgraft.translate.handlers.windows import Window, from_channels_first, to_channels_first
 from tfgraft.translate.registry import handles
-from tfgraft.translate.tensor import CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Tensor
 
 
 @handles("DepthToSpace SpaceToDepth")

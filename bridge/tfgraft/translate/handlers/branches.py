@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.composite import parts_of, rebuilt
 from tfgraft.translate.control.lists import Recording, in_form_of
 from tfgraft.translate.driver import Driver
-from tfgraft.translate.inference import Type, common_shape
+from tfgraft.translate.inference import Type
 from tfgraft.translate.registry import COMPLEX_HANDLERS, handles
-from tfgraft.translate.tensor import CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Tensor
+from tfgraft_passes.shapes.node import common_shape
 
 
 def truth(x: Tensor) -> Tensor:

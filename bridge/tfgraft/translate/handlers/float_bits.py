@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.graph.ir import Node, node_of
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.driver import Driver
 from tfgraft.translate.handlers.gather import search
 from tfgraft.translate.handlers.special import has_sign_bit
 from tfgraft.translate.registry import handles
-from tfgraft.translate.tensor import Array, CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Array, Tensor
 
 
 def _binades(dtype: np.dtype[np.generic]) -> Array:

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.registry import handles
-from tfgraft.translate.tensor import CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Tensor
 
 # The constants of FarmHash's Fingerprint64.
 _K0, _K1, _K2 = map(np.uint64, (0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F))
@@ -13,7 +14,7 @@ _POWERS_OF_TEN = np.array([10**n for n in range(20)], np.uint64)
 
 def _integers_behind(text: Tensor) -> Tensor:
     op = text.origin().producer
-    if op is None or op.kind != "Cast" or op.inputs[0] is None or op.inputs[0].dtype.kind != "i":
+    if op is None or op.op != "Cast" or op.inputs[0] is None or op.inputs[0].dtype.kind != "i":
         raise CannotTranslateError("ONNX can hash integers, but not strings")
     return op.inputs[0].long()
 

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.diagonals import offsets
 from tfgraft.translate.handlers.reduction import top
 from tfgraft.translate.registry import handles
-from tfgraft.translate.tensor import CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Tensor
 
 _ROOT_STEPS = 40  # each at least halves the error
 _JACOBI_SWEEPS = 12  # convergence is quadratic, and takes under ten sweeps in practice

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.control.lists import Recording, Stacked, TensorList, Unwritten, element_shape
 from tfgraft.translate.control.ragged import Ragged
 from tfgraft.translate.driver import Driver
-from tfgraft.translate.inference import numpy_type, static_shape
 from tfgraft.translate.registry import handles
-from tfgraft.translate.tensor import CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Tensor
 
 
 def _versions(op: str) -> str:
@@ -47,7 +47,7 @@ def _split(b: Builder, value: Tensor, lengths: Tensor) -> Ragged:
 @handles("TensorListReserve EmptyTensorList")
 def reserve(b: Builder, shape: Tensor, count: Tensor) -> TensorList:
     size = count.long() if b.node.op == "TensorListReserve" else b.constant(0)
-    return Unwritten(size, numpy_type(b.attr("element_dtype")), element_shape(shape))
+    return Unwritten(size, b.attr("element_dtype").numpy, element_shape(shape))
 
 
 @handles("TensorListFromTensor")
@@ -121,10 +121,9 @@ def split(b: Builder, x: Tensor, shape: Tensor, lengths: Tensor) -> TensorList:
 
 @handles(_versions("TensorArray"))
 def array(b: Builder, size: Tensor) -> list[TensorList]:
-    attr = b.node.attrs.get("element_shape")
-    dims = None if attr is None else static_shape(attr.shape)
+    dims = b.attr("element_shape")
     shape = None if dims is None else b.constant([-1 if n is None else n for n in dims], np.int64)
-    items = Unwritten(size.long(), numpy_type(b.attr("dtype")), shape, b.attr("dynamic_size"))
+    items = Unwritten(size.long(), b.attr("dtype").numpy, shape, b.attr("dynamic_size"))
     return [items, items]
 
 

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.composite import Table
 from tfgraft.translate.driver import Driver
+from tfgraft.translate.emit import ML_DOMAIN
 from tfgraft.translate.handlers.gather import search
-from tfgraft.translate.inference import ML_DOMAIN, Type
+from tfgraft.translate.inference import Type
 from tfgraft.translate.registry import handles
-from tfgraft.translate.tensor import Array, CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Array, Tensor
 
 
 @handles("HashTable HashTableV2 MutableHashTableV2 MutableHashTableOfTensorsV2")

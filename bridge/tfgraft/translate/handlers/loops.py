@@ -14,9 +14,10 @@ from tfgraft.translate.composite import parts_of, rebuilt
 from tfgraft.translate.control.lists import Recording, Stacked, TensorList, Unwritten, in_form_of
 from tfgraft.translate.driver import Driver, refusal_within
 from tfgraft.translate.handlers.branches import truth
-from tfgraft.translate.inference import Type, common_shape
+from tfgraft.translate.inference import Type
 from tfgraft.translate.registry import COMPLEX_HANDLERS, handles
-from tfgraft.translate.tensor import CannotTranslateError, Scope, Tensor
+from tfgraft.translate.tensor import Scope, Tensor
+from tfgraft_passes.shapes.node import common_shape
 
 
 @handles("While StatelessWhile")
@@ -162,7 +163,7 @@ class _Loop:
             start = in_form_of(self.starts[i], results[i])
             dtypes = [[x.dtype for x in parts_of(value)] for value in (start, results[i])]
             if type(start) is not type(results[i]) or dtypes[0] != dtypes[1]:
-                raise CannotTranslateError(refusal_within(scope, "a variable changes its type"))
+                raise refusal_within(scope, "a variable changes its type")
             shapes = [x.shape for x in parts_of(start)]
             if start is self.starts[i]:
                 shapes = list(map(common_shape, self.shapes[i], [y.shape for y in parts_of(results[i])]))
@@ -184,7 +185,7 @@ class _Loop:
         if any(index is arguments[i].origin() for i in self.steps):
             return True
         op = index.producer
-        if op is None or op.kind not in ("Add", "Sub"):
+        if op is None or op.op not in ("Add", "Sub"):
             return False
         moving = [x for x in op.inputs if x and not self._is_fixed(x)]
         return len(moving) == 1 and self._never_repeats(moving[0], arguments)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.windows import from_channels_first, to_channels_first
 from tfgraft.translate.registry import handles
-from tfgraft.translate.tensor import CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Tensor
 
 
 def _normalize(b: Builder, x: Tensor, statistics: list[Tensor], epsilon: float) -> Tensor:

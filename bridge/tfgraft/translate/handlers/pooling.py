@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.convolution import spread_back
 from tfgraft.translate.handlers.windows import (
@@ -16,7 +17,7 @@ from tfgraft.translate.handlers.windows import (
     to_channels_first,
 )
 from tfgraft.translate.registry import handles
-from tfgraft.translate.tensor import CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Tensor
 
 
 def _window(b: Builder, kernel: Sequence[int], strides: Sequence[int]) -> Window:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.folding import entries
 from tfgraft.translate.handlers.gather import search
 from tfgraft.translate.handlers.reduction import top
 from tfgraft.translate.handlers.scatter import scatter_nd, segments, tally
 from tfgraft.translate.registry import handles
-from tfgraft.translate.tensor import CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Tensor
 
 
 @handles("SparseToDense")

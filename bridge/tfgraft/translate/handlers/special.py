@@ -75,14 +75,14 @@ def _log_erfc(z: Tensor) -> Tensor:
 
 def _is_gelu_argument(x: Tensor) -> bool:
     op = x.producer
-    while op is not None and op.kind in ("Neg", "Identity", "Cast") and op.inputs[0]:
+    while op is not None and op.op in ("Neg", "Identity", "Cast") and op.inputs[0]:
         op = op.inputs[0].producer
-    if op is None or op.kind not in ("Mul", "Div"):
+    if op is None or op.op not in ("Mul", "Div"):
         return False
     factors = [
         abs(float(y.value.flat[0])) for y in op.inputs if y and y.value is not None and y.value.size == 1
     ]
-    return any(math.isclose(f, 0.5**0.5 if op.kind == "Mul" else 2**0.5, rel_tol=1e-2) for f in factors)
+    return any(math.isclose(f, 0.5**0.5 if op.op == "Mul" else 2**0.5, rel_tol=1e-2) for f in factors)
 
 
 @handles("Erfc")

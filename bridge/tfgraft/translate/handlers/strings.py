@@ -5,10 +5,11 @@ from functools import reduce
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.sparse import compact
 from tfgraft.translate.registry import handles
-from tfgraft.translate.tensor import CannotTranslateError, Tensor
+from tfgraft.translate.tensor import Tensor
 
 _PUNCTUATION = r"\\[^\w\s]"
 _CHARACTER_CLASS = re.compile(rf"\[(?!\^)(?:{_PUNCTUATION}|(?!\[:)[^\\\]])+\]\+?|{_PUNCTUATION}", re.ASCII)

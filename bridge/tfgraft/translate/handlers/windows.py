@@ -21,8 +21,8 @@ def from_channels_first(b: Builder, y: Tensor) -> Tensor:
     """The node's result in its own layout."""
     if is_channels_first(b):
         return y
-    if y.name.startswith(f"{b.prefix}__"):
-        y.name = f"{b.prefix}:0__nchw"
+    if b.is_unnamed(y):
+        y.name, y.origin_name = f"{b.prefix}:0__nchw", b.node.output
     return y.move(1, -1)
 
 

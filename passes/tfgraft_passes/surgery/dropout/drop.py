@@ -2,13 +2,15 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from tfgraft_passes.claims import Dropout, Noise, Rate
 from tfgraft_passes.globs import matches
 from tfgraft_passes.graphs import scopes, tidy, walk
+from tfgraft_passes.origins import helper, origin_of
 from tfgraft_passes.records import Edit, PassError
 from tfgraft_passes.surgery.dropout.pointwise import Pointwise
 from tfgraft_passes.surgery.dropout.recognise import Site, find_sites
@@ -51,8 +53,7 @@ class DropDropout:
         switches = {name: value for name, value in settings.items() if name in unread}
         graph.inputs = [tensor for tensor in graph.inputs if tensor.name not in switches]
         for name, value in switches.items():
-            claim = {"input": name, "value": value}
-            yield Edit("switch", name, "rate input", f"pinned to {value:g}", claim=claim)
+            yield Edit("switch", name, "rate input", f"pinned to {value:g}", claim=Rate(name, value))
         for site in sites:
             yield _record(
                 site, gone, is_switched=bool(site.settings) and site.settings.keys() <= switches.keys()
@@ -65,13 +66,11 @@ class DropDropout:
     def _what_stays(self, graph: gs.Graph) -> Iterator[Edit]:
         view, left = Pointwise(graph), [node for node in walk(graph) if is_random(node)]
         if unclear := [node for node in left if not self._is_kept(node) and not is_wanted(view, node)]:
-            raise UnclearNoiseError(
-                [node.name for node in unclear], [x.name for x in view.parameters.values()]
-            )
+            raise UnclearNoiseError(list(map(origin_of, unclear)), [x.name for x in view.parameters.values()])
         for node in left:
             is_asked = self._is_kept(node)
             after = "stays, as asked" if is_asked else "stays: a sample"
-            yield Edit("random", node.name, "random", after, claim={"asked": is_asked})
+            yield Edit("random", origin_of(node), "random", after, claim=Noise(is_asked))
 
 
 def _use_expectation(scope: gs.Graph, site: Site) -> None:
@@ -83,9 +82,11 @@ def _use_expectation(scope: gs.Graph, site: Site) -> None:
             name = f"{last.name}__term{index}"
             factor, term = (
                 gs.Constant(f"{name}_weight", np.array(weight, dtype)),
-                gs.Variable(f"{name}:0", dtype),
+                helper(gs.Variable(f"{name}:0", dtype)),
             )
-            scope.nodes.append(gs.Node("Mul", name, inputs=[tensor, factor], outputs=[term]))
+            scope.nodes.append(
+                helper(gs.Node("Mul", name, inputs=[tensor, factor], outputs=[term]), origin_of(last))
+            )
             tensor = term
         terms.append(tensor)
     last.op, last.inputs = "Identity" if len(terms) == 1 else "Add", terms
@@ -95,21 +96,13 @@ def _use_expectation(scope: gs.Graph, site: Site) -> None:
 
 def _record(site: Site, gone: set[str], is_switched: bool) -> Edit:
     law = site.law
-    removed = [node.name for node in site.nodes[::-1] if node.name in gone or node is site.nodes[0]]
-    claim: dict[str, Any] = {
-        "inputs": [tensor.name for tensor in site.inputs],
-        "weights": list(site.weights),
-        "output": site.output.name,
-        "law": law.kind,
-        "keep": law.keep,
-        "noise": [site.source.name],
-        "switched": is_switched,
-    }
+    removed = [origin_of(node) for node in site.nodes[::-1] if node.name in gone or node is site.nodes[0]]
+    inputs, noise = tuple(tensor.name for tensor in site.inputs), (origin_of(site.source),)
+    claim = Dropout(inputs, site.weights, site.output.name, law.kind, law.keep, noise, is_switched)
     before = law.form if law.keep is None else f"{law.form}, keep {law.keep:g}"
     after = (
         "removed"
         if site.weights == (1.0,)
         else f"its mean, times {' and '.join(f'{w:g}' for w in site.weights)}"
     )
-    names = dict.fromkeys(name.partition("__")[0] for name in removed)
-    return Edit("dropout", site.nodes[0].name, before, after, tuple(names), claim)
+    return Edit("dropout", site.nodes[0].name, before, after, tuple(dict.fromkeys(removed)), claim)

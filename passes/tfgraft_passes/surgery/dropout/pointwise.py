@@ -1,17 +1,16 @@
 """Reads a graph one element at a time: which tensors are scalars, noise or data, and what they compute."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from enum import Enum
-from functools import reduce
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_graphsurgeon as gs
 
+from tfgraft_passes.evaluate import ELEMENTWISE, compute
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.surgery.dropout.laws import normal_quantiles
-from tfgraft_passes.tensors import Array, is_standard
+from tfgraft_passes.tensors import Array, as_dtype, is_standard
 
 SOURCES = {"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli"}
 # These rearrange their first input, so they leave the law of its elements as it is.
@@ -29,41 +28,8 @@ MOVES = {
 }
 LAYERS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"}
 LINEAR = {"Add", "Sub", "Mul", "Div", "Neg", "Sum", "Where", "Identity", "Cast"}
-ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "Abs": np.abs,
-    "Add": np.add,
-    "And": np.logical_and,
-    "Cast": np.asarray,
-    "Ceil": np.ceil,
-    "Clip": lambda x, low=None, high=None: np.clip(x, low, high),
-    "Div": np.divide,
-    "Equal": np.equal,
-    "Exp": np.exp,
-    "Floor": np.floor,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Identity": np.asarray,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-    "Log": np.log,
-    "Max": lambda *values: reduce(np.maximum, values),
-    "Min": lambda *values: reduce(np.minimum, values),
-    "Mul": np.multiply,
-    "Neg": np.negative,
-    "Not": np.logical_not,
-    "Or": np.logical_or,
-    "Pow": np.power,
-    "Reciprocal": np.reciprocal,
-    "Relu": lambda x: np.maximum(x, 0),
-    "Round": np.rint,
-    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
-    "Sign": np.sign,
-    "Sqrt": np.sqrt,
-    "Sub": np.subtract,
-    "Sum": lambda *values: reduce(np.add, values),
-    "Where": np.where,
-}
-READABLE = SOURCES | MOVES | set(ELEMENTWISE)
+# What goes through a periodic function is an angle or a position, and no noise on the data.
+READABLE = {*SOURCES, *MOVES, *ELEMENTWISE, "Identity"} - {"Sin", "Cos", "Mod"}
 _MAX_DEPTH = 48
 
 
@@ -163,14 +129,13 @@ class Pointwise:
         values = [self.evaluate(other, given, quantiles, depth + 1) for other in operands(node)]
         if node.op in SOURCES:
             return _draw(node, quantiles, values)
-        if node.op in MOVES:
+        if node.op in MOVES or node.op == "Identity":
             return values[0]
-        with np.errstate(all="ignore"):
-            result = np.asarray(ELEMENTWISE[node.op](*values), np.float64)
-        if node.op == "Cast":
-            kind = onnx.helper.tensor_dtype_to_np_dtype(node.attrs["to"]).kind
-            return np.float64(result != 0) if kind == "b" else np.trunc(result) if kind in "iu" else result  # type: ignore[return-value]
-        return result
+        if node.op == "Cast" and as_dtype(node.attrs["to"]).kind not in "iub":
+            return values[0]
+        if (results := compute(node, values)) is None:
+            raise NotPointwiseError
+        return results[0].astype(np.float64)
 
     def region(self, tensor: gs.Tensor, ends: list[gs.Tensor]) -> tuple[list[gs.Node], list[gs.Tensor]]:
         """The nodes that compute `tensor` from `ends`, and the scalar inputs that they read."""

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.graphs import scopes, walk
+from tfgraft_passes.origins import is_helper
 from tfgraft_passes.surgery.dropout.laws import Law, Noisy, law_of, two_outcomes
 from tfgraft_passes.surgery.dropout.pointwise import (
     LAYERS,
@@ -87,8 +88,8 @@ def _site_at(
     pairs = sorted(itertools.product(range(len(starts)), range(len(ends))), key=lambda pair: pair[::-1])
     fallback = None
     for x, y in ((starts[i], ends[j]) for i, j in pairs):
-        # A name with `__` belongs to a helper tensor, which the original graph does not have.
-        site = None if len(pairs) > 1 and "__" in x.name + y.name else _examine(view, source, x, y)
+        # A claim cannot name a helper tensor, which the original graph does not have.
+        site = None if len(pairs) > 1 and (is_helper(x) or is_helper(y)) else _examine(view, source, x, y)
         if site and site.law.kind != "scaled":
             return site
         fallback = fallback or site

@@ -1,0 +1,87 @@
+"""Every flag, by its key in a recipe, and the commands that take it."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+
+def _value(flags: str, metavar: str, text: str, kind: Any = str, **settings: Any) -> dict[str, Any]:
+    return {"param_decls": flags.split(), "metavar": metavar, "help": text, "type": kind, **settings}
+
+
+def _many(flags: str, metavar: str, text: str) -> dict[str, Any]:
+    return _value(flags, metavar, text, multiple=True)
+
+
+def _switch(flags: str, text: str) -> dict[str, Any]:
+    return {"param_decls": flags.split(), "help": text, "is_flag": True, "default": None}
+
+
+_FLAGS = {
+    "output": _value("--out -o", "OUT.onnx", "The file to write, or a folder."),
+    "inputs": _many("--input", "NAME[DIMS]", "Any tensor. A dim is a number, a name, ? or -1."),
+    "outputs": _many("--output", "NAME", "Any tensor or layer."),
+    "checkpoint": _value("--checkpoint", "PREFIX", "Where the variables' values are.", Path),
+    "signature": _value("--signature", "KEY", "Which signature of a SavedModel."),
+    "set": _many("--set", "NAME=VALUE", "Pin a tensor, such as a training switch."),
+    "trust_code": _switch("--trust-code", "Let the model's stored Python code run."),
+    "resize": _many("--resize", "[GLOB=]MODE", "Make resizes nearest, linear or cubic."),
+    "keep_dropout": _switch("--keep-dropout", "Monte Carlo dropout: a new mask each run."),
+    "keep_random": _many("--keep-random", "GLOB", "Leave these random ops in."),
+    "bypass": _many("--bypass", "LAYER", "Take out a layer, such as augmentation."),
+    "keep_batch_stats": _switch("--keep-batch-stats", "Leave batch norm in training mode."),
+    "averaged_weights": _switch("--averaged-weights", "Use the weights' moving averages."),
+    "opset": _value("--opset", "N", "13 or later; 18 by default.", int),
+    "verify": _switch("--verify/--no-verify", "Compare with TensorFlow (the default)."),
+    "data": _value(
+        "--data", "PATH", "Samples: .npz, .npy, TFRecords, or a folder of those or of images.", Path
+    ),
+    "labels": _value("--labels", "FILE", "Class numbers, for accuracy on each side.", Path),
+    "image_size": _value("--image-size", "HxW", "For images, where the model leaves it free."),
+    "mean": _value("--mean", "M[,M,M]", "Pixels become (pixel - mean) * scale."),
+    "scale": _value("--scale", "S[,S,S]", "See --mean; 1/255 is a valid number."),
+    "bgr": _switch("--bgr", "The model takes blue first."),
+    "rtol": _value("--rtol", "R", "Error allowed, as a share of each element (1e-3).", float),
+    "atol": _value("--atol", "A", "Plus this share of the tensor's largest value (1e-4).", float),
+    "thresholds": _many("--threshold", "[OUTPUT:]KEY=V", "Such as logits:top1=0.99 or psnr=40."),
+    "map": _many("--map", "NAME=FILE_NAME", "Pair an input or output with the file's."),
+    "time_limit": _value("--time-limit", "SECONDS", "For one run of a model with loops (30).", float),
+    "openvino": _switch("--openvino/--no-openvino", "Also write OUT.xml and OUT.bin."),
+    "device": _value("--device", "NAME", "The OpenVINO device to run on (CPU)."),
+    "bounds": _many("--bounds", "DIM=MIN..MAX", "Bound a named dimension for OpenVINO."),
+    "precision": _value("--precision", "fp32|fp16|int8", "int8 is calibrated on --data."),
+    "weights_only": _switch("--weights-only", "Reduce only the weights; needs no data."),
+    "budget": _many("--budget", "KEY=V", "The accuracy to keep, such as top1=0.995."),
+    "nchw": _many("--nchw", "NAME", "Give this input or output its channels first."),
+    "image_input": _many("--image-input", "NAME", "Take uint8, with --mean, --scale and --bgr built in."),
+    "rename": _many("--rename", "OLD=NEW", "Rename an input or output."),
+    "recipe": _value("--recipe", "FILE.toml", "Options from a file; flags override it.", Path),
+    "save_recipe": _value("--save-recipe", "FILE.toml", "Write these options as a recipe.", Path),
+    "report": _value("--report", "FILE.html", "A page about the run, written on failure too.", Path),
+    "save_failing": _value("--save-failing", "FILE.npz", "Keep a failing input, for --data.", Path),
+    "npz": _value("--out -o", "FILE.npz", "Save the values.", Path),
+    "threads": _value("--threads", "N", "All cores by default.", click.IntRange(1)),
+    "batch": _value("--batch", "N", "For a free first axis (1).", click.IntRange(1)),
+    "seconds": _value("--seconds", "S", "How long to time each file (2).", click.FloatRange(0)),
+    "json": _switch("--json", "Print one JSON document."),
+    "verbose": _switch("--verbose -v", "Show every edit, each rule that fires, and the libraries' logs."),
+}
+_MODEL = "inputs checkpoint signature set trust_code"
+_EDITS = "outputs resize keep_random bypass keep_batch_stats averaged_weights"
+_DATA = "data image_size mean scale bgr time_limit"
+_JUDGING = "labels rtol atol thresholds device recipe report save_failing"
+_KEYS = {
+    "convert": f"""output {_MODEL} {_EDITS} keep_dropout opset verify {_DATA} {_JUDGING}
+        openvino bounds precision weights_only budget nchw image_input rename save_recipe""",
+    "inspect": f"{_MODEL} outputs",
+    "get": f"npz {_MODEL} {_DATA}",
+    "verify": f"{_MODEL} {_EDITS} {_DATA} {_JUDGING} map",
+    "bench": "threads batch seconds inputs device",
+}
+
+
+def flags_of(command: str) -> list[click.Option]:
+    taken = {*_KEYS[command].split(), "json", "verbose"} if command in _KEYS else set()
+    flags = {key: dict(flag) for key, flag in _FLAGS.items() if key in taken}
+    return [click.Option([*flag.pop("param_decls"), key], **flag) for key, flag in flags.items()]

@@ -1,0 +1,1 @@
+"""A checker for each kind of claim. `table.py` lists them."""

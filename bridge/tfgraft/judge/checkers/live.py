@@ -1,0 +1,85 @@
+"""Which nodes can run, given the predicates that are constant. TensorFlow evaluates those."""
+
+from collections.abc import Callable, Iterator
+
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of
+from tfgraft.graph.scopes import Scopes, outer_tensors
+from tfgraft.judge.checkers.pointwise import NotPointwiseError, Region
+from tfgraft.judge.original.intended import Intended
+from tfgraft.runtimes.arrays import Array
+
+Evaluate = Callable[[Intended, list[str]], list[Array]]
+
+
+def live_nodes(intended: Intended, evaluate: Evaluate) -> list[Node]:
+    """The nodes that the outputs read, less the branches that a constant rules out."""
+    probed = Intended(
+        intended.graph.part([*intended.inputs.values(), *intended.outputs.values()]), intended.inputs, {}
+    ).copy()
+    scopes, probes = Scopes(probed.graph), {}
+    varying = probed.graph.downstream(map(node_of, intended.inputs.values()))
+    varying |= probed.graph.value_dependents(
+        n.name for n in probed.graph.nodes.values() if n.op in kinds.RANDOM
+    )
+    varying |= probed.graph.downstream(n.name for n in probed.graph.nodes.values() if n.op == "Switch")
+    for node in list(probed.graph.walk()):
+        if node.op in kinds.SWITCHES | kinds.IFS | kinds.SELECTS:
+            region = Region(scopes, varying, {})
+            try:
+                probe = region.copy(node.inputs[node.op in kinds.SWITCHES])
+            except NotPointwiseError:
+                continue
+            if not region.noise:
+                probes[node.name] = probe
+    values = evaluate(probed, list(probes.values())) if probes else []
+    taken = {name: bool(value.flat[0]) for name, value in zip(probes, values, strict=True) if value.size == 1}
+    return list(_reachable(intended.graph, list(intended.outputs.values()), taken))
+
+
+def _reachable(graph: Graph, results: list[str], taken: dict[str, bool]) -> Iterator[Node]:
+    dead: set[str] = set()
+
+    def is_dead(tensor: str) -> bool:
+        return tensor in dead or node_of(tensor) in dead
+
+    view = Graph()
+    for node in graph.sorted_nodes():
+        inputs = [tensor for tensor in node.inputs if not is_dead(tensor)]
+        if node.op in kinds.MERGES:
+            is_off = all(graph.producer(tensor).op in NEXT_ITERATION for tensor in inputs)
+        else:
+            is_off = len(inputs) < len(node.inputs) or not dead.isdisjoint(node.controls)
+        if is_off:
+            dead.add(node.name)
+        elif node.name in taken and node.op in kinds.SWITCHES:
+            dead.add(f"{node.name}:{int(not taken[node.name])}")
+        elif node.name in taken and node.op in kinds.SELECTS:
+            inputs = [node.inputs[1 if taken[node.name] else 2]]
+        elif node.bodies:
+            inputs = _inputs_read(node)
+        view.add(Node(node.name, node.op, inputs))
+    for name in view.upstream(map(node_of, results)):
+        node = graph.nodes[name]
+        yield node
+        for key, body in node.bodies.items():
+            if name not in taken or taken[name] == (key == "then_branch"):
+                yield from _reachable(body, body.results, taken)
+
+
+def _inputs_read(node: Node) -> list[str]:
+    """Leaves out the arguments that every body ignores, or only hands on."""
+    ignored, read = set[str](), set[str]()
+    for body in node.bodies.values():
+        outer = outer_tensors(node, body)
+        computed = [
+            x for x in body.results if node.op not in kinds.WHILES or body.origin(x).output not in outer
+        ]
+        needed = {inner.output for inner in _reachable(body, computed, {})}
+        ignored |= set(outer.values())
+        read |= {
+            tensor
+            for arg, tensor in zip(body.args[::-1], node.inputs[::-1], strict=False)
+            if arg in needed or arg not in outer
+        }
+    return [x for index, x in enumerate(node.inputs) if x in read or x not in ignored or index == 0]

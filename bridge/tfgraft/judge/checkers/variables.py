@@ -1,0 +1,106 @@
+"""Claims about what a graph stores."""
+
+import numpy as np
+
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph, Node, node_of, port_of
+from tfgraft.graph.signature import dtype_of
+from tfgraft.judge.checkers.audit import Audit, Probe
+from tfgraft.judge.checkers.pointwise import Region
+from tfgraft.judge.original.intended import Site, skip_assignment, value_of
+from tfgraft.judge.reference import refuted
+from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.tensorflow import CheckpointReader
+from tfgraft_passes.claims import BatchNorm, TrainingUpdate
+
+# A low and a high value of a statistic. An update that follows it must end higher on the second.
+_STATISTICS = np.array([1.0, 3.0]).reshape(2, 1, 1)
+_SQUARES = {"Square", "SquaredDifference", "Pow", "Mul"}
+
+
+def drop_update(audit: Audit, claim: TrainingUpdate) -> None:
+    update = audit.model.graph.nodes[claim.update]
+    if update.op not in kinds.ASSIGNMENTS:
+        raise refuted(claim.update, "it assigns no variable")
+    skip_assignment(audit.model.graph, update)
+    audit.assume(claim.update, "this update belongs to training, so its variable keeps the stored value")
+
+
+def use_moving_statistics(audit: Audit, node: str, claim: BatchNorm) -> None:
+    graph, stored = audit.model.graph, {}
+    for statistic, name, updates in claim.pairs:
+        site = Site(graph, statistic)
+        if updates:
+            _probe_updates(audit, node, statistic, name, updates)
+            stored[statistic] = site.read(graph.nodes[name])
+        else:
+            _check_name(audit, node, statistic, name)
+            value = CheckpointReader(audit.stored.checkpoint or "").read(name)
+            stored[statistic] = site.constant(value, DType.of(value.dtype))
+    if not all(updates for *_, updates in claim.pairs):
+        audit.assume(node, "no update op is left, so its moving statistics were found by their names")
+    for statistic, tensor in stored.items():
+        batch = graph.producer(statistic)
+        if batch.op in kinds.FUSED_BATCH_NORMS:
+            # The op takes the mean and the variance as inputs 3 and 4, and gives them as outputs 1 and 2.
+            batch.inputs[port_of(statistic) + 2] = tensor
+            batch.set(is_training=False, exponential_avg_factor=1.0)
+        else:
+            site, dtype = Site(graph, statistic), dtype_of(graph, statistic)
+            cast = site.add("Cast", tensor, SrcT=dtype_of(graph, tensor), DstT=dtype)
+            site.become("Reshape", cast, _shape_of(graph, batch), T=dtype)
+
+
+def _probe_updates(audit: Audit, node: str, statistic: str, stored: str, updates: tuple[str, ...]) -> None:
+    """Each update in the chain moves its variable after the tensor before it, from statistic to stored."""
+    graph, leader = audit.model.graph, statistic
+
+    def objection(values: Array) -> str | None:
+        # Before the first step of training, a debiasing update divides by zero.
+        rises = values.ndim == 3 and np.all((values[1] > values[0]) | np.isposinf(values[1]))
+        return None if rises else f"the update does not move {stored} toward that statistic"
+
+    for update in updates:
+        probe = Region(audit.scopes, audit.data, {leader: _STATISTICS}).copy(f"{update}:0")
+        audit.probes.append(Probe(node, [probe], objection))
+        leader = graph.origin(graph.nodes[update].inputs[0]).output
+    if node_of(leader) != stored:
+        raise refuted(node, f"{updates[-1]} does not update {stored}")
+
+
+def _check_name(audit: Audit, node: str, statistic: str, key: str) -> None:
+    """The key must be named for what the statistic computes, and lie in the scope of this layer's nodes or weights."""
+    graph, (scope, _, leaf) = audit.model.graph, key.rpartition("/")
+    batch = graph.producer(statistic)
+    if batch.op in kinds.FUSED_BATCH_NORMS:
+        is_variance = port_of(statistic) == 2
+    else:
+        arithmetic = kinds.ELEMENTWISE | kinds.RESHAPERS
+        reductions = [
+            x
+            for x in graph.part([statistic], lambda x: x.op not in arithmetic).nodes.values()
+            if x.op in ("Mean", "Sum")
+        ]
+        is_variance = any(graph.origin(x.inputs[0]).op in _SQUARES for x in reductions)
+    if ("var" if is_variance else "mean") not in leaf.lower():
+        raise refuted(node, f"{statistic} is a {'variance' if is_variance else 'mean'}, and {key} is not")
+    layer = graph.downstream([node], stop=lambda x: x.op not in kinds.ARITHMETIC)
+    members = layer | {
+        graph.origin(tensor).name
+        for name in layer
+        for tensor in graph.nodes[name].inputs
+        if node_of(tensor) not in audit.data
+    }
+    if scope and not any(name.startswith(f"{scope}/") for name in members):
+        raise refuted(node, f"{key} belongs to another layer")
+
+
+def _shape_of(graph: Graph, statistic: Node) -> list[int]:
+    """One number for each channel, with any axes that its reduction keeps."""
+    nearest = graph.part([statistic.output], stop=lambda node: node.op in ("Mean", "Sum")).nodes.values()
+    reduction = next(node for node in nearest if node.op in ("Mean", "Sum"))
+    axes = value_of(graph.origin(reduction.inputs[1]))
+    if axes is None or not reduction.attr("keep_dims"):
+        return [-1]
+    return [1 if axis in axes % (axes.size + 1) else -1 for axis in range(axes.size + 1)]

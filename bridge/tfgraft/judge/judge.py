@@ -1,0 +1,89 @@
+"""Opens the reference and the converted files, compares them, and fills in the result."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from tfgraft.errors import ParityError
+from tfgraft.files.npz import npz_bytes
+from tfgraft.files.onnx_file import load_onnx, save_onnx
+from tfgraft.files.staging import deliver
+from tfgraft.judge.feeder import Feeder
+from tfgraft.judge.findings import explain_failure
+from tfgraft.judge.parity import Parity, Trial
+from tfgraft.judge.ports import Converted
+from tfgraft.judge.reference import Reference
+from tfgraft.judge.same_noise import fix_in_onnx
+from tfgraft.judge.tensorflow_reference import TensorFlowReference
+from tfgraft.plan import OnnxFile, Plan
+from tfgraft.request.job import Job
+from tfgraft.request.recipe import Threshold
+from tfgraft.results import Result
+from tfgraft.runtimes.arrays import Array, Values
+from tfgraft.samples.generated import Bounds
+from tfgraft.targets.target import Target
+from tfgraft_passes.claims import Resize
+
+
+class Judge:
+    """`trials` and `profile` keep what a report shows beyond the result."""
+
+    def __init__(self, job: Job, plan: Plan, result: Result) -> None:
+        self.job, self.result, self._plan, self._stack = job, result, plan, job.stack
+        self.trials: list[Trial] = []
+        self.profile: list[tuple[str, float]] = []
+
+    @cached_property
+    def _reference(self) -> Reference:
+        original = self._plan.original
+        if isinstance(original, OnnxFile):
+            from tfgraft.judge.onnx_reference import OnnxReference
+
+            return OnnxReference(original, self._plan, self.job.recipe)
+        return TensorFlowReference(original, self._plan, self.job.recipe, self._stack)
+
+    def start(self, bounds: Bounds, budget: Callable[[Array], Threshold] | None = None) -> None:
+        """Check the claims and get the first answers. `budget` is for a file whose precision is reduced already."""
+        job = self.job
+        keep = job.recipe.precision != "fp32" and not budget
+        self._parity = Parity(Feeder(self._reference, self._plan, job.recipe, job.data, bounds, keep), budget)
+        self._parity.feeder.run_ahead()
+
+    def open(self, target: Target, file: Path, has_loops: bool, onnx: Path | None = None) -> Converted:
+        """Where randomness stays, what runs is a copy of `onnx` that draws the reference's numbers."""
+        name, noise = file.name, self._reference.noise
+        if noise:
+            if onnx is None and target.suffix != ".onnx":
+                raise ParityError(
+                    f"{name} is random, and {target.title} cannot be given TensorFlow's numbers. Check an output "
+                    "that is not, with --output, or verify the ONNX file."
+                )
+            graph, _ = load_onnx(onnx or file)
+            fix_in_onnx(graph, noise)
+            folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="tfgraft-")))
+            file = target.export(save_onnx(graph, folder / "same_noise.onnx", {})[0])
+        return Converted(name, target.open(file, has_loops), self._plan, self.job.recipe.map)
+
+    def check(self, files: Sequence[Converted]) -> None:
+        """Raises ParityError unless every file passes."""
+        job, result, parity = self.job, self.result, self._parity
+        job.progress("Verifying")
+        self.trials = parity.check(files, job.progress)
+        result.checks, result.assumed = list(map(parity.verdict, self.trials)), self._reference.assumed
+        failed = [trial for trial, check in zip(self.trials, result.checks, strict=True) if not check.passed]
+        if failed or job.recipe.report:
+            job.progress("Tracing both sides")
+            result.first_divergence, self.profile = parity.localise((failed or self.trials)[0])
+        if failed:
+            if job.recipe.save_failing and failed[0].worst:
+                deliver({job.recipe.save_failing: npz_bytes(failed[0].worst.sample.feeds)})
+                result.files.append(job.recipe.save_failing)
+            raise ParityError(*explain_failure(result, job.recipe))
+        result.verdict = "verified"
+        if self._plan.claims(Resize):
+            result.drift = self._reference.drift(parity.feeder.model_feeds(parity.feeder.first[0].feeds))
+
+    def kept_samples(self) -> list[tuple[Values, Values]]:
+        """The samples with the reference's answers, by the names and in the layouts of the first file checked."""
+        return [self.trials[0].file.as_file(feeds, expected) for feeds, expected in self._parity.feeder.kept]

@@ -1,0 +1,125 @@
+"""The model that the user means: their own nodes, with stand-ins where a claim says so."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph, Node, constant, make_node, node_of
+from tfgraft.graph.signature import dtype_of, output_dtypes
+from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.dtypes import DType
+
+
+@dataclass
+class Intended:
+    """`inputs` and `outputs` give the tensor for each name of the interface."""
+
+    graph: Graph
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+    def copy(self) -> "Intended":
+        return Intended(self.graph.copy(), dict(self.inputs), dict(self.outputs))
+
+
+def value_of(node: Node) -> Array | None:
+    """A constant's value, which TensorFlow decodes."""
+    return node.attr("value") if node.op == "Const" and node.value is None else node.value
+
+
+class Site:
+    """Adds nodes at one tensor, and can let one of them stand in for it.
+
+    In a TensorFlow 1 loop, new constants join the frame of the tensor `beside`.
+    """
+
+    def __init__(self, scope: Graph, tensor: str, beside: str | None = None) -> None:
+        self.scope, self.tensor, self._name = scope, tensor, node_of(tensor)
+        self._frame = [] if beside is None or beside in scope.args else [node_of(beside)]
+
+    def _fresh(self) -> str:
+        return self.scope.fresh_name(f"{self._name}/judge_{len(self.scope.nodes)}")
+
+    def constant(self, value: Any, dtype: DType = DType.int32) -> str:
+        return self.scope.add(replace(constant(self._fresh(), value, dtype), controls=[*self._frame]))
+
+    def node(self, op: str, *inputs: Any, **attrs: Any) -> Node:
+        """An input that is no tensor becomes an int32 constant."""
+        return make_node("", op, *(x if isinstance(x, str) else self.constant(x) for x in inputs), **attrs)
+
+    def add(self, op: str, *inputs: Any, **attrs: Any) -> str:
+        return self.keep(self.node(op, *inputs, **attrs))
+
+    def keep(self, node: Node) -> str:
+        """Add a copy of the node, under a new name."""
+        return self.scope.add(replace(node.copy(), name=self._fresh()))
+
+    def read(self, variable: Node) -> str:
+        dtype = variable.attr("dtype")
+        return (
+            self.add("ReadVariableOp", variable.output, dtype=dtype)
+            if variable.op == "VarHandleOp"
+            else variable.output
+        )
+
+    def assign(self, variable: Node, value: str) -> str:
+        """Returns the name of the assignment's node."""
+        if variable.op == "VarHandleOp":
+            return node_of(self.add("AssignVariableOp", variable.output, value, dtype=variable.attr("dtype")))
+        return node_of(
+            self.add("Assign", variable.output, value, T=variable.attr("dtype"), validate_shape=False)
+        )
+
+    def become(self, op: str, *inputs: Any, **attrs: Any) -> str:
+        return self.stand_in(self.node(op, *inputs, **attrs))
+
+    def stand_in(self, node: Node) -> str:
+        """Whatever read the tensor now reads this node, as with TensorFlow's `input_map`, but in bodies too."""
+        if len(output_dtypes(self.scope.nodes[self._name])) <= 1:
+            return self.scope.add(replace(node, name=self._name))
+        new = self.keep(node)
+        redirect(self.scope, {self.tensor: new})
+        return new
+
+
+def redirect(scope: Graph, moved: dict[str, str]) -> None:
+    for node in scope.nodes.values():
+        node.inputs = [moved.get(tensor, tensor) for tensor in node.inputs]
+    scope.results = [moved.get(tensor, tensor) for tensor in scope.results]
+
+
+def pin(graph: Graph, tensor: str, value: Any) -> None:
+    """A variable is pinned where it is read."""
+    node = graph.producer(tensor)
+    reads = (
+        [x.output for x in graph.consumers()[node.name] if x.op == "ReadVariableOp"]
+        if node.op == "VarHandleOp"
+        else [tensor]
+    )
+    for read in reads:
+        dtype = dtype_of(graph, read)
+        Site(graph, read).stand_in(constant("", value, dtype))
+
+
+def skip_assignment(graph: Graph, update: Node) -> None:
+    """The variable stays as it is, and a TensorFlow 1 assignment still hands it on."""
+    kept = (
+        make_node("", "Identity", update.inputs[0], T=update.attr("T"))
+        if output_dtypes(update)
+        else Node("", "NoOp")
+    )
+    graph.add(replace(kept, name=update.name, controls=update.controls))
+
+
+def mend_frozen_updates(graph: Graph) -> None:
+    """Freezing leaves ops that take a variable's reference and now get a constant, which TensorFlow will not import."""
+    for node in list(graph.nodes.values()):
+        is_carrier = node.op in ("RefSwitch", "RefEnter", "RefIdentity")
+        if (is_carrier or node.op in kinds.ASSIGNMENTS) and graph.origin(node.inputs[0]).op in (
+            "Const",
+            "Placeholder",
+        ):
+            if is_carrier:
+                node.op = node.op.removeprefix("Ref")
+            else:
+                skip_assignment(graph, node)

@@ -1,0 +1,101 @@
+"""Stand-ins in the user's own ONNX file, made on its protobuf without graphsurgeon."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tfgraft.judge.reference import refuted
+from tfgraft.plan import Plan
+from tfgraft.runtimes.arrays import numpy_dtype
+from tfgraft.runtimes.onnxruntime import tensors_read
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for attribute in (
+        attribute for node in graph.node for attribute in node.attribute if attribute.HasField("g")
+    ):
+        yield from _graphs(attribute.g)
+
+
+class OnnxEdits:
+    """Changes `model` in place, to have the plan's interface."""
+
+    def __init__(self, model: onnx.ModelProto, plan: Plan) -> None:
+        self.model, graph = model, model.graph
+        typed = (
+            x
+            for scope in _graphs(onnx.shape_inference.infer_shapes(model).graph)
+            for x in (*scope.input, *scope.value_info, *scope.output)
+        )
+        self._types = {x.name: x.type.tensor_type.elem_type for x in typed} | {
+            x.name: x.data_type for x in graph.initializer
+        }
+        self._makers = {
+            name: (scope, node) for scope in _graphs(graph) for node in scope.node for name in node.output
+        }
+        for field in ("input", "output", "value_info"):
+            graph.ClearField(field)  # type: ignore[arg-type,unused-ignore]
+        for port in plan.ports:
+            self._detach(port.name)
+            code = helper.np_dtype_to_tensor_dtype(numpy_dtype(port.dtype))
+            graph.input.append(helper.make_tensor_value_info(port.name, code, None))
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in plan.outputs)
+
+    def maker(self, tensor: str) -> onnx.NodeProto:
+        if tensor not in self._makers:
+            raise refuted(tensor, "no node of the file makes that tensor")
+        return self._makers[tensor][1]
+
+    def _detach(self, tensor: str) -> None:
+        """Leave the name free for a stand-in."""
+        if tensor in self._makers:
+            outputs = self.maker(tensor).output
+            outputs[:] = [f"{name}/stored" if name == tensor else name for name in outputs]
+        for stored in (x for x in self.model.graph.initializer if x.name == tensor):
+            stored.name = f"{tensor}/stored"
+
+    def _constant(self, name: str, value: Any, like: str) -> str:
+        dtype = helper.tensor_dtype_to_np_dtype(self._types.get(like) or onnx.TensorProto.FLOAT)
+        self.model.graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
+        self.model.ir_version = max(self.model.ir_version, 4)  # before it, each one had to be an input too
+        return name
+
+    def pin(self, tensor: str, value: Any) -> None:
+        self._detach(tensor)
+        self._constant(tensor, value, like=tensor)
+
+    def weighted_sum(self, output: str, inputs: tuple[str, ...], weights: tuple[float, ...]) -> None:
+        stored, terms = self.maker(output), [f"{output}/term_{index}" for index in range(len(inputs))]
+        scope = self._makers[output][0]
+        place = list(scope.node).index(stored) + 1
+        self._detach(output)
+        scope.node.insert(place, helper.make_node("Sum", terms, [output]))
+        for term, tensor, weight in zip(terms, inputs, weights, strict=True):
+            factor = self._constant(f"{term}/weight", weight, like=tensor)
+            scope.node.insert(place, helper.make_node("Mul", [tensor, factor], [term]))
+
+    def set_attributes(self, output: str, **values: Any) -> None:
+        """A value of None removes the attribute."""
+        attributes = self.maker(output).attribute
+        for index in reversed(
+            [index for index, attribute in enumerate(attributes) if attribute.name in values]
+        ):
+            del attributes[index]
+        attributes.extend(
+            helper.make_attribute(key, value) for key, value in values.items() if value is not None
+        )
+
+    def runnable(self) -> onnx.ModelProto:
+        """A copy without the nodes that the outputs do not need, since those may read inputs that are gone."""
+        model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        needed = {output.name for output in model.graph.output}
+        for index in reversed(range(len(nodes := model.graph.node))):
+            if needed.isdisjoint(nodes[index].output):
+                del nodes[index]
+            else:
+                needed.update(tensors_read(nodes[index]))
+        return model

@@ -1,0 +1,186 @@
+"""TensorFlow, running the user's model with the claims that stand."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from functools import cached_property
+
+import numpy as np
+
+from tfgraft.errors import ParityError
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph, node_of
+from tfgraft.graph.signature import dtype_of
+from tfgraft.judge.checkers.audit import Audit
+from tfgraft.judge.checkers.table import take_claims
+from tfgraft.judge.original.batches import BakedBatch
+from tfgraft.judge.original.cpu import widen
+from tfgraft.judge.original.hints import hint_for
+from tfgraft.judge.original.intended import Intended, Site, redirect
+from tfgraft.judge.original.select import runnable
+from tfgraft.judge.original.start import Run, start_part, start_whole
+from tfgraft.judge.original.stored import open_stored
+from tfgraft.judge.original.traceable import traceable
+from tfgraft.judge.reference import Reference
+from tfgraft.judge.same_noise import fix_in_tensorflow
+from tfgraft.plan import Plan, TensorFlowOriginal
+from tfgraft.request.recipe import Recipe
+from tfgraft.runtimes import tensorflow
+from tfgraft.runtimes.arrays import Array, Values
+from tfgraft.runtimes.runner import Traced
+from tfgraft.runtimes.tensorflow import RunError
+from tfgraft.samples.sample import Hint
+from tfgraft_passes.claims import PortClaim, State
+
+# Ops that sum or approximate, and so round differently in each runtime.
+_ROUNDING = (
+    (kinds.WEIGHTED - {"Gather", "GatherV2", "ResourceGather"})
+    | kinds.FUSED_BATCH_NORMS
+    | kinds.named(
+        """Sum Mean Prod Cumsum AvgPool Softmax LogSoftmax Exp Log Pow Tanh Sigmoid Rsqrt Sin Cos Tan Erf Erfc Softplus
+    RFFT FFT Cholesky MatrixInverse MatrixSolve MatrixDeterminant ScaleAndTranslate CropAndResize"""
+    ).union(kinds.RESIZES)
+)
+
+
+class _Loaded:
+    """A session on an intended model, with its state as inputs and outputs."""
+
+    def __init__(self, audit: Audit, model: Intended, stack: ExitStack) -> None:
+        graph, claims = Graph(dict(model.graph.nodes)), audit.plan.claims(State)
+        self._setters, self._state_inputs, self._state_outputs = [], {}, {}
+        for claim in claims.values():
+            variable, site = graph.nodes[claim.variable], Site(graph, f"{claim.variable}:0")
+            self._state_inputs[claim.input] = site.add("Placeholder", dtype=variable.attr("dtype"))
+            self._setters.append(site.assign(variable, self._state_inputs[claim.input]))
+            self._state_outputs[claim.output] = site.read(variable)
+        roots = [*map(node_of, [*model.outputs.values(), *self._state_outputs.values()]), *self._setters]
+        graph = runnable(Intended(graph, model.inputs | self._state_inputs, {}), roots, claims)
+        self.model = Intended(graph, model.inputs, model.outputs)
+        self._session = stack.enter_context(start_part(audit.stored, graph, audit.recipe))
+
+    def fetch(self, tensors: list[str], feeds: Mapping[str, Array]) -> list[Array]:
+        if self._setters:
+            self._session.run([], {x: feeds[name] for name, x in self._state_inputs.items()}, self._setters)
+        return self._session.run(tensors, {x: feeds[name] for name, x in self.model.inputs.items()})
+
+    def run(self, feeds: Mapping[str, Array]) -> Values:
+        values = self.fetch(list(self.model.outputs.values()), feeds)
+        values += self._session.run(list(self._state_outputs.values())) if self._setters else []
+        return dict(zip([*self.model.outputs, *self._state_outputs], values, strict=True))
+
+
+class TensorFlowReference(Reference):
+    """Its sessions stay open until `stack` closes."""
+
+    def __init__(self, original: TensorFlowOriginal, plan: Plan, recipe: Recipe, stack: ExitStack) -> None:
+        self._plan, self._stack = plan, stack
+        self._audit = audit = Audit(open_stored(original, plan.names), plan, recipe)
+        self.noise, self.assumed = take_claims(audit), audit.assumed
+        fix_in_tensorflow(audit.model.graph, self.noise)
+        self._batches, self._is_confirmed = BakedBatch.of(plan), False
+        is_edited = any(edit.claim and not isinstance(edit.claim, PortClaim) for edit in plan.edits)
+        self.against = (
+            f"TensorFlow {tensorflow.version()}" + ", with the edits checked and applied" * is_edited
+        )
+        self._whole: Run | None = None
+        # TensorFlow cannot import every file whole: a training graph may hold ops from libraries long gone.
+        with suppress(RunError):
+            if not is_edited:
+                self._whole = stack.enter_context(start_whole(original, audit.stored, plan, recipe))
+
+    @cached_property
+    def _needed(self) -> Graph:
+        model = self._audit.model
+        return model.graph.part([*model.inputs.values(), *model.outputs.values()])
+
+    @cached_property
+    def _loaded(self) -> _Loaded:
+        try:
+            return self._load(self._audit.model)
+        except RunError as error:
+            raise ParityError(
+                f"A match cannot be shown. {error} --no-verify converts without the check."
+            ) from error
+
+    def _load(self, model: Intended) -> _Loaded:
+        return _Loaded(self._audit, model, self._stack)
+
+    def run(self, feeds: Mapping[str, Array]) -> Values:
+        plan = self._plan
+        # A signature rejects new shapes, and a GPU's layout has no CPU kernel. The selected nodes may still run.
+        with suppress(RunError):
+            if self._whole:
+                by_tensor = {port.tensor: feeds[name] for name, port in plan.inputs.items()}
+                return dict(
+                    zip(plan.outputs, self._whole(list(plan.outputs.values()), by_tensor), strict=True)
+                )
+        values = self._batches.recall(feeds) or self._batches.run(self._loaded.run, feeds)
+        self._whole = None
+        if not self._is_confirmed:
+            try:
+                self._audit.confirm(self._batches.fill(feeds))
+            except RunError as error:
+                raise ParityError(f"The edits could not be checked. {error}") from error
+            self._is_confirmed = True
+        return values
+
+    def run_together(self, samples: list[Values]) -> None:
+        self._batches.share(self._loaded.run, samples)
+
+    def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
+        loaded, unlowered = self._loaded, self._audit.model.graph
+        reads = dict(traceable(loaded.model, self._audit.stored.graph.nodes))
+        values = self._batches.run(
+            lambda given: dict(zip(reads, loaded.fetch(list(reads), given), strict=True)), feeds
+        )
+        return [Traced(x, node_of(x), unlowered.producer(x).op, values[x], reads[x]) for x in reads]
+
+    def hint(self, name: str) -> Hint:
+        tensor = self._audit.model.inputs.get(name)
+        return hint_for(self._audit.stored.graph, self._needed, tensor) if tensor else Hint()
+
+    def rounds(self) -> bool:
+        return any(node.op in _ROUNDING for node in self._needed.walk())
+
+    @cached_property
+    def _wider(self) -> _Loaded | None:
+        model = self._loaded.model.copy()
+        return self._load(model) if not self._plan.claims(State) and widen(model.graph) else None
+
+    def run_wider(self, feeds: Mapping[str, Array]) -> Values | None:
+        try:
+            return self._batches.run(self._wider.run, feeds) if self._wider else None
+        except RunError:
+            return None
+
+    def run_forced(self, feeds: Mapping[str, Array], forced: Values) -> tuple[Values, Values] | None:
+        if self._batches.size or self._plan.claims(State):
+            return None
+        model = self._audit.model.copy()
+        fed = {x: Site(model.graph, x).add("Placeholder", dtype=dtype_of(model.graph, x)) for x in forced}
+        redirect(model.graph, fed)
+        model.inputs |= fed
+        model.outputs = {name: fed.get(x, x) for name, x in model.outputs.items()} | {
+            fed[x]: x for x in forced
+        }
+        try:
+            values = self._load(model).run({**feeds, **forced})
+        except RunError:
+            return None
+        return {name: values[name] for name in self._plan.outputs}, {x: values[fed[x]] for x in forced}
+
+    def reads_values(self, output: str) -> bool:
+        intended = self._audit.model
+        data = self._needed.value_dependents(map(node_of, intended.inputs.values()))
+        return output in intended.outputs and node_of(intended.outputs[output]) in data
+
+    def drift(self, feeds: Mapping[str, Array]) -> dict[str, float]:
+        stored = self._audit.before_swap
+        if stored is None or self.noise:
+            return {}
+        before, after = self._batches.run(self._load(stored).run, feeds), self.run(feeds)
+        return {
+            name: float(np.abs(after[name] - value).max(initial=0) / (np.abs(value).max(initial=0) or 1))
+            for name, value in before.items()
+            if value.dtype.kind == "f" and value.shape == after[name].shape
+        }

@@ -1,0 +1,119 @@
+"""The order of the stages.
+
+read -> prepare -> translate -> operate -> simplify -> a file for each target
+  |                                                          |
+  +------ the user's own file ----> the judge <--- claims ---+
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from tfgraft.errors import own_faults
+from tfgraft.files.onnx_file import save_onnx
+from tfgraft.files.record import with_recorded_options, write_record
+from tfgraft.files.staging import staged
+from tfgraft.judge.judge import Judge
+from tfgraft.operate.draft import Draft, pass_errors, port_of
+from tfgraft.operate.onnx_cuts import cut_onnx
+from tfgraft.operate.surgery import bounds_by_axis, interface_passes, operate, require_noise_kept
+from tfgraft.precision.budget import default_budget
+from tfgraft.precision.reduce import reduce_precision
+from tfgraft.prepare.prepare import prepare
+from tfgraft.report.outcome import deliver_result, reporting_failure
+from tfgraft.request.job import Job
+from tfgraft.results import Result
+from tfgraft.runtimes.plain_sessions import start_child
+from tfgraft.samples.files import stored_ranks
+from tfgraft.sources.formats import read_source
+from tfgraft.sources.source import OnnxSource
+from tfgraft.targets.known import target_of, wanted_by
+from tfgraft.translate.translate import translate_prepared
+from tfgraft.translate.unsupported import require_supported
+from tfgraft_passes.graphs import has_loops
+from tfgraft_passes.simplify.exact_resize import ExactResize
+from tfgraft_passes.simplify.recurrent import FuseRecurrent
+from tfgraft_passes.simplify.sweeps import simplify
+
+
+def _intended_model(job: Job) -> Draft:
+    """Read, prepare, translate and operate: from the user's file to the ONNX graph that they mean."""
+    if job.recipe.verify:
+        start_child()
+    with own_faults():
+        source = read_source(job)
+        if isinstance(source, OnnxSource):
+            prepared, draft = None, cut_onnx(source, job.recipe)
+        else:
+            prepared = prepare(source, job.recipe, data_ranks=stored_ranks(job.data))
+            job.progress("Converting")
+            draft = Draft(
+                source.format,
+                translate_prepared(prepared, job),
+                prepared.plan,
+                prepared.stored_shapes,
+                prepared.skipped,
+            )
+    operate(draft, job.recipe, prepared)
+    return draft
+
+
+def convert(job: Job) -> Result:
+    recipe = job.recipe
+    onnx = job.stack.enter_context(staged(job.output)) / job.output.name
+    targets = [target(recipe, job.stack) for target in wanted_by(recipe)]
+    draft = _intended_model(job)
+    require_noise_kept(draft, recipe)
+    draft.run([FuseRecurrent(portable=any(target.needs_plain_cells for target in targets)), *job.passes])
+    require_supported(draft.graph)
+    bounds = bounds_by_axis(draft, recipe)
+    draft.run([ExactResize(), *interface_passes(recipe)])
+
+    result = Result(job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped)
+    judge = Judge(job, draft.plan, result)
+    with reporting_failure(judge), ThreadPoolExecutor(2) as pool:
+        # TensorFlow loads and runs the model while the file is simplified and written.
+        started = pool.submit(judge.start, bounds) if recipe.verify else None
+        job.progress("Simplifying")
+        with pass_errors():
+            simplify(graph := draft.graph)
+        result.inputs, result.outputs = [*map(port_of, graph.inputs)], [*map(port_of, graph.outputs)]
+        save_onnx(graph, onnx, draft.metadata | write_record(recipe, result.edits))
+        loops = has_loops(graph)
+        del graph, draft.graph  # frees the weights
+        files = dict(zip(targets, pool.map(lambda target: target.export(onnx), targets), strict=True))
+        if started:
+            started.result()
+            judge.check([judge.open(target, file, loops, onnx) for target, file in files.items()])
+            if recipe.precision != "fp32":
+                result.precision = reduce_precision(files, recipe, judge.kept_samples(), job.progress)
+    deliver_result(
+        judge, [path for target, file in files.items() for path in (file, target.weights_of(file))]
+    )
+    return result
+
+
+def verify(job: Job) -> Result:
+    """Check a file from any converter. Its record says only which model was meant: the edits are found afresh."""
+    file = job.converted
+    job.progress(f"Reading {file.name}")
+    target = target_of(file)(job.recipe, job.stack)
+    contents = target.contents(file)
+    job = replace(job, recipe=with_recorded_options(job.recipe, str(file), contents.metadata))
+    draft = _intended_model(job)
+    draft.run(interface_passes(job.recipe))
+    del draft.graph
+
+    result = Result(job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped)
+    judge = Judge(job, draft.plan, result)
+    with reporting_failure(judge):
+        converted = judge.open(target, file, contents.has_loops)
+        result.inputs, result.outputs = converted.runner.inputs, converted.runner.outputs
+        is_reduced = contents.is_reduced and job.recipe.precision != "fp32"
+        if is_reduced:
+            converted.notes.append(
+                f"the file is {job.recipe.precision}, so the default accuracy budget applies"
+            )
+        judge.start(converted.bounds(), (lambda want: default_budget([want])) if is_reduced else None)
+        judge.check([converted])
+    deliver_result(judge, [])
+    return result

@@ -1,0 +1,36 @@
+"""Times one model, in a child process of `bench`."""
+
+import time
+from itertools import pairwise
+from pkgutil import resolve_name
+
+from tfgraft.results import Port
+from tfgraft.runtimes.arrays import Values
+
+
+class Timer:
+    """The class `module:name` loads a model from `args`. It has a `runtime`, `inputs` and `bind`."""
+
+    def __init__(self, class_name: str, *args: object) -> None:
+        load, start = resolve_name(class_name), time.perf_counter()
+        self._model = load(*args)
+        self._load_seconds = time.perf_counter() - start
+
+    def describe(self) -> tuple[str, list[Port]]:
+        return self._model.runtime, self._model.inputs
+
+    def start(self, feeds: Values) -> float:
+        """Returns the seconds to load and give a first answer, since some runtimes compile only then."""
+        start = time.perf_counter()
+        self._run = self._model.bind(feeds)
+        self._run()
+        return self._load_seconds + time.perf_counter() - start
+
+    def time(self, seconds: float) -> list[float]:
+        """Run for about `seconds`, and at least once."""
+        self._run()  # another model has had the caches meanwhile
+        marks = [time.perf_counter()]
+        while len(marks) < 2 or marks[-1] - marks[0] < seconds:
+            self._run()
+            marks.append(time.perf_counter())
+        return [end - start for start, end in pairwise(marks)]

@@ -1,0 +1,117 @@
+"""Works out what a path holds, by content, and has the right reader read it."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfgraft.errors import ModelError, RequestError, some, suggestion
+from tfgraft.request.job import Job, Located
+from tfgraft.sources import archive
+from tfgraft.sources.reader import Reader, visible_entries
+
+if TYPE_CHECKING:
+    from tfgraft.sources.source import OnnxSource, Source
+
+# The modules of this package that read a format. The first that recognises a path gets it.
+READERS = ("saved_model", "keras_model", "checkpoint", "onnx_model", "archive", "graph_file")
+
+_HEAD_BYTES = 512
+_MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".h5", ".hdf5", ".keras", ".onnx")
+_EXPORT_AGAIN = "Give the TensorFlow model that it was made from, or export it to ONNX with its own tools."
+_NOT_MODELS = (
+    (rb"version https://git-lfs", "a Git LFS pointer, not the model", "Fetch it with `git lfs pull`."),
+    (rb"(?is)(\xef\xbb\xbf)?\s*<(!doctype html|html|head)", "an HTML page", "Download the raw file again."),
+    (rb"(?s)....TFL3", "a TensorFlow Lite model", _EXPORT_AGAIN),
+    (rb"\x80[\x02-\x05]", "a Python pickle, such as an old PyTorch model", _EXPORT_AGAIN),
+    (rb"GGUF", "a GGUF model", _EXPORT_AGAIN),
+    (rb'(?s).{4}\0{4}\{"', "a safetensors file, which holds weights but no graph", _EXPORT_AGAIN),
+    (rb"\x93NUMPY", "a NumPy array", "Give samples with --data, and the model as MODEL."),
+    (rb"<\?xml", "XML, such as an OpenVINO model", "Give the model that it was made from."),
+    (
+        rb'\s*\{\s*"[^\0-\x08]*$',
+        "JSON, such as a Keras architecture without weights",
+        "Give the whole saved model.",
+    ),
+)
+
+
+def _reader(name: str) -> Reader:
+    return import_module(name)  # type: ignore[return-value,unused-ignore]
+
+
+def locate(path: Path, shown: Path | None = None) -> Located:
+    """`shown` is the archive that `path` was unpacked from."""
+    try:
+        neighbours = (
+            [entry.name for entry in path.parent.iterdir()]
+            if not path.exists() and path.parent.is_dir()
+            else []
+        )
+        if path.exists() or any(name.startswith(path.name) for name in neighbours):
+            head = _head(path) if path.is_file() else b""
+            for name in READERS:
+                if found := _reader(f"{__package__}.{name}").recognise(path, head):
+                    return found
+        if path.is_dir():
+            return _only_model_in(path, shown)
+    except OSError as error:
+        raise ModelError(
+            f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
+        ) from None
+    raise ModelError(f"{path} does not exist.{suggestion(path.name, neighbours) or ' Check the path.'}")
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if not head:
+        raise ModelError(f"{path} is empty. Copy or download it again.")
+    # A checkpoint's values can start with any bytes.
+    for pattern, what, step in (
+        _NOT_MODELS[:1] if re.search(r"\.(index|data-.*)$", path.name) else _NOT_MODELS
+    ):
+        if re.match(pattern, head):
+            raise ModelError(f"{path} is {what}. {step}")
+    return head
+
+
+def _only_model_in(folder: Path, shown: Path | None) -> Located:
+    entries = visible_entries(folder)
+    models = [path for path in entries if path.suffix in _MODEL_SUFFIXES]
+    models = models or [path for path in entries if path.is_dir() and not path.is_symlink()]
+    if len(models) == 1:
+        return locate(models[0], shown)
+    if models:
+        step, names = (
+            ("Unpack it and name", [x.name for x in models]) if shown else ("Name", [*map(str, models)])
+        )
+        raise RequestError(f"{shown or folder} holds no single model. {step} one of: {some(names)}.")
+    raise ModelError(
+        f"{shown or folder} holds no model: no saved_model.pb, checkpoint, graph or Keras file. Check the path."
+    )
+
+
+def read_source(job: Job) -> Source | OnnxSource:
+    job.progress("Reading the model")
+    model = job.model
+    if isinstance(model, Located) and model.reader == archive.__name__:
+        folder = Path(job.stack.enter_context(tempfile.TemporaryDirectory(prefix="tfgraft-")))
+        archive.unpack(model.path, folder)
+        if (model := locate(folder, shown=model.path)).reader == archive.__name__:
+            raise ModelError(f"{job.name} holds another archive. Unpack it yourself, and give the model.")
+    if not isinstance(model, Located):
+        from tfgraft.sources.traced import read_live_model
+
+        source: Source | OnnxSource = read_live_model(model, job.recipe)
+    else:
+        source = _reader(model.reader).read(model, job)
+    for option in ("checkpoint", "averaged_weights", "signature", "bypass"):
+        if getattr(job.recipe, option) and option not in source.options:
+            raise RequestError(
+                f"--{option.replace('_', '-')} does not apply to {job.name} ({source.format}). Drop it."
+            )
+    return source

@@ -1,0 +1,27 @@
+"""A model that is ONNX already. It gets the same edits and targets, and keeps its opset."""
+
+import re
+from pathlib import Path
+
+from tfgraft.errors import RequestError
+from tfgraft.plan import OnnxFile
+from tfgraft.request.job import Job, Located
+from tfgraft.request.opsets import OLDEST
+from tfgraft.sources.source import OnnxSource
+
+
+def recognise(path: Path, head: bytes) -> Located | None:
+    # An ONNX model opens with its IR version, and a SavedModel with its schema version, which is 1.
+    return Located(__name__, path) if re.match(rb"\x08[\x03-\x20]", head) else None
+
+
+def read(model: Located, job: Job) -> OnnxSource:
+    from tfgraft.files.onnx_file import load_onnx
+
+    opset = job.recipe.opset if "opset" in job.recipe.model_fields_set else None
+    graph, metadata = load_onnx(model.path, opset or OLDEST)
+    if opset and graph.opset > opset:
+        raise RequestError(
+            f"{job.name} has opset {graph.opset}, which cannot be lowered. Drop --opset, or convert its source."
+        )
+    return OnnxSource("ONNX", graph, OnnxFile(model.path), metadata)

@@ -1,0 +1,24 @@
+"""What a module must have to read a format. `formats.py` lists those that do."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from tfgraft.request.job import Job, Located
+
+if TYPE_CHECKING:
+    from tfgraft.sources.source import OnnxSource, Source
+
+
+class Reader(Protocol):
+    def recognise(self, path: Path, head: bytes) -> Located | None:
+        """The model that a file, a folder or a prefix stands for. `head` is a file's first bytes, else empty."""
+
+    def read(self, model: Located, job: Job) -> Source | OnnxSource:
+        """The model's graph, and how the judge opens it. Heavy libraries are imported only here."""
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    """Leaves out hidden files, and those in which macOS keeps attributes."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))

@@ -1,0 +1,80 @@
+"""What a reader returns: a TensorFlow graph, or an ONNX one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from tfgraft.errors import ModelError
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph, Node, port_of
+from tfgraft.plan import Address, Original
+from tfgraft.results import DropoutSite
+from tfgraft.runtimes.arrays import Array
+from tfgraft.sources.variables import Checkpoint
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    import onnx_graphsurgeon as gs
+
+    from tfgraft.files.onnx_file import Metadata
+
+
+@dataclass
+class OnnxSource:
+    """A model that its reader gives as ONNX, which skips preparation and translation."""
+
+    format: str
+    graph: gs.Graph
+    original: Original
+    metadata: Metadata
+    options: frozenset[str] = frozenset()
+
+
+@dataclass
+class Source:
+    """A model as one graph with its calls inlined. Later stages work on copies of `graph`."""
+
+    format: str
+    graph: Graph
+    original: Original
+    names: dict[Address, str] = field(default_factory=dict)
+    # Which of the options that only some formats take apply to this one.
+    options: frozenset[str] = frozenset({"bypass"})
+    written_by: str | None = None
+    # Names to tensors, where the format declares an interface.
+    inputs: dict[str, str] = field(default_factory=dict)
+    outputs: dict[str, str] = field(default_factory=dict)
+    signatures: list[str] = field(default_factory=list)
+    # A TensorFlow 2 SavedModel holds a graph to run only for its signatures.
+    lacks_signature: bool = False
+    # The assignment that gives each variable its value, by the variable's name, and the nodes that fill tables.
+    loaders: dict[str, Node] = field(default_factory=dict)
+    table_ops: list[str] = field(default_factory=list)
+    checkpoint: Checkpoint | None = None
+    assets: Path | None = None
+    # The dropout layers of a Keras model, which leave no node in a trace for inference.
+    dropout_layers: list[DropoutSite] = field(default_factory=list)
+
+    def stored_value(self, name: str) -> Array | None:
+        """The value of a constant or a variable; None for other nodes and for unsaved variables."""
+        return (
+            self.value_of(self.loaders[name].inputs[1])
+            if name in self.loaders
+            else self.graph.nodes[name].value
+        )
+
+    def value_of(self, tensor: str) -> Array:
+        """What a constant or a restore op gives."""
+        while (reader := self.graph.producer(tensor)).op in ("Identity", "Reshape"):
+            tensor = reader.inputs[0]
+        if reader.value is not None:
+            return reader.value
+        texts = [self.graph.origin(text).value for text in reader.inputs[1:]]
+        if reader.op not in kinds.RESTORES or self.checkpoint is None or any(t is None for t in texts):
+            raise ModelError(
+                f"A variable is restored through {reader.name} ({reader.op}), which is not supported."
+            )
+        key, *part = (text.reshape(-1)[port_of(tensor)].decode() for text in texts if text is not None)
+        return self.checkpoint.read(key, *part)

@@ -1,0 +1,119 @@
+"""A checkpoint's values, and which of them each variable gets."""
+
+import tempfile
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+from tfgraft.errors import ModelError, RequestError, suggestion
+from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph, Node, constant, make_node
+from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.tensorflow import CheckpointReader, RunError
+
+
+class Checkpoint:
+    """`pattern` is the prefix as TensorFlow takes it, until `stack` closes."""
+
+    def __init__(self, prefix: Path, stack: ExitStack) -> None:
+        self.prefix, self.pattern = prefix, str(prefix.absolute())
+        self._values: dict[str, Array] = {}
+        files = [path for path in prefix.absolute().parent.iterdir() if path.name.startswith(prefix.name)]
+        if Path(f"{prefix}.index").exists() and not any(
+            x.name.startswith(f"{prefix.name}.data-") for x in files
+        ):
+            raise ModelError(
+                f"Checkpoint {prefix} has its index but no data shard, which holds the values. "
+                f"Copy {prefix.name}.data-00000-of-* into the same folder."
+            )
+        # TensorFlow takes a prefix for a glob, so one that holds brackets is reached through links.
+        if set(prefix.absolute().as_posix()) & set("*?[\\"):
+            links = stack.enter_context(tempfile.TemporaryDirectory(prefix="tfgraft-"))
+            self.pattern = str(Path(links, "checkpoint"))
+            for path in files:
+                Path(self.pattern + path.name.removeprefix(prefix.name)).symlink_to(path)
+
+    @cached_property
+    def _reader(self) -> CheckpointReader:
+        try:
+            return CheckpointReader(self.pattern)
+        except RunError as error:
+            raise self._damaged(error) from error
+
+    @cached_property
+    def shapes(self) -> dict[str, list[int]]:
+        return dict(sorted(self._reader.shapes.items()))
+
+    def read(self, key: str, part: str = "") -> Array:
+        """`part` is a Saver's slice of a partitioned variable, such as `10 4 0,5:-`."""
+        if key not in self.shapes:
+            raise ModelError(
+                f"Checkpoint {self.prefix} holds no value for {key}.{suggestion(key, self.shapes)} "
+                "Give the checkpoint that belongs to this graph with --checkpoint."
+            )
+        if key not in self._values:
+            try:
+                self._values[key] = self._reader.read(key)
+            except RunError as error:
+                raise self._damaged(error) from error
+        spans = [span.split(",") for span in part.split()[-1].split(":")] if part else []
+        index = tuple(slice(None) if s == ["-"] else slice(int(s[0]), int(s[0]) + int(s[1])) for s in spans)
+        return self._values[key][index] if index else self._values[key]
+
+    def _damaged(self, error: Exception) -> ModelError:
+        return ModelError(
+            f"Checkpoint {self.prefix} is damaged or incomplete: {error} Copy all of its files again."
+        )
+
+
+def add_assignment(graph: Graph, variable: Node, value: str) -> Node:
+    name, dtype = graph.fresh_name(f"{variable.name}/load"), variable.attr("dtype")
+    if variable.op == "VarHandleOp":
+        node = make_node(name, "AssignVariableOp", variable.output, value, dtype=dtype)
+    else:
+        node = make_node(name, "Assign", variable.output, value, T=dtype, validate_shape=False)
+    graph.add(node)
+    return node
+
+
+def assignments(graph: Graph, nodes: dict[str, Node]) -> dict[str, Node]:
+    """The assignments among `nodes`, by the name of their variable."""
+    return {
+        graph.origin(x.inputs[0]).name: x for x in nodes.values() if x.op in ("Assign", "AssignVariableOp")
+    }
+
+
+def find_loaders(
+    graph: Graph, checkpoint: Checkpoint | None, restore_op: str, averaged: bool
+) -> dict[str, Node]:
+    """By the Saver's restore op; where none is named, by any in the graph, or else by the variables' names."""
+
+    def by_name(suffix: str) -> dict[str, Node]:
+        keys = checkpoint.shapes if checkpoint else {}
+        saved = [x for x in graph.nodes.values() if x.op in kinds.VARIABLES and x.name + suffix in keys]
+        return {x.name: add_assignment(graph, x, _restore(graph, x, x.name + suffix)) for x in saved}
+
+    if checkpoint is None:
+        loaders = {}
+    elif (named := restore_op.removesuffix(":0")) in graph.nodes:
+        loaders = assignments(graph, graph.upstream([named], controls=True))
+    else:
+        restoring = {
+            x.name: x
+            for x in graph.nodes.values()
+            if x.inputs and graph.origin(x.inputs[-1]).op in kinds.RESTORES
+        }
+        loaders = assignments(graph, restoring) or by_name("")
+    averages = by_name(kinds.AVERAGE_SUFFIX) if averaged else {}
+    if averaged and not averages:
+        raise RequestError(
+            f"--averaged-weights: the checkpoint holds no key that ends in {kinds.AVERAGE_SUFFIX}. Drop the flag."
+        )
+    return loaders | averages
+
+
+def _restore(graph: Graph, variable: Node, key: str) -> str:
+    name, parts = f"{key}/restore", {"prefix": b"", "key": [key.encode()], "part": [b""]}
+    inputs = [graph.add(constant(f"{name}/{role}", text, DType.string)) for role, text in parts.items()]
+    return graph.add(make_node(name, "RestoreV2", *inputs, dtypes=[variable.attr("dtype")]))

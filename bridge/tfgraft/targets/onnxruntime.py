@@ -1,0 +1,69 @@
+"""The ONNX file itself, in onnxruntime."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfgraft.request.recipe import Recipe
+from tfgraft.runtimes.child import Child, Remote
+from tfgraft.targets.target import Contents, Target
+
+if TYPE_CHECKING:
+    from tfgraft.runtimes.runner import Runner
+
+
+class OnnxRuntime(Target):
+    title, suffix = "onnxruntime", ".onnx"
+
+    @staticmethod
+    def is_wanted(recipe: Recipe) -> bool:
+        return True
+
+    @staticmethod
+    def file_beside(onnx: Path) -> Path:
+        return onnx
+
+    @staticmethod
+    def weights_of(file: Path) -> Path:
+        return file.with_name(f"{file.name}.data")
+
+    def export(self, onnx: Path) -> Path:
+        return onnx
+
+    def contents(self, file: Path) -> Contents:
+        from tfgraft.files.onnx_file import load_onnx
+        from tfgraft_passes.graphs import has_loops, walk
+        from tfgraft_passes.tensors import dtype_of
+
+        graph, metadata = load_onnx(file, opset=1)
+        is_reduced = any(
+            x.op == "DequantizeLinear" or any(dtype_of(y) == "f2" for y in x.inputs) for x in walk(graph)
+        )
+        return Contents(metadata, has_loops(graph), is_reduced)
+
+    def open(self, file: Path, has_loops: bool) -> Runner:
+        from tfgraft.runtimes.onnxruntime import OnnxRunner
+
+        return OnnxRunner(file, self.recipe.time_limit if has_loops else None)
+
+    def _in_child(self, class_name: str, *args: object) -> Remote:
+        return self.stack.enter_context(closing(Child(self.title))).create(
+            class_name, *args, doing="reading the model"
+        )
+
+    def reducer(self, file: Path, scratch: Path, layer_of_tensor: Mapping[str, str]) -> Remote:
+        return self._in_child(
+            "tfgraft.precision.reduce_onnx:OnnxReducer",
+            file,
+            scratch,
+            self.recipe.precision,
+            self.recipe.weights_only,
+        )
+
+    def timer(self, file: Path, threads: int) -> Remote:
+        return self._in_child(
+            "tfgraft.runtimes.timer:Timer", "tfgraft.runtimes.onnxruntime:OnnxRunner", file, None, threads
+        )

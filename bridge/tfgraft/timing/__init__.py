@@ -1,1 +1,0 @@
-"""The runtimes that `bench` times, each served from a child process of its own."""

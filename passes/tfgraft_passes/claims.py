@@ -1,0 +1,171 @@
+"""What each edit says of the original model. The judge checks every one of these, or reports it as assumed.
+
+Nodes and tensors go by their names in the original model.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Pin:
+    """The tensor holds this value at inference. The three kinds of pin differ in how that is known."""
+
+    tensor: str
+    value: Any
+
+
+class Setting(Pin):
+    """The user gave the value."""
+
+
+class Rate(Pin):
+    """The input only sets the rate of some noise, which this value turns off."""
+
+
+@dataclass(frozen=True)
+class Switch(Pin):
+    """The other value selects training. The conditionals in `opposite_at` stay in training, for their dropout."""
+
+    opposite_at: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """On average over the noise, `output` is the sum of `inputs` times `weights`.
+
+    AlphaDropout keeps the mean and variance instead. A `switched` site is silenced by a `Rate`.
+    """
+
+    inputs: tuple[str, ...]
+    weights: tuple[float, ...]
+    output: str
+    law: Literal["mean", "scaled", "alpha"]
+    keep: float | None
+    noise: tuple[str, ...]
+    switched: bool
+
+
+@dataclass(frozen=True)
+class Noise:
+    """The random op stays, because the user `asked` or because it draws a sample."""
+
+    asked: bool
+
+
+@dataclass(frozen=True)
+class FixedNoise:
+    """The random op gives the same numbers on every call."""
+
+
+@dataclass(frozen=True)
+class Coin:
+    """A coin flip picks the branch of the conditional that ends at `join`, so both can be computed."""
+
+    join: str
+    switches: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class BatchNorm:
+    """Each of `pairs` is a batch statistic, its stored average, and the update ops that lead from one to the other.
+
+    Without update ops, the average is a checkpoint key that was found by its name.
+    """
+
+    pairs: tuple[tuple[str, str, tuple[str, ...]], ...]
+
+
+@dataclass(frozen=True)
+class RunningStatistics:
+    """An ONNX BatchNormalization leaves training mode."""
+
+    output: str
+
+
+@dataclass(frozen=True)
+class BatchSize:
+    """The graph was built for batches of `size` of these `inputs`, and treats each row alone."""
+
+    size: int
+    inputs: tuple[str, ...]
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TrainingUpdate:
+    """The assignment belongs to training, so its variable keeps the stored value."""
+
+    update: str
+
+
+@dataclass(frozen=True)
+class State:
+    """Each call changes the variable, which becomes an input and an output."""
+
+    variable: str
+    input: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Bypass:
+    """The layer that the user named reads `input` and gives `output`."""
+
+    input: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Upsampling:
+    """The node repeats each pixel of `input`, by these factors for rows and columns."""
+
+    input: str
+    factors: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Resize:
+    """The user asked for this interpolation at the node that gives `output`."""
+
+    mode: str
+    output: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`perm` turns a value of the model's port into one of the file's."""
+
+    perm: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class PixelInput:
+    """The file takes pixels, of which the model sees (pixel - mean) * scale."""
+
+    mean: tuple[float, ...]
+    scale: tuple[float, ...]
+    reverse_channels: bool
+
+
+@dataclass(frozen=True)
+class NewName:
+    to: str
+
+
+# These change how the file is called, and leave the model as it is.
+PortClaim = Layout | PixelInput | NewName
+NoiseClaim = Dropout | Noise | FixedNoise | Coin
+VariableClaim = BatchNorm | RunningStatistics | TrainingUpdate | State
+Claim = (
+    Setting
+    | Rate
+    | Switch
+    | Bypass
+    | BatchSize
+    | Upsampling
+    | Resize
+    | NoiseClaim
+    | VariableClaim
+    | PortClaim
+)
