@@ -8,8 +8,8 @@ import onnx.parser
 import onnx_graphsurgeon as gs
 import onnxruntime
 
+from tfgraft_passes import protos
 from tfgraft_passes.graphs import walk
-from tfgraft_passes.protos import model_proto
 from tfgraft_passes.simplify.sweeps import simplify
 
 SHORTHAND = {"NCHW": "Transpose<perm=[0,3,1,2]>", "NHWC": "Transpose<perm=[0,2,3,1]>"}
@@ -114,3 +114,10 @@ def check(model, ops, extremes=False):
         assert_simplify_keeps(_exposing(model, name, shared=False), [2])
         assert_simplify_keeps(_exposing(model, name, shared=True), [2])
     return graph
+
+
+def model_proto(graph):
+    model = protos.empty_model(protos.opset_imports(graph))
+    model.graph.CopyFrom(protos.graph_proto(graph))
+    model.graph.initializer.extend(protos.tensor_proto(x.name, x.values) for x in protos.constants_of(graph))
+    return model

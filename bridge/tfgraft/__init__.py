@@ -25,23 +25,10 @@ if TYPE_CHECKING:
     from tfgraft.request.recipe import Recipe
     from tfgraft.results import Inspection, Result
 
-__all__ = [
-    "CannotTranslateError",
-    "Inspection",
-    "LimitError",
-    "ModelError",
-    "ParityError",
-    "Recipe",
-    "RequestError",
-    "Result",
-    "TfgraftError",
-    "UnsupportedError",
-    "__version__",
-    "convert",
-    "get",
-    "inspect",
-    "verify",
-]
+__all__ = ["Inspection", "Recipe", "Result", "__version__", "convert", "get", "inspect", "verify"]
+__all__ += ["LimitError", "ModelError", "ParityError", "RequestError", "TfgraftError", "UnsupportedError"]
+__all__ += ["CannotTranslateError"]
+
 _LAZY = {"Recipe": "tfgraft.request.recipe", "Result": "tfgraft.results", "Inspection": "tfgraft.results"}
 
 

@@ -67,15 +67,12 @@ def bench(
             progress(f"Loading {path}")
             child, size = _timer(path, threads or 0, device, stack)
             runtime, ports = child.call("describe", doing=f"loading {path}")
-            feeds = _feeds(
-                [replace(port, shape=shapes.get(port.name) or port.shape) for port in ports], batch
-            )
+            asked = [replace(port, shape=shapes.get(port.name) or port.shape) for port in ports]
+            feeds = _feeds(asked, batch)
             running = f"running {path} (--input 'NAME[1,224,224,3]' sets a shape)"
             loaded = child.call("start", feeds, doing=running, seconds=time_limit)
             children.append(child)
-            results.append(
-                (path, runtime, size, loaded, {name: value.shape for name, value in feeds.items()})
-            )
+            results.append((path, runtime, size, loaded, {name: x.shape for name, x in feeds.items()}))
         known = [name for *_, fed in results for name in fed]
         for name in sorted(shapes.keys() - set(known)):
             raise RequestError(f"No file has an input {name!r}.{suggestion(name, known)}")
@@ -95,19 +92,14 @@ def _timer(path: Path, threads: int, device: str, stack: ExitStack) -> tuple[Rem
     model = None if target is not OnnxRuntime and path.is_file() else locate(path)
     if model is None or model.reader == onnx_model.__name__:
         path = model.path if model else path
-        timer, files = (
-            target(Recipe(device=device), stack).timer(path, threads),
-            [path, target.weights_of(path)],
-        )
+        timer = target(Recipe(device=device), stack).timer(path, threads)
+        files = target.files(path)
     else:
         child, served = stack.enter_context(closing(Child("TensorFlow"))), "tfgraft.commands.served:Served"
-        timer = child.create("tfgraft.runtimes.timer:Timer", served, path, threads, doing=f"loading {path}")
+        timer = child.create("tfgraft.runtimes.runner:Timer", served, path, threads, doing=f"loading {path}")
         files = list(model.path.rglob("*")) if model.path.is_dir() else [model.path]
-        files += (
-            model.checkpoint.parent.glob(f"{glob.escape(model.checkpoint.name)}.data-*")
-            if model.checkpoint
-            else []
-        )
+        if prefix := model.checkpoint:
+            files += prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*")
     return timer, sum(file.stat().st_size for file in files if file.is_file())
 
 

@@ -46,13 +46,8 @@ def _intended_model(job: Job) -> Draft:
         else:
             prepared = prepare(source, job.recipe, data_ranks=stored_ranks(job.data))
             job.progress("Converting")
-            draft = Draft(
-                source.format,
-                translate_prepared(prepared, job),
-                prepared.plan,
-                prepared.stored_shapes,
-                prepared.skipped,
-            )
+            graph = translate_prepared(prepared, job)
+            draft = Draft(source.format, graph, prepared.plan, prepared.stored_shapes, prepared.skipped)
     operate(draft, job.recipe, prepared)
     return draft
 
@@ -86,9 +81,7 @@ def convert(job: Job) -> Result:
             judge.check([judge.open(target, file, loops, onnx) for target, file in files.items()])
             if recipe.precision != "fp32":
                 result.precision = reduce_precision(files, recipe, judge.kept_samples(), job.progress)
-    deliver_result(
-        judge, [path for target, file in files.items() for path in (file, target.weights_of(file))]
-    )
+    deliver_result(judge, [path for target, file in files.items() for path in target.files(file)])
     return result
 
 
@@ -110,9 +103,7 @@ def verify(job: Job) -> Result:
         result.inputs, result.outputs = converted.runner.inputs, converted.runner.outputs
         is_reduced = contents.is_reduced and job.recipe.precision != "fp32"
         if is_reduced:
-            converted.notes.append(
-                f"the file is {job.recipe.precision}, so the default accuracy budget applies"
-            )
+            converted.notes.append(f"the file is {job.recipe.precision}, so the default budget applies")
         judge.start(converted.bounds(), (lambda want: default_budget([want])) if is_reduced else None)
         judge.check([converted])
     deliver_result(judge, [])

@@ -53,12 +53,9 @@ class Divergence:
     def __str__(self) -> str:
         there = f", converted node {self.converted_node} ({self.converted_op})" if self.converted_node else ""
         after = "no tensor matches" if self.error_after is None else f"{self.error_after:.2g}"
-        errors = (
-            "" if self.cause == "wrong edit" else f"; error before {self.error_before:.2g}, after {after}"
-        )
-        return (
-            f"First divergence: layer {self.layer}, op {self.op} ({self.node}){there}{errors}: {self.cause}."
-        )
+        errors = f"; error before {self.error_before:.2g}, after {after}" * (self.cause != "wrong edit")
+        place = f"layer {self.layer}, op {self.op} ({self.node}){there}"
+        return f"First divergence: {place}{errors}: {self.cause}."
 
 
 @dataclass(frozen=True)

@@ -157,15 +157,5 @@ class NewName:
 PortClaim = Layout | PixelInput | NewName
 NoiseClaim = Dropout | Noise | FixedNoise | Coin
 VariableClaim = BatchNorm | RunningStatistics | TrainingUpdate | State
-Claim = (
-    Setting
-    | Rate
-    | Switch
-    | Bypass
-    | BatchSize
-    | Upsampling
-    | Resize
-    | NoiseClaim
-    | VariableClaim
-    | PortClaim
-)
+_StructureClaim = Setting | Rate | Switch | Bypass | BatchSize | Upsampling | Resize
+Claim = _StructureClaim | NoiseClaim | VariableClaim | PortClaim

@@ -14,9 +14,8 @@ from tfgraft_passes.records import LOG, PassError
 from tfgraft_passes.shapes.infer import Inference
 from tfgraft_passes.tensors import Array, is_standard, is_static
 
-Operand: TypeAlias = (
-    gs.Tensor | Array | np.generic | None
-)  # an array becomes a constant, and None an omitted input
+# An array becomes a constant, and None an omitted input.
+Operand: TypeAlias = gs.Tensor | Array | np.generic | None
 Step: TypeAlias = Callable[..., gs.Tensor]
 _MOST_REWRITES = 10_000  # at one place in the graph; more means that two rules undo each other
 
@@ -119,12 +118,7 @@ class Editor:
         return step
 
     def add_node(
-        self,
-        op: str,
-        name: str,
-        inputs: Sequence[Operand],
-        attrs: dict[str, Any],
-        outputs: Sequence[str],
+        self, op: str, name: str, inputs: Sequence[Operand], attrs: dict[str, Any], outputs: Sequence[str]
     ) -> gs.Node:
         node = helper(gs.Node(op, self._node_names.claim(name), attrs), self._origin)
         list.extend(node.inputs, self._tensors(node, inputs))
@@ -138,7 +132,7 @@ class Editor:
         """A copy of `node` that takes its name and makes its values in another form; see `forward`."""
         names = [tensor.name and f"{tensor.name}__{suffix}" for tensor in node.outputs]
         twin = self.add_node(node.op, f"{node.name}__restore", inputs, dict(attrs or node.attrs), names)
-        self.take_name(twin, node)
+        swap_names(twin, node)
         for old, new in zip(node.outputs, twin.outputs, strict=True):
             helper(new, origin_of(old))
         return twin
@@ -170,10 +164,6 @@ class Editor:
         self._link(node, self._scopes[id(node)])
         self._collect(before)
         return True
-
-    def take_name(self, node: gs.Node, other: gs.Node) -> None:
-        """Swap names, so that a fused node goes by the name of its main op."""
-        swap_names(node, other)
 
     def replace(self, old: gs.Tensor, new: gs.Tensor) -> bool:
         """Read `new` wherever `old`, which has the same value, was read."""
@@ -248,9 +238,8 @@ class Editor:
                     if node.op not in by_op:
                         by_op[node.op] = [r for r in rules if not r.ops or node.op in r.ops]
                     name, op = node.name, node.op
-                    if fired := is_standard(node) and next(
-                        (r for r in by_op[op] if r.apply(node, self)), None
-                    ):
+                    offered = by_op[op] if is_standard(node) else ()
+                    if fired := next((rule for rule in offered if rule.apply(node, self)), None):
                         LOG.debug("rule %s at %a (%s)", fired.apply.__name__, name, op)
                         pending += [node, *reversed(self._added)]
                         self._added, self.changed = [], True

@@ -39,9 +39,8 @@ def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
 
 
 def _split(x: Array, sizes: Array | None = None, *, num_outputs: int, axis: int = 0) -> list[Array]:
-    ends = (
-        np.arange(1, num_outputs) * -(-x.shape[axis] // num_outputs) if sizes is None else sizes.cumsum()[:-1]
-    )
+    each = -(-x.shape[axis] // num_outputs)
+    ends = np.arange(1, num_outputs) * each if sizes is None else sizes.cumsum()[:-1]
     return np.split(x, ends, axis)
 
 
@@ -67,13 +66,8 @@ MOVES: dict[str, Kernel] = VIEWS | {
     "Concat": lambda *parts, axis: np.concatenate(parts, axis),
     "Gather": lambda x, indices, axis=0: np.take(x, indices, axis),
 }
-_TESTS: dict[str, Kernel] = {
-    "Equal": np.equal,
-    "Greater": np.greater,
-    "GreaterOrEqual": np.greater_equal,
-    "Less": np.less,
-    "LessOrEqual": np.less_equal,
-}
+_TESTS: dict[str, Kernel] = {"Equal": np.equal, "Greater": np.greater, "Less": np.less}
+_TESTS |= {"GreaterOrEqual": np.greater_equal, "LessOrEqual": np.less_equal}
 ELEMENTWISE: dict[str, Kernel] = _TESTS | {
     **{op: getattr(np, op.lower()) for op in ("Abs", "Add", "Ceil", "Cos", "Exp", "Floor", "Log")},
     **{op: getattr(np, op.lower()) for op in ("Reciprocal", "Sign", "Sin", "Sqrt", "Where")},
@@ -105,9 +99,8 @@ KERNELS: dict[str, Kernel] = {
 
 def compute(node: gs.Node, inputs: Sequence[Any]) -> list[Array] | None:
     """The node's outputs by NumPy; None for another op, a rare attribute, or inputs that do not fit it."""
-    if node.op not in KERNELS or (
-        node.op == "Cast" and "O" in (inputs[0].dtype.kind, as_dtype(node.attrs["to"]).kind)
-    ):
+    casts_text = node.op == "Cast" and "O" in (inputs[0].dtype.kind, as_dtype(node.attrs["to"]).kind)
+    if node.op not in KERNELS or casts_text:
         return None
     attrs = node.attrs | {"num_outputs": len(node.outputs)} if node.op == "Split" else node.attrs
     dtype = None if node.op in _TESTS or node.op == "Cast" else inputs[node.op == "Where"].dtype
@@ -129,9 +122,8 @@ def evaluate(node: gs.Node, inputs: Sequence[Array | None], opset: int) -> list[
         return [node.attrs["value"].values]
     results = compute(node, inputs)
     # An integer divided by zero would trap in native code.
-    return (
-        results if results or node.op in (*MOVES, "Div", "Mod") else _run_in_onnxruntime(node, inputs, opset)
-    )
+    is_settled = results or node.op in (*MOVES, "Div", "Mod")
+    return results if is_settled else _run_in_onnxruntime(node, inputs, opset)
 
 
 def _run_in_onnxruntime(node: gs.Node, inputs: Sequence[Array | None], opset: int) -> list[Array] | None:

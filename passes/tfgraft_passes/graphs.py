@@ -46,22 +46,13 @@ class Names:
 
 def replace_uses(graph: gs.Graph, old: gs.Tensor, new: gs.Tensor) -> None:
     """Make every reader of `old` read `new`. Outputs keep their names."""
-    replace_all(graph, [(old, new)])
-
-
-def replace_all(graph: gs.Graph, pairs: Iterable[tuple[gs.Tensor, gs.Tensor]]) -> None:
-    """`replace_uses` for each (old, new) in turn, with one search for outputs."""
-    slots: dict[int, list[tuple[gs.Graph, int]]] = {}
+    for reader in list(old.outputs):
+        # A node that makes `new` out of `old` must go on reading `old`.
+        if not any(output is new for output in reader.outputs):
+            reader.inputs = [new if tensor is old else tensor for tensor in reader.inputs]
+    name = old.name
     for scope in scopes(graph):
-        for index, tensor in enumerate(scope.outputs):
-            slots.setdefault(id(tensor), []).append((scope, index))
-    for old, new in pairs:
-        for reader in list(old.outputs):
-            # A node that makes `new` out of `old` must go on reading `old`.
-            if not any(output is new for output in reader.outputs):
-                reader.inputs = [new if tensor is old else tensor for tensor in reader.inputs]
-        name = old.name
-        for scope, index in slots.pop(id(old), []):
+        for index in [index for index, tensor in enumerate(scope.outputs) if tensor is old]:
             old.name = f"{name}__replaced"
             scope.outputs[index] = _copy_as(scope, new, name, like=old)
 
@@ -118,10 +109,7 @@ def _make_names_unique(graph: gs.Graph) -> None:
 
 
 def _sort(
-    graph: gs.Graph,
-    outer_ids: ChainMap[int, gs.Tensor],
-    outer_names: ChainMap[str, gs.Tensor],
-    nested: bool,
+    graph: gs.Graph, outer_ids: ChainMap[int, gs.Tensor], outer_names: ChainMap[str, gs.Tensor], nested: bool
 ) -> list[gs.Tensor]:
     """Keep the nodes that the outputs need, in order; return what is read from outside."""
     producers = {id(tensor): node for node in graph.nodes for tensor in node.outputs}

@@ -3,7 +3,7 @@
 Graphsurgeon's exporter copies every weight three times, and fails on strings and empty lists.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -87,29 +87,20 @@ def _frozen(value: Any) -> Hashable:
 def graph_proto(graph: gs.Graph) -> onnx.GraphProto:
     """The graph without its constants. A helper's doc string is its origin."""
 
-    def described(tensors: Iterable[gs.Tensor]) -> list[onnx.ValueInfoProto]:
-        return [
-            onnx.ValueInfoProto(
-                name=t.name,
-                type=None if dtype_of(t) is None else type_proto(t),
-                doc_string=origin_of(t) or None if is_helper(t) else None,
-            )
-            for t in tensors
-        ]
+    def described(tensor: gs.Tensor) -> onnx.ValueInfoProto:
+        origin = origin_of(tensor) or None if is_helper(tensor) else None
+        kind = None if dtype_of(tensor) is None else type_proto(tensor)
+        return onnx.ValueInfoProto(name=tensor.name, type=kind, doc_string=origin)
 
     outputs = {id(tensor) for tensor in graph.outputs}
-    inner = (
-        tensor
-        for node in graph.nodes
-        for tensor in node.outputs
-        if tensor.name and id(tensor) not in outputs and dtype_of(tensor) is not None
-    )
+    named = (tensor for node in graph.nodes for tensor in node.outputs if tensor.name)
+    inner = (tensor for tensor in named if id(tensor) not in outputs and dtype_of(tensor) is not None)
     return onnx.GraphProto(
         name=graph.name or "graph",
         node=[node_proto(node) for node in graph.nodes],
-        input=described(graph.inputs),
-        output=described(graph.outputs),
-        value_info=described(inner),
+        input=map(described, graph.inputs),
+        output=map(described, graph.outputs),
+        value_info=map(described, inner),
     )
 
 
@@ -133,11 +124,3 @@ def empty_model(imports: list[onnx.OperatorSetIdProto]) -> onnx.ModelProto:
     # Before IR version 4, every initializer had to be a graph input too.
     version = max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True))
     return onnx.ModelProto(ir_version=version, opset_import=imports)
-
-
-def model_proto(graph: gs.Graph) -> onnx.ModelProto:
-    """A whole model in memory, for graphs that are known to be under 2 GB."""
-    model = empty_model(opset_imports(graph))
-    model.graph.CopyFrom(graph_proto(graph))
-    model.graph.initializer.extend(tensor_proto(t.name, t.values) for t in constants_of(graph))
-    return model

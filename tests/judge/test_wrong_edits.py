@@ -71,7 +71,7 @@ def test_an_unscaled_mask_replaced_by_one(monkeypatch):
 
     path = save_frozen(network(lambda x: x * tf.floor(0.99 + tf.random.uniform(tf.shape(x)))))
 
-    assert_refused(path, "gives 1.9.* on average")
+    assert_refused(path, "becomes 1.9.* on average")
 
 
 def test_a_look_alike_removed(monkeypatch):

@@ -6,9 +6,8 @@ from tfgraft_passes.claims import Layout, NewName, PixelInput
 from tfgraft_passes.records import PassError
 from tfgraft_passes.runner import run_passes
 from tfgraft_passes.simplify.sweeps import simplify
-from tfgraft_passes.surgery.channels_first import ChannelsFirst
 from tfgraft_passes.surgery.image_input import ImageInput
-from tfgraft_passes.surgery.rename import Rename
+from tfgraft_passes.surgery.ports import ChannelsFirst, Rename
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 5, 6, 3), dtype=np.uint8)
 

@@ -11,7 +11,7 @@ import pytest
 from translation import Traced
 
 from tfgraft.errors import UnsupportedError
-from tfgraft.request.opsets import NEWEST, OLDEST
+from tfgraft.request.limits import NEWEST_OPSET, OLDEST_OPSET
 
 CASES = {**math_cases.CASES, **array_cases.CASES, **image_cases.CASES, **control_cases.CASES}
 
@@ -24,7 +24,7 @@ def tolerance(name):
 def test_with_fixed_sizes(name):
     traced = Traced(*CASES[name])
     try:
-        traced.check(OLDEST, tolerance=tolerance(name))
+        traced.check(OLDEST_OPSET, tolerance=tolerance(name))
     except UnsupportedError as error:
         assert "needs --opset" in str(error)
         traced.check(20 if name.startswith("opset20_") else 18, tolerance=tolerance(name))
@@ -32,7 +32,7 @@ def test_with_fixed_sizes(name):
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("fixed_")])
 def test_with_open_sizes(name):
-    Traced(*CASES[name], dynamic=True).check(NEWEST, tolerance=tolerance(name))
+    Traced(*CASES[name], dynamic=True).check(NEWEST_OPSET, tolerance=tolerance(name))
 
 
 @pytest.mark.parametrize(

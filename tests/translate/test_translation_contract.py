@@ -10,6 +10,7 @@ import tensorflow as tf
 from control_cases import CASES, loop
 from translation import Traced, assert_same, ints, normal, op_counts, run, texts, uniform
 
+from onnx_text import model_proto
 from tfgraft.errors import CannotTranslateError, UnsupportedError
 from tfgraft.graph.ir import Graph, constant, make_node, placeholder
 from tfgraft.runtimes.dtypes import DType
@@ -17,7 +18,6 @@ from tfgraft.translate.supported import ops_table
 from tfgraft.translate.translate import translate
 from tfgraft.translate.unsupported import opset_needed, require_supported
 from tfgraft_passes.graphs import walk
-from tfgraft_passes.protos import model_proto
 
 DOCS = Path(__file__).parents[2] / "docs"
 X, IMAGE, KERNEL = normal(4, 3), normal(1, 6, 7, 2), normal(3, 3, 2, 4)

@@ -7,12 +7,12 @@ import onnx
 import onnxruntime as ort
 import tensorflow as tf
 
+from onnx_text import model_proto
 from tfgraft.runtimes.tensorflow_protos import GraphDef
 from tfgraft.sources.graph_def import read_graph_def
 from tfgraft.translate.translate import translate
 from tfgraft.translate.unsupported import require_supported
 from tfgraft_passes.graphs import walk
-from tfgraft_passes.protos import model_proto
 from tfgraft_passes.simplify.exact_resize import ExactResize
 
 _rng = np.random.default_rng(0)

@@ -40,9 +40,8 @@ def _run(command: str, **flags: Any) -> int:
 
 def _add(command: str, text: str, *arguments: click.Argument) -> None:
     params = [*arguments, *flags_of(command)]
-    app.add_command(
-        click.Command(command, callback=partial(_run, command), params=params, help=text, short_help=text)
-    )
+    run = partial(_run, command)
+    app.add_command(click.Command(command, callback=run, params=params, help=text, short_help=text))
 
 
 _model = partial(click.Argument, ["model"], type=Path)

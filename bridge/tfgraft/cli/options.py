@@ -10,16 +10,10 @@ _NOT_IN_RECIPES = {"model", "models", "converted", "names", "recipe", "save_reci
 
 def recipe_options(flags: dict[str, Any]) -> dict[str, Any]:
     """The flags that were given, as the fields of a recipe."""
-    given = {
-        key: value
-        for key, value in flags.items()
-        if value not in (None, [], ()) and key not in _NOT_IN_RECIPES
-    }
+    given = {key: x for key, x in flags.items() if x not in (None, [], ()) and key not in _NOT_IN_RECIPES}
 
     def pairs(key: str) -> list[tuple[str, str]]:
-        return [
-            parse_pair(f"--{key.rstrip('s') if key == 'thresholds' else key}", text) for text in given[key]
-        ]
+        return [parse_pair("--threshold" if key == "thresholds" else f"--{key}", text) for text in given[key]]
 
     for key in given.keys() & {"rename", "map", "budget"}:
         given[key] = dict(pairs(key))
@@ -35,9 +29,7 @@ def recipe_options(flags: dict[str, Any]) -> dict[str, Any]:
             output, _, measure = key.rpartition(":")
             found.setdefault(output or "*", {})[measure] = value
         given["thresholds"] = found
-    pixels: dict[str, Any] = {
-        key: _numbers(f"--{key}", given.pop(key)) for key in ("mean", "scale") if key in given
-    }
+    pixels: dict[str, Any] = {x: _numbers(f"--{x}", given.pop(x)) for x in ("mean", "scale") if x in given}
     pixels |= {"reverse_channels": True} if given.pop("bgr", False) else {}
     if "image_input" in given:
         given["image_input"] = dict.fromkeys(given["image_input"], pixels)
@@ -51,9 +43,7 @@ def _two(flag: str, text: str, separator: str) -> tuple[int, int]:
     try:
         return int(first), int(second or first)
     except ValueError:
-        raise RequestError(
-            f"Cannot read {flag} {text!r}. Write two whole numbers, as in 1{separator}512."
-        ) from None
+        raise RequestError(f"Cannot read {flag} {text!r}. Write it as in 1{separator}512.") from None
 
 
 def _numbers(flag: str, text: str) -> list[float]:
@@ -61,6 +51,4 @@ def _numbers(flag: str, text: str) -> list[float]:
         fractions = [word.partition("/") for word in text.strip("[]() ").split(",")]
         return [float(above) / float(below or 1) for above, _, below in fractions]
     except (ValueError, ZeroDivisionError):
-        raise RequestError(
-            f"Cannot read {flag} {text!r}. Write one number, or one for each channel, with commas."
-        ) from None
+        raise RequestError(f"Cannot read {flag} {text!r}. Write it as 0.5, or as 1,2,3 by channel.") from None

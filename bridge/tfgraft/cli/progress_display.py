@@ -18,12 +18,8 @@ def progress_display() -> Iterator[Progress]:
     from rich import progress as bars
     from rich.console import Console
 
-    columns = (
-        bars.SpinnerColumn(),
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.TimeElapsedColumn(),
-    )
+    stage = bars.TextColumn("{task.description}", markup=False)
+    columns = bars.SpinnerColumn(), stage, bars.BarColumn(), bars.TimeElapsedColumn()
     display = bars.Progress(*columns, console=Console(stderr=True), transient=True)
     task = display.add_task("", total=None)
 

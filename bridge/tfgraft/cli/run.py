@@ -56,12 +56,8 @@ def _document(command: str, outcome: Any) -> Any:
         return to_json(body) if command == "get" else {"version": JSON_VERSION, **to_json(body)}
     result = to_json(outcome.result) if isinstance(outcome, ParityError) and outcome.result else {}
     error = {"type": type(outcome).__name__, "message": str(outcome), "exit_code": outcome.exit_code}
-    return {
-        "version": JSON_VERSION,
-        "first_divergence": None,
-        **result,
-        "error": error | {"choices": to_json(outcome.choices)},
-    }
+    choices = {"choices": to_json(outcome.choices)}
+    return {"version": JSON_VERSION, "first_divergence": None, **result, "error": error | choices}
 
 
 def _print(command: str, outcomes: list[Any], flags: dict[str, Any]) -> None:
@@ -84,11 +80,8 @@ def _print(command: str, outcomes: list[Any], flags: dict[str, Any]) -> None:
 
 def _lines(command: str, outcome: Any, flags: dict[str, Any]) -> Iterable[str]:
     if command == "get":
-        return (
-            [printable(f"Wrote {len(outcome)} arrays to {flags['npz']}")]
-            if flags["npz"]
-            else terminal.values(outcome)
-        )
+        written = printable(f"Wrote {len(outcome)} arrays to {flags['npz']}")
+        return [written] if flags["npz"] else terminal.values(outcome)
     if command in ("inspect", "bench"):
         return terminal.inspection(outcome) if command == "inspect" else terminal.timings(outcome)
     return terminal.summary(outcome, is_brief=not flags["verbose"])

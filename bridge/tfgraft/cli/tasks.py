@@ -33,14 +33,11 @@ class Tasks:
             if self._flags["verbose"]:
                 traceback.print_exc()
             if isinstance(error, MemoryError):
-                return LimitError(
-                    "There is not enough memory for this model. Use smaller shapes or a larger machine."
-                )
+                return LimitError("There is not enough memory. Use smaller shapes or a larger machine.")
             if not isinstance(error, TfgraftError):
                 return errors.fault_in_tfgraft(error)
-            plain = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)(
-                *error.args
-            )
+            documented = next(base for base in type(error).__mro__ if base.__module__ == errors.__name__)
+            plain = documented(*error.args)
             vars(plain).update(vars(error))
             return plain
 
@@ -49,9 +46,7 @@ class Tasks:
         if self._command == "bench":
             from tfgraft.bench import bench
 
-            options = {
-                key: flags[key] for key in ("threads", "batch", "seconds", "inputs", "device") if flags[key]
-            }
+            options = {x: flags[x] for x in ("threads", "batch", "seconds", "inputs", "device") if flags[x]}
             return bench(flags["files"], **options, progress=self._progress)
         job = self._jobs[index]
         result = run_scheduled(self._command, job)
@@ -68,13 +63,9 @@ class Tasks:
         flags, options = self._flags, recipe_options(self._flags)
         models = flags.get("models") or [flags.get("model")]
         if len(models) > 1 and (options.keys() & {"report", "save_failing"} or flags["save_recipe"]):
-            raise RequestError(
-                "--report, --save-failing and --save-recipe name one file. Use a recipe for each model."
-            )
+            raise RequestError("--report, --save-failing and --save-recipe take one model at a time.")
         if len(models) > 1 and "output" in options and not Path(options["output"]).is_dir():
-            raise RequestError(
-                f"With several models, -o names a folder, and {options['output']} is none. Create it."
-            )
+            raise RequestError(f"With several models, -o names a folder. Create {options['output']}.")
         jobs = [self._job(model, options) for model in models]
         return schedule(self._command, jobs, list(filter(None, [flags.get("save_recipe"), flags.get("npz")])))
 

@@ -4,7 +4,7 @@ from tfgraft.commands.get_values import expand, over_samples
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import require_safe
-from tfgraft.graph.ir import as_tensor, node_of, short
+from tfgraft.graph.ir import Graph, as_tensor, node_of, short
 from tfgraft.graph.names import find_tensor
 from tfgraft.graph.run import infer_types
 from tfgraft.graph.signature import dtype_of, output_dtypes
@@ -37,9 +37,7 @@ def get_from_tensorflow(source: Source, job: Job) -> dict[str, Array]:
     extra_keys = [key for key in keys if key not in nodes and not (variables and "/.ATTRIBUTES/" in key)]
     values: dict[str, Array] = {}
     tensors: dict[str, str] = {}
-    wanted = expand(
-        job.names, dict.fromkeys([*nodes, *keys]), [*variables, *extra_keys, *constants], computed
-    )
+    wanted = expand(job.names, {*nodes, *keys}, [*variables, *extra_keys, *constants], computed)
     for name in wanted:
         plain = short(name.strip())
         if plain in nodes and nodes[plain].value is not None:
@@ -47,13 +45,9 @@ def get_from_tensorflow(source: Source, job: Job) -> dict[str, Array]:
         elif checkpoint and plain in keys and plain not in source.loaders:
             values[name] = checkpoint.read(plain)
         elif plain in nodes and plain not in graph.nodes:
-            raise RequestError(
-                f"{name} lies within a loop or a branch, so it has no one value. Get that loop's output."
-            )
+            raise RequestError(f"{name} has no one value: it lies within a loop or a branch. Get its output.")
         elif checkpoint and not graph.nodes:
-            raise RequestError(
-                f"The checkpoint holds no {name!r}.{suggestion(plain, keys)} '*' lists what it holds."
-            )
+            raise RequestError(f"The checkpoint holds no {name!r}.{suggestion(plain, keys)} '*' lists all.")
         else:
             tensor = find_tensor(graph, name, source.inputs | source.outputs, "Cannot get")
             if graph.producer(tensor).op in kinds.VARIABLES:
@@ -72,19 +66,14 @@ def _evaluate(job: Job, source: Source, tensors: dict[str, str]) -> dict[str, Ar
     cuts |= {as_tensor(tensor) for tensor in source.inputs.values()}
     ends = {node_of(tensor) for tensor in (*settings, *cuts)}
     is_open = kinds.PIPELINES | {"Placeholder"}
-    needed = graph.upstream(
-        map(node_of, tensors.values()), stop=lambda node: node.name in ends or node.op in is_open
-    )
-    require_values(
-        source, (x.name for x in needed.values() if x.op in kinds.VARIABLES and x.name not in ends)
-    )
+    needed = graph.behind(tensors.values(), stop=lambda node: node.name in ends or node.op in is_open)
+    require_values(source, (name for name in Graph(needed).names_of(kinds.VARIABLES) if name not in ends))
     inner = [node for node in needed.values() if node.name not in ends and node.op not in is_open]
     read = dict.fromkeys([*tensors.values(), *(tensor for node in inner for tensor in node.inputs)])
     names = {tensor: name for name, tensor in source.inputs.items()}
+    fed = [x for x in read if x not in settings and (x in cuts or graph.producer(x).op in is_open)]
     inputs = {
-        names.get(x, short(x)): Input(x, dtype_of(graph, x).name, declared_shape(graph, x))
-        for x in read
-        if x not in settings and (x in cuts or graph.producer(x).op in is_open)
+        names.get(x, short(x)): Input(x, dtype_of(graph, x).name, declared_shape(graph, x)) for x in fed
     }
     assert not isinstance(source.original, OnnxFile)
     plan = Plan(source.original, source.names, inputs, tensors)
@@ -99,9 +88,7 @@ def _evaluate(job: Job, source: Source, tensors: dict[str, str]) -> dict[str, Ar
     session = job.stack.enter_context(start_part(audit.stored, part, recipe))
 
     def run(feeds: dict[str, Array]) -> dict[str, Array]:
-        fetched = session.run(
-            list(tensors.values()), {audit.model.inputs[name]: x for name, x in feeds.items()}
-        )
+        fetched = session.run([*tensors.values()], {audit.model.inputs[name]: x for name, x in feeds.items()})
         return dict(zip(tensors, fetched, strict=True))
 
     return over_samples(job, plan, run)

@@ -1,8 +1,7 @@
 """What `get` does alike for every format."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from tfgraft.samples.stream import user_samples
 
 
 def expand(
-    names: Sequence[str], known: Mapping[str, Any], stored: Iterable[str], computed: Iterable[str]
+    names: Sequence[str], known: Collection[str], stored: Iterable[str], computed: Iterable[str]
 ) -> list[str]:
     """Replace each glob by the stored values that it matches or, if there are none, by the computed ones."""
     found, stored = [], list(stored)
@@ -27,7 +26,7 @@ def expand(
         hits = hits or [other for other in computed if fnmatchcase(other, glob)]
         if not hits:
             raise RequestError(
-                f"Nothing in the model matches {name!r}.{suggestion(glob, known)} '*' lists what is stored."
+                f"Nothing matches {name!r}.{suggestion(glob, known)} '*' lists what is stored."
             )
         found += hits
     return list(dict.fromkeys(found))
@@ -44,18 +43,10 @@ def over_samples(job: Job, plan: Plan, run: Callable[[Values], Values]) -> Value
         )
     parts: list[Values] = []
     for sample in user_samples(job.data, plan.ports, plan.input_aliases(), job.recipe, frozenset()):
-        rows, values = len(sample.names), run(sample.feeds)
-        parts.append(
-            {
-                k: x[:rows] if sample.padding and x.shape[:1] == (rows + sample.padding,) else x
-                for k, x in values.items()
-            }
-        )
+        parts.append({name: sample.unpadded(value) for name, value in run(sample.feeds).items()})
     if len(parts) == 1:
         return parts[0]
     try:
         return {name: np.concatenate([np.atleast_1d(part[name]) for part in parts]) for name in parts[0]}
     except ValueError:
-        raise RequestError(
-            "The results differ in shape from sample to sample. Give samples of one size."
-        ) from None
+        raise RequestError("The results differ in shape between samples. Give samples of one size.") from None

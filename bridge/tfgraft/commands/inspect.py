@@ -56,9 +56,8 @@ def _inspect_onnx(source: OnnxSource, job: Job, found: Inspection) -> None:
     found.format, found.written_by = f"{source.format}, opset {graph.opset}", graph.producer_name or None
     found.inputs, found.outputs = list(map(port_of, graph.inputs)), list(map(port_of, graph.outputs))
     found.ops = dict(Counter(node.op for node in walk(graph)).most_common())
-    found.parameters = sum(
-        x.values.size for x in constants_of(graph) if x.values.size > 1 and x.values.dtype != "i8"
-    )
+    stored = [constant.values for constant in constants_of(graph)]
+    found.parameters = sum(value.size for value in stored if value.size > 1 and value.dtype != "i8")
     for site in find_sites(graph):
         control = ", ".join(f"input {tensor.name}" for tensor in site.parameters) or "a constant"
         live = None if site.parameters else not site.law.is_silent

@@ -22,21 +22,16 @@ def describe_noise(source: Source, job: Job, prepared: Prepared, found: Inspecti
     in_training = at_inference
     if switches:
         flipped = {claim.tensor: 1 - claim.value for claim in switches.values()}
-        options = {
-            "set": job.recipe.set | flipped,
-            "keep_batch_stats": True,
-            "outputs": list(prepared.plan.outputs.values()),
-        }
+        outputs = list(prepared.plan.outputs.values())
+        options = {"set": job.recipe.set | flipped, "keep_batch_stats": True, "outputs": outputs}
         try:
-            in_training = _sites(
-                job, prepare(source, job.recipe.with_options(**options), load_weights=False), None
-            )
+            trained = prepare(source, job.recipe.with_options(**options), load_weights=False)
+            in_training = _sites(job, trained, None)
         except TfgraftError as error:
             found.problems.append(f"The training branches could not be read: {error}")
     for name, site in (at_inference | in_training).items():
-        is_switched = name not in at_inference or (
-            at_inference[name].law.is_silent and not site.law.is_silent
-        )
+        is_off = name not in at_inference
+        is_switched = is_off or (at_inference[name].law.is_silent and not site.law.is_silent)
         if is_switched:
             defaults = [_default(source.graph, node) for node in switches]
             live = None if None in defaults else defaults != [claim.value for claim in switches.values()]
@@ -52,7 +47,7 @@ def describe_noise(source: Source, job: Job, prepared: Prepared, found: Inspecti
 
 def _sites(job: Job, prepared: Prepared, found: Inspection | None) -> "dict[str, Site]":
     """With `found`, also note there what `convert` would do with the noise."""
-    if not any(node.op in kinds.RANDOM for node in prepared.graph.walk()):
+    if not prepared.graph.holds(kinds.RANDOM):
         return {}
     from tfgraft.operate.surgery import unclear_noise
     from tfgraft.translate.translate import translate_prepared
@@ -96,10 +91,6 @@ def _stored_rate(graph: Graph, site: "Site") -> str:
     rates = () if site.law.keep is None else (site.law.keep, 1 - site.law.keep)
     for rate in rates:
         for node in leaves:
-            if (
-                node.value is not None
-                and node.value.size == 1
-                and abs(float(node.value.item()) - rate) < 1e-5
-            ):
+            if node.scalar is not None and abs(node.scalar - rate) < 1e-5:
                 return f"the constant {node.name}"
     return "a constant"

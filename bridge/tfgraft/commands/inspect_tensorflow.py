@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tfgraft.commands.inspect_noise import describe_noise
 from tfgraft.errors import ModelError, TfgraftError
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, Node, node_of, short
+from tfgraft.graph.ir import Graph, Node, short
 from tfgraft.graph.run import infer_types
 from tfgraft.graph.signature import dtype_of
 from tfgraft.prepare.freeze import require_values
@@ -47,11 +47,8 @@ def inspect_tensorflow(source: Source, job: Job, found: Inspection, flags: list[
 
 def _describe_stored(source: Source, found: Inspection) -> None:
     graph = source.graph
-    found.inputs = [
-        Port(node.name, node.attr("dtype").name, declared_shape(graph, node.output))
-        for node in graph.nodes.values()
-        if node.op == "Placeholder"
-    ]
+    fed = graph.nodes_of({"Placeholder"})
+    found.inputs = [Port(x.name, x.attr("dtype").name, declared_shape(graph, x.output)) for x in fed]
     _count(graph, found)
     if source.checkpoint:
         found.parameters = sum(map(math.prod, source.checkpoint.shapes.values()))
@@ -60,17 +57,10 @@ def _describe_stored(source: Source, found: Inspection) -> None:
 def _count(graph: Graph, found: Inspection) -> None:
     nodes = list(graph.walk())
     found.ops = dict(Counter(node.op for node in nodes).most_common())
-    stored = [
-        node.value
-        for node in nodes
-        if node.value is not None and node.value.dtype.name not in ("int32", "int64", "object")
-    ]
+    values = [node.value for node in nodes if node.value is not None]
+    stored = [value for value in values if value.dtype.name not in ("int32", "int64", "object")]
     found.parameters = sum(value.size for value in stored if value.ndim)
-    found.resize = [
-        ResizeSite(node.name, kinds.RESIZES[node.op], _grid(node))
-        for node in nodes
-        if node.op in kinds.RESIZES
-    ]
+    found.resize = [ResizeSite(x.name, kinds.RESIZES[x.op], _grid(x)) for x in nodes if x.op in kinds.RESIZES]
     found.quantisation = list(_quantisation(graph))
 
 
@@ -91,9 +81,7 @@ def _describe_prepared(
         flags += ["--checkpoint", "PREFIX"]
     _count(graph, found)
     repeats = [] if job.recipe.resize else list(raise_upsampling(graph.copy()))
-    found.resize += [
-        ResizeSite(edit.node, "nearest", f"half_pixel, written as {edit.before}") for edit in repeats
-    ]
+    found.resize += [ResizeSite(x.node, "nearest", f"half_pixel, written as {x.before}") for x in repeats]
     found.edits, found.skipped = list(plan.edits), prepared.skipped
     found.switches = {node: claim.value for node, claim in plan.claims(Switch).items()}
     describe_noise(source, job, prepared, found)
@@ -113,17 +101,12 @@ def _describe_prepared(
 
 
 def _quantisation(graph: Graph) -> Iterator[str]:
-    data = graph.value_dependents([node.name for node in graph.nodes.values() if node.op == "Placeholder"])
-    fakes = [node for node in graph.nodes.values() if node.op in kinds.FAKE_QUANTS]
+    data = graph.value_dependents(graph.names_of({"Placeholder"}))
+    fakes = graph.nodes_of(kinds.FAKE_QUANTS)
     if fakes:
         activations = sum(node.name in data for node in fakes)
         bits = " and ".join(sorted({str(node.attr("num_bits", 8)) for node in fakes}))
-        ranges = {
-            name
-            for node in fakes
-            for name in graph.upstream(map(node_of, node.inputs[1:]))
-            if name not in data
-        }
+        ranges = graph.behind(tensor for node in fakes for tensor in node.inputs[1:]).keys() - data
         yield (
             f"Trained for quantisation: {len(fakes) - activations} weight and {activations} activation tensors are "
             f"rounded to {bits} bits but still stored as floats. That accounts for {len(fakes)} fake-quant nodes "

@@ -42,15 +42,8 @@ def _settle(command: str, job: Job, also_written: Sequence[Path], claimed: set[P
         onnx = recipe.output or Path()
         job = replace(job, output=onnx / f"{_stem(job)}.onnx" if onnx.is_dir() else onnx)
         if onnx.suffix.lower() in (".xml", ".bin"):
-            raise RequestError(
-                f"-o names the ONNX file. For {onnx}, give -o {onnx.with_suffix('.onnx')} --openvino."
-            )
-        written += [
-            path
-            for x in wanted_by(recipe)
-            for file in [x.file_beside(job.output)]
-            for path in (file, x.weights_of(file))
-        ]
+            raise RequestError(f"-o names the ONNX file. Give -o {onnx.with_suffix('.onnx')} --openvino.")
+        written += [path for x in wanted_by(recipe) for path in x.files(x.file_beside(job.output))]
     for path in written:
         require_writable(path, read)
         if path.resolve() in claimed:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tfgraft.graph.ir import constant, make_node
 from tfgraft.graph.write import serialise
 from tfgraft.judge.original.cpu import for_any_cpu
 from tfgraft.prepare.prepare import prepare
@@ -28,17 +27,14 @@ class Served:
         graph, fills = model.graph, {name: f"{name}/fill" for name in model.tables}
         for_any_cpu(graph)
         for name, parts in model.tables.items():
-            types = {
-                "Tin": graph.nodes[name].attr("key_dtype"),
-                "Tout": graph.nodes[name].attr("value_dtype"),
-            }
-            held = (graph.add(constant(f"{name}/{index}", part)) for index, part in enumerate(parts))
-            graph.add(make_node(fills[name], "LookupTableImportV2", f"{name}:0", *held, **types))
+            table = graph.nodes[name]
+            types = {"Tin": table.attr("key_dtype"), "Tout": table.attr("value_dtype")}
+            held = (graph.const(f"{name}/{index}", part) for index, part in enumerate(parts))
+            graph.make(fills[name], "LookupTableImportV2", f"{name}:0", *held, **types)
         config = ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=threads)
         self._session, self.inputs = Session(serialise(graph), config=config), model.plan.ports
         self._session.run([], targets=list(fills.values()))
 
     def bind(self, feeds: Values) -> Callable[[], object]:
-        return partial(
-            self._session.run, self._model.results, {x: feeds[name] for name, x in self._model.inputs.items()}
-        )
+        fed = {tensor: feeds[name] for name, tensor in self._model.inputs.items()}
+        return partial(self._session.run, self._model.results, fed)

@@ -15,9 +15,6 @@ def npz_bytes(arrays: Mapping[str, Any]) -> bytes:
         for name, value in arrays.items():
             plain = np.array(value.tolist()) if value.dtype.kind == "O" else value
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(
-                    member,
-                    plain.astype("f4") if plain.dtype.name == "bfloat16" else plain,
-                    allow_pickle=False,
-                )
+                plain = plain.astype("f4") if plain.dtype.name == "bfloat16" else plain
+                np.save(member, plain, allow_pickle=False)
     return buffer.getvalue()

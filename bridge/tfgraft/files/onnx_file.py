@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from tfgraft.errors import ModelError
-from tfgraft.request.opsets import OLDEST
+from tfgraft.request.limits import OLDEST_OPSET
 from tfgraft.version import __version__
 from tfgraft_passes import protos
 from tfgraft_passes.graphs import tidy, walk
@@ -102,7 +102,7 @@ def _write(path: Path, pieces: Iterable[Piece]) -> None:
             file.write(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece).data)
 
 
-def load_onnx(path: Path, opset: int = OLDEST) -> tuple[gs.Graph, dict[str, str]]:
+def load_onnx(path: Path, opset: int = OLDEST_OPSET) -> tuple[gs.Graph, dict[str, str]]:
     """Read any converter's file, raised to `opset` if it is older, with its metadata."""
     try:
         model = onnx.load_model(path, format="protobuf", load_external_data=False)

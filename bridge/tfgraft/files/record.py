@@ -11,26 +11,9 @@ from tfgraft_passes.records import Edit
 
 KEY, VERSION = "tfgraft", 1
 # What says which model was meant. Paths, tolerances and trust are never stored, and never taken from a file.
-_FIELDS = {
-    "signature",
-    "inputs",
-    "outputs",
-    "set",
-    "resize",
-    "keep_dropout",
-    "keep_random",
-    "bypass",
-    "opset",
-}
-_FIELDS |= {
-    "averaged_weights",
-    "keep_batch_stats",
-    "nchw",
-    "image_input",
-    "rename",
-    "precision",
-    "weights_only",
-}
+_FIELDS = {"signature", "inputs", "outputs", "set", "averaged_weights", "keep_batch_stats"}
+_FIELDS |= {"resize", "keep_dropout", "keep_random", "bypass", "nchw", "image_input", "rename"}
+_FIELDS |= {"opset", "precision", "weights_only"}
 
 
 def write_record(recipe: Recipe, edits: Iterable[Edit]) -> dict[str, str]:
@@ -46,13 +29,9 @@ def with_recorded_options(recipe: Recipe, file: str, metadata: Mapping[str, str]
     try:
         record = json.loads(metadata[KEY])
         if record["version"] > VERSION:
-            raise ModelError(
-                f"{file} was written by a newer tfgraft, with record version {record['version']}. Upgrade."
-            )
+            raise ModelError(f"{file} has record version {record['version']}, from a newer tfgraft. Upgrade.")
         options = {key: value for key, value in record["recipe"].items() if key in _FIELDS}
         recorded = Recipe().with_options(**options)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, RequestError) as error:
-        raise ModelError(
-            f"The tfgraft record in {file} is damaged ({error}). Convert the model again."
-        ) from error
+        raise ModelError(f"The record in {file} is damaged ({error}). Convert the model again.") from error
     return recorded.with_options(**recipe.model_dump(exclude_unset=True))

@@ -30,7 +30,7 @@ def clean_up(scratch: Path) -> None:
 
 def _cannot_write(path: Path, error: OSError) -> RequestError:
     return RequestError(
-        f"Cannot write {path}: {error.strerror or error}. Free some space, or choose another path."
+        f"Cannot write {path}: {error.strerror or error}. Free space, or choose another path."
     )
 
 

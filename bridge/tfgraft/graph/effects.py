@@ -9,15 +9,9 @@ from tfgraft.graph.ir import Graph, Node, short
 from tfgraft.runtimes.tensorflow import op_def
 
 # A stateful op is refused unless its state is known to stay within the session.
-_CONTAINED = (
-    kinds.VARIABLES
-    | set(kinds.ASSIGNMENTS)
-    | kinds.TABLES
-    | kinds.RANDOM
-    | kinds.IFS
-    | kinds.CASES
-    | kinds.CALLS
-) | {"While", "Assert", "ReadVariableOp", "VariableShape", "VarIsInitializedOp", "DisableCopyOnRead"}
+_CONTAINED = {*kinds.VARIABLES, *kinds.ASSIGNMENTS, *kinds.TABLES, *kinds.RANDOM, *kinds.IFS, *kinds.CASES}
+_CONTAINED |= kinds.CALLS | kinds.named("While Assert ReadVariableOp VariableShape VarIsInitializedOp")
+_CONTAINED |= {"DisableCopyOnRead"}
 _CONTAINED_FAMILIES = re.compile(
     "TensorArray|Stack|LookupTable|Resource(Gather|Scatter|StridedSlice)|Random|Stateless|Rng|CudnnRNN"
     "|InitializeTable(V2)?$|TemporaryVariable|DestroyTemporaryVariable|Mutex|ConsumeMutexLock"
@@ -44,11 +38,10 @@ def is_observer(node: Node) -> bool:
 
 def tainted_by(graph: Graph, unwanted: Callable[[Node], bool]) -> set[str]:
     """The unwanted nodes, those with an unsafe node in a body, and all that they feed."""
-    return graph.downstream(
-        node.name
-        for node in graph.nodes.values()
-        if unwanted(node) or any(is_unsafe(inner) for body in node.bodies.values() for inner in body.walk())
-    )
+    holders = [
+        x for x in graph.nodes.values() if any(any(map(is_unsafe, y.walk())) for y in x.bodies.values())
+    ]
+    return graph.downstream(node.name for node in (*filter(unwanted, graph.nodes.values()), *holders))
 
 
 def require_safe(graph: Graph, allowed: Callable[[Node], bool] = lambda node: False) -> None:
@@ -57,10 +50,8 @@ def require_safe(graph: Graph, allowed: Callable[[Node], bool] = lambda node: Fa
     if not found:
         return
     first = found[0]
-    cuts = [
-        quoted("--input", f"{first.name}[DIMS]"),
-        *(quoted("--output", short(x)) for x in first.inputs[:1]),
-    ]
+    cuts = [quoted("--input", f"{first.name}[DIMS]")]
+    cuts += [quoted("--output", short(tensor)) for tensor in first.inputs[:1]]
     listed = some([f"{node.name} ({node.op})" for node in found])
     if op_def(first.op) is None:
         raise UnsupportedError(

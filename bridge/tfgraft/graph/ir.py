@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from tfgraft.graph import attrs as attr_values
-from tfgraft.graph.kinds import SHAPE_READERS
+from tfgraft.graph import kinds
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 
@@ -48,6 +48,16 @@ class Node:
     def output(self) -> str:
         return f"{self.name}:0"
 
+    @property
+    def scalar(self) -> float | None:
+        """A constant's value, if that is one number."""
+        value = self.value
+        return (
+            float(value.item())
+            if value is not None and value.size == 1 and value.dtype.kind in "biuf"
+            else None
+        )
+
     def attr(self, key: str, default: Any = None) -> Any:
         """The attribute as a plain value; if absent, the op's own default, else `default`."""
         if key in self.attrs:
@@ -63,9 +73,10 @@ class Node:
 
     def copy(self) -> Node:
         bodies = {key: body.copy() for key, body in self.bodies.items()}
-        return replace(
-            self, inputs=[*self.inputs], attrs={**self.attrs}, controls=[*self.controls], bodies=bodies
-        )
+        return Node(self.name, self.op, [*self.inputs], {**self.attrs}, [*self.controls], bodies, self.value)
+
+
+Test = Callable[[Node], bool]
 
 
 def make_node(name: str, op: str, *inputs: str, **attrs: Any) -> Node:
@@ -98,6 +109,15 @@ class Graph:
         self.nodes[node.name] = node
         return node.output
 
+    def make(self, name: str, op: str, *inputs: str, **attrs: Any) -> str:
+        return self.add(make_node(name, op, *inputs, **attrs))
+
+    def const(self, name: str, value: Any, dtype: DType | None = None) -> str:
+        return self.add(constant(name, value, dtype))
+
+    def read_by(self, names: Iterable[str]) -> list[str]:
+        return [tensor for name in names for tensor in self.nodes[name].inputs]
+
     def producer(self, tensor: str) -> Node:
         return self.nodes[node_of(tensor)]
 
@@ -105,7 +125,7 @@ class Graph:
         """The producer of `tensor`, past the ops that only forward their first input."""
         node = self.producer(tensor)
         for _ in self.nodes:
-            if node.op not in FORWARDING:
+            if node.op not in kinds.FORWARDING:
                 break
             node = self.producer(node.inputs[0])
         return node
@@ -139,12 +159,27 @@ class Graph:
                 readers[name].append(node)
         return readers
 
-    def upstream(
-        self, names: Iterable[str], *, controls: bool = False, stop: Callable[[Node], bool] | None = None
-    ) -> dict[str, Node]:
-        """The named nodes and all that they read, producers first. Nodes that `stop` accepts are leaves."""
-        found: dict[str, Node] = {}
-        entered: set[str] = set()
+    def nodes_of(self, ops: Container[str]) -> list[Node]:
+        return [node for node in self.nodes.values() if node.op in ops]
+
+    def names_of(self, ops: Container[str]) -> list[str]:
+        return [node.name for node in self.nodes_of(ops)]
+
+    def holds(self, ops: Container[str]) -> bool:
+        """Whether one of the ops is in this graph or in a body."""
+        return any(node.op in ops for node in self.walk())
+
+    def behind(self, tensors: Iterable[str], **limits: Any) -> dict[str, Node]:
+        """`upstream` from tensors."""
+        return self.upstream(map(node_of, tensors), **limits)
+
+    def part(self, tensors: Iterable[str], **limits: Any) -> Graph:
+        """A view of the nodes that `tensors` are computed from."""
+        return Graph(self.behind(tensors, **limits))
+
+    def upstream(self, names: Iterable[str], *, controls: bool = False, **limits: Any) -> dict[str, Node]:
+        """The named nodes and all that they read, producers first. The nodes at the `limits` are leaves."""
+        found, entered, stop = dict[str, Node](), set[str](), _limit(**limits)
         stack = [(name, False) for name in reversed(list(names))]
         while stack:
             name, finished = stack.pop()
@@ -154,7 +189,7 @@ class Graph:
             elif name not in entered:
                 entered.add(name)
                 stack.append((name, True))
-                if stop is None or not stop(node):
+                if not stop(node):
                     awaited = [
                         x for x in node.controls if x in self.nodes and (controls or self._is_branch(x))
                     ]
@@ -168,35 +203,31 @@ class Graph:
         source = self.nodes.get(node_of(node.inputs[0])) if node.op == "Identity" else None
         return source is not None and source.op == "Switch"
 
-    def downstream(self, names: Iterable[str], *, stop: Callable[[Node], bool] | None = None) -> set[str]:
-        """The named nodes and all that read them, short of the nodes that `stop` accepts."""
-        readers = self.consumers()
+    def downstream(self, names: Iterable[str], **limits: Any) -> set[str]:
+        """The named nodes and all that read them, short of the nodes at the `limits`."""
+        readers, stop = self.consumers(), _limit(**limits)
         found = set(stack := list(names))
         while stack:
             for reader in readers[stack.pop()]:
-                if reader.name not in found and (stop is None or not stop(reader)):
+                if reader.name not in found and not stop(reader):
                     found.add(reader.name)
                     stack.append(reader.name)
         return found
 
     def value_dependents(self, names: Iterable[str]) -> set[str]:
         """The nodes whose values, and not only whose shapes, depend on the named ones."""
-        return self.downstream(names, stop=lambda node: node.op in SHAPE_READERS)
+        return self.downstream(names, until=kinds.SHAPE_READERS)
 
     def sorted_nodes(self) -> list[Node]:
         """Producers before consumers, but for the back edges of TensorFlow 1 loops."""
-        back_edges = [node for node in self.nodes.values() if node.op in NEXT_ITERATION]
+        back_edges = [node for node in self.nodes.values() if node.op in kinds.NEXT_ITERATION]
         forward = Graph({**self.nodes, **{node.name: Node(node.name, node.op) for node in back_edges}})
         order = forward.upstream(self.nodes, controls=True).values()
-        return [node for node in order if node.op not in NEXT_ITERATION] + back_edges
-
-    def part(self, tensors: Iterable[str], stop: Callable[[Node], bool] | None = None) -> Graph:
-        """A view of the nodes that `tensors` are computed from."""
-        return Graph(self.upstream(map(node_of, tensors), stop=stop))
+        return [node for node in order if node.op not in kinds.NEXT_ITERATION] + back_edges
 
 
-NEXT_ITERATION = frozenset({"NextIteration", "RefNextIteration"})
-FORWARDING = frozenset(
-    {"Identity", "RefIdentity", "Snapshot", "StopGradient", "ReadVariableOp"}
-    | {"Enter", "RefEnter", "Switch", "RefSwitch"}
-)
+def _limit(
+    stop: Test | None = None, until: Container[str] = (), through: Container[str] | None = None
+) -> Test:
+    """A walk ends at a node that `stop` accepts, at an op in `until`, or at one that is not in `through`."""
+    return stop or (lambda node: node.op in until or (through is not None and node.op not in through))

@@ -9,21 +9,17 @@ VARIABLES = named("Variable VariableV2 VarHandleOp")
 PLACEHOLDERS = named("Placeholder PlaceholderV2 PlaceholderWithDefault")
 # Each assignment, and the op that gives the variable's new value from the old one.
 ASSIGNMENTS = {
-    "Assign": None,
-    "AssignVariableOp": None,
-    "AssignAdd": "AddV2",
-    "AssignAddVariableOp": "AddV2",
-    "AssignSub": "Sub",
-    "AssignSubVariableOp": "Sub",
+    f"Assign{change}{suffix}": op
+    for change, op in (("", None), ("Add", "AddV2"), ("Sub", "Sub"))
+    for suffix in ("", "VariableOp")
 }
 # How the key ends under which `tf.train.ExponentialMovingAverage` saves the average of a variable.
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 RESTORES = named("Restore RestoreSlice RestoreV2")
 TABLES = named("HashTable HashTableV2 MutableHashTable MutableHashTableV2")
 FILE_TABLE_FILLS = named("InitializeTableFromTextFile InitializeTableFromTextFileV2")
-TABLE_FILLS = FILE_TABLE_FILLS | named(
-    "InitializeTable InitializeTableV2 LookupTableImport LookupTableImportV2"
-)
+TABLE_FILLS = named("InitializeTable InitializeTableV2 LookupTableImport LookupTableImportV2")
+TABLE_FILLS |= FILE_TABLE_FILLS
 
 UNIFORM_NOISE = named("RandomUniform StatelessRandomUniform StatelessRandomUniformV2")
 NORMAL_NOISE = named("RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2")
@@ -44,6 +40,8 @@ WEIGHTED = named(
     "BatchMatMulV2 Einsum Gather GatherV2 ResourceGather"
 )
 
+GATHERS = named("Gather GatherV2 ResourceGather")
+SQUARES = named("Square SquaredDifference Pow Mul")
 CALLS = named("PartitionedCall StatefulPartitionedCall")
 # A body's node whose control inputs run whenever the body does.
 SIDE_EFFECTS = "ControlTrigger"
@@ -53,6 +51,8 @@ IFS = named("If StatelessIf")
 CASES = named("Case StatelessCase")
 WHILES = named("While StatelessWhile")
 SELECTS = named("Select SelectV2")
+NEXT_ITERATION = named("NextIteration RefNextIteration")
+FORWARDING = SWITCHES | named("Identity RefIdentity Snapshot StopGradient ReadVariableOp Enter RefEnter")
 LOOPS = WHILES | named("LoopCond")
 
 # Ops that read only their input's shape.
@@ -61,14 +61,9 @@ SHAPE_READERS = named("Shape ShapeN Size Rank VariableShape ZerosLike OnesLike")
 RESHAPERS = named("Identity StopGradient Snapshot Reshape Squeeze ExpandDims EnsureShape")
 ARITHMETIC = named("Add AddV2 Sub Mul Div RealDiv DivNoNan Neg Inv Reciprocal Cast")
 COMPARISONS = named("Less LessEqual Greater GreaterEqual Equal NotEqual")
-ELEMENTWISE = (
-    ARITHMETIC
-    | COMPARISONS
-    | SELECTS
-    | named(
-        "Floor Ceil Round Rint Sign Abs Sqrt Rsqrt Square Pow Exp Log Maximum Minimum Relu Relu6 ClipByValue "
-        "LogicalNot LogicalAnd LogicalOr MulNoNan AddN FloorDiv"
-    )
+ELEMENTWISE = (ARITHMETIC | COMPARISONS | SELECTS) | named(
+    "Floor Ceil Round Rint Sign Abs Sqrt Rsqrt Square Pow Exp Log Maximum Minimum Relu Relu6 ClipByValue "
+    "LogicalNot LogicalAnd LogicalOr MulNoNan AddN FloorDiv"
 )
 
 # Where an input pipeline hands its data to the model.

@@ -31,11 +31,6 @@ def layer_nodes(graph: Graph, layer: str) -> set[str]:
 
 def _layer_output(graph: Graph, layer: str) -> str | None:
     inside = layer_nodes(graph, layer)
-    leaving = {
-        tensor
-        for node in graph.nodes.values()
-        if node.name not in inside
-        for tensor in node.inputs
-        if node_of(tensor) in inside and graph.origin(tensor).inputs
-    }
+    read = graph.read_by(graph.nodes.keys() - inside)
+    leaving = {tensor for tensor in read if node_of(tensor) in inside and graph.origin(tensor).inputs}
     return leaving.pop() if len(leaving) == 1 else None

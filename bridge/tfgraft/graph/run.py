@@ -41,7 +41,6 @@ def open_session(graph: Graph, seconds: float | None = None, stored: object = No
     `seconds` limits a run with loops; without them, a run ends by itself.
     """
     ops = {node.op for node in graph.walk()}
-    with closing(
-        plain_session(stored or serialise(graph), ops, seconds if ops & kinds.LOOPS else None)
-    ) as session:
+    limit = seconds if ops & kinds.LOOPS else None
+    with closing(plain_session(stored or serialise(graph), ops, limit)) as session:
         yield session

@@ -3,29 +3,17 @@
 from collections.abc import Iterator, Mapping
 
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of, port_of
+from tfgraft.graph.ir import Graph, Node, node_of, port_of
 
-_HANDS_ON = {
-    "Identity",
-    "Snapshot",
-    "StopGradient",
-    "Enter",
-    "Switch",
-    "PlaceholderWithDefault",
-    "ReadVariableOp",
-}
+_HANDS_ON = kinds.named("Identity Snapshot StopGradient Enter Switch PlaceholderWithDefault ReadVariableOp")
 
 
 class Scopes:
     def __init__(self, graph: Graph) -> None:
         self.top = graph
         self._homes = {name: scope for scope in graph.scopes() for name in scope.nodes}
-        self._outer = {
-            arg: tensor
-            for node in graph.walk()
-            for body in node.bodies.values()
-            for arg, tensor in outer_tensors(node, body).items()
-        }
+        bodies = [(node, body) for node in graph.walk() for body in node.bodies.values()]
+        self._outer = {arg: x for node, body in bodies for arg, x in outer_tensors(node, body).items()}
 
     def __contains__(self, tensor: str) -> bool:
         return node_of(tensor) in self._homes or node_of(tensor) in self.top.nodes
@@ -61,13 +49,11 @@ def always_computed(graph: Graph) -> list[Node]:
     depth: dict[str, int] = {}
     order = graph.sorted_nodes()
     for node in order:
-        reads = [graph.producer(tensor) for tensor in node.inputs]
+        reads = [graph.producer(tensor).op for tensor in node.inputs]
         level = max((depth.get(name, 0) for name in (*map(node_of, node.inputs), *node.controls)), default=0)
-        if node.op in ("Enter", "RefEnter") or (node.op in kinds.SWITCHES and reads[1].op != "LoopCond"):
+        if node.op in ("Enter", "RefEnter") or (node.op in kinds.SWITCHES and reads[1] != "LoopCond"):
             level += 1
-        elif node.op == "Exit" or (
-            node.op in kinds.MERGES and not any(x.op in NEXT_ITERATION for x in reads)
-        ):
+        elif node.op == "Exit" or (node.op in kinds.MERGES and kinds.NEXT_ITERATION.isdisjoint(reads)):
             level -= 1
         depth[node.name] = level
     return [node for node in order if depth[node.name] <= 0]

@@ -6,11 +6,13 @@ import numpy as np
 
 from tfgraft.judge.localise import Pair, counterparts
 from tfgraft.judge.measures import errors, ratios, tolerances
+from tfgraft.request.recipe import ATOL, RTOL
 from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
 from tfgraft.runtimes.runner import Traced
 
-_CLEAR = 3
-_ENOUGH_DECISIONS = 32
+_CLEAR = 3  # tolerances between two answers, so that one cannot pass for the other
+_ENOUGH_DECISIONS = 32  # changed integers; fewer could all be right by luck
+_SATURATED = 1e-3  # this near to 1, a probability hides the logit behind it
 
 
 def varies(first: Array, second: Array) -> bool:
@@ -20,12 +22,11 @@ def varies(first: Array, second: Array) -> bool:
     first, second = comparable(first), comparable(second)
     if not is_inexact(first):
         return int(np.sum(first != second)) >= _ENOUGH_DECISIONS
-    moved = (ratios(errors(first, second), tolerances(second, 1e-3, 1e-4)) > _CLEAR) & np.isfinite(
-        first - second
-    )
+    moved = ratios(errors(first, second), tolerances(second, RTOL, ATOL)) > _CLEAR
+    moved &= np.isfinite(first - second)
     size = np.maximum(np.abs(first), np.abs(second))
     is_squashed = size.max(initial=0, where=moved) <= 1
-    return bool(np.any(moved & (np.abs(size - 1) > 1e-3) if is_squashed else moved))
+    return bool(np.any(moved & (np.abs(size - 1) > _SATURATED) if is_squashed else moved))
 
 
 def is_void(value: Array) -> bool:

@@ -65,9 +65,7 @@ class Feeder:
 
     def model_feeds(self, feeds: Values) -> Values:
         dtypes = {port.name: port.dtype for port in self.plan.ports}
-        return feeds | {
-            name: apply_pixels(feeds[name], x).astype(dtypes[name]) for name, x in self._pixels.items()
-        }
+        return feeds | {x: apply_pixels(feeds[x], how).astype(dtypes[x]) for x, how in self._pixels.items()}
 
     def _expect(self, feeds: Values) -> Values:
         """A stateful model goes on from its last call, and `feeds` gets the state that was used."""
@@ -108,20 +106,15 @@ class Feeder:
 
     def _given(self) -> Iterator[tuple[Sample, Values]]:
         states = [port for port in self.ports if port.name in self.carried]
-        blank = {
-            x.name: np.zeros([int(dim or 1) for dim in x.shape or ()], numpy_dtype(x.dtype)) for x in states
-        }
+        blank = {x.name: np.zeros([int(n or 1) for n in x.shape or ()], numpy_dtype(x.dtype)) for x in states}
         first = None
-        for sample in user_samples(
-            self._data, self.ports, self.plan.input_aliases(), self.recipe, frozenset(blank)
-        ):
+        aliases = self.plan.input_aliases()
+        for sample in user_samples(self._data, self.ports, aliases, self.recipe, frozenset(blank)):
             sample = replace(sample, feeds=blank | sample.feeds)
             try:
                 expected = self._expect(sample.feeds)
             except ModelError as error:
-                raise RequestError(
-                    f"{sample.names[0]} does not fit the model. {error} Check the data."
-                ) from error
+                raise RequestError(f"{sample.names[0]} does not fit the model. {error}") from error
             self._keep(sample.feeds, expected)
             first = first or sample
             yield sample, expected

@@ -31,9 +31,7 @@ def measures_of(output: OutputCheck) -> list[tuple[str, str]]:
 
     found = output.measures
     return [
-        (label, shown(key, found[key]))
-        for key, label in _MEASURES.items()
-        if math.isfinite(found.get(key, math.inf))
+        (label, shown(x, found[x])) for x, label in _MEASURES.items() if math.isfinite(found.get(x, math.inf))
     ]
 
 
@@ -68,15 +66,13 @@ def explain_failure(result: Result, recipe: "Recipe") -> list[str]:
     lines = [line for check in result.checks for line in _failures(check, recipe)]
     for edit in result.edits:
         if isinstance(edit.claim, BatchSize):
-            lines.append(
-                f"The graph was built for a batch of {edit.claim.size}; if it needs that, bind it with --input."
-            )
+            lines.append(f"The graph was built for a batch of {edit.claim.size}; --input can bind that.")
     if result.first_divergence:
         lines.append(str(result.first_divergence))
         if recipe.save_failing:
             lines.append(f"Replay it with {quoted('--data', recipe.save_failing)}.")
         elif not recipe.report:
             lines.append(
-                "--report FILE.html shows the error by depth, and --save-failing FILE.npz keeps the input."
+                "--report FILE.html shows the error by depth; --save-failing FILE.npz keeps the input."
             )
     return lines

@@ -6,19 +6,23 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from tfgraft.graph import kinds
 from tfgraft.judge.measures import errors, scale_of
 from tfgraft.results import Divergence
-from tfgraft.runtimes.arrays import Array, comparable, is_inexact
+from tfgraft.runtimes.arrays import Array, comparable, is_half, is_inexact
 from tfgraft.runtimes.runner import Traced
 
-_SKETCH = 256
-# An error is rounding while it stays below a floor, or within a factor of the errors before it.
-_FLOOR, _HALF_FLOOR, _GROWTH, _CEILING = 2e-5, 4e-3, 12, 1e-3
-_RELATED = 0.5
+_SKETCH = 256  # elements by which a tensor's counterpart is looked for
+# As shares of a tensor's largest value: what one op in single or in half precision may round by, and what
+# rounding never reaches. Between them, an error is rounding if it is within _GROWTH times the errors before it.
+_FLOOR, _HALF_FLOOR, _CEILING, _GROWTH = 2e-5, 4e-3, 1e-3, 12
+_RELATED = 0.5  # tensors further apart than this are not two versions of one
+_MOST_FUSED = 12  # ops that one converted node stands for
 _MOVES = {"Transpose", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 
@@ -45,11 +49,8 @@ def _positions(size: int) -> Array:
 
 
 def _sketch(value: Array) -> Array:
-    picked = (
-        value[np.unravel_index(_positions(value.size), value.shape)]
-        if value.ndim
-        else np.full(_SKETCH, value)
-    )
+    value = np.atleast_1d(value)
+    picked = value[np.unravel_index(_positions(value.size), value.shape)]
     return np.nan_to_num(picked.astype(np.float64), nan=1e30, posinf=1e31, neginf=-1e31)
 
 
@@ -88,9 +89,7 @@ def pair_up(reference: list[Traced], converted: list[Traced]) -> list[Pair]:
         choices = [int(distances.argmin()), *([min(by_name, key=distances.__getitem__)] if by_name else ())]
         measured = [_measure(row, *views[size][index]) for index in dict.fromkeys(choices)]
         # A tensor of the same name is the counterpart, unless another one is the same in value.
-        best = (
-            measured[-1] if measured[0].error > _FLOOR else min(measured[::-1], key=lambda pair: pair.error)
-        )
+        best = measured[-1] if measured[0].error > _FLOOR else min(measured[::-1], key=attrgetter("error"))
         best.is_named = bool(by_name) and best is measured[-1]
         pairs.append(best)
     return pairs
@@ -114,9 +113,7 @@ def first_divergence(
         if pair.ours.tensor in wanted:
             wanted.update(pair.ours.reads)
     pairs = [pair for pair in pairs if pair.ours.tensor in wanted]
-    floor = (
-        _HALF_FLOOR if any(p.ours.value.itemsize == 2 and is_inexact(p.ours.value) for p in pairs) else _FLOOR
-    )
+    floor = _HALF_FLOOR if any(is_half(pair.ours.value) for pair in pairs) else _FLOOR
     readers: dict[str, list[Pair]] = defaultdict(list)
     before: dict[str, float] = {}
     matched: set[str] = set()
@@ -125,20 +122,16 @@ def first_divergence(
         for tensor in reads:
             readers[tensor].append(pair)
         before[name] = max((by_tensor[x].error if x in matched else before[x] for x in reads), default=0.0)
-        if not reads or (
-            name not in failed and pair.error <= max(floor, min(_GROWTH * before[name], _CEILING))
-        ):
+        rounding = max(floor, min(_GROWTH * before[name], _CEILING))
+        if not reads or (name not in failed and pair.error <= rounding):
             matched.add(name)
             pair.error = pair.error if np.isfinite(pair.error) else 0.0
     # A tensor without a match was fused away if all that it feeds is right.
     good = set(matched)
     for pair in reversed(pairs):
         after = readers[pair.ours.tensor]
-        if after and all(
-            other.ours.tensor in good and np.ptp(other.ours.value.astype("f4"))
-            for other in after
-            if other.ours.value.size
-        ):
+        filled = [other.ours for other in after if other.ours.value.size]
+        if after and all(row.tensor in good and np.ptp(row.value.astype("f4")) for row in filled):
             good.add(pair.ours.tensor)
     front = [p for p in pairs if p.ours.tensor not in good and all(x in good for x in p.ours.reads)]
     if not front:
@@ -146,25 +139,14 @@ def first_divergence(
     groups = [_fused_group(pair, readers, good) for pair in front]
     group = next((group for group in groups if group[-1].is_related), groups[0])
     end, start_error = group[-1], before[group[0].ours.tensor]
-    theirs = (
-        _maker(end.theirs, converted)
-        if end.theirs and end.is_related
-        else _first_unpaired(pairs, matched, converted)
-    )
+    partner = end.theirs if end.is_related else None
+    theirs = _maker(partner, converted) if partner else _first_unpaired(pairs, matched, converted)
     blamed = _blamed(group, theirs)
     error = end.error if end.is_related else None
     is_gradual = error is not None and start_error > floor and error <= _GROWTH * start_error
-    return Divergence(
-        _layer_of(blamed.node),
-        blamed.node,
-        blamed.op,
-        theirs.node if theirs else None,
-        theirs.op if theirs else None,
-        start_error,
-        error,
-        "growing rounding" if is_gradual else "faulty op",
-        sample,
-    )
+    cause: Any = "growing rounding" if is_gradual else "faulty op"
+    place = _layer_of(blamed.node), blamed.node, blamed.op, theirs and theirs.node, theirs and theirs.op
+    return Divergence(*place, start_error, error, cause, sample)
 
 
 def _layer_of(node: str) -> str:
@@ -178,14 +160,12 @@ def _layer_of(node: str) -> str:
 def _fused_group(first: Pair, readers: dict[str, list[Pair]], good: set[str]) -> list[Pair]:
     """The ops from `first` on that became one converted node: up to the nearest tensor that still exists."""
     group = [first]
-    while len(group) < 12 and not group[-1].is_named:
+    while len(group) < _MOST_FUSED and not group[-1].is_named:
         following = [pair for pair in readers[group[-1].ours.tensor] if pair.ours.tensor not in good]
         if not following:
             break
         last, step = group[-1], following[0]
-        same_partner = (
-            step.theirs is not None and last.theirs is not None and step.theirs.tensor == last.theirs.tensor
-        )
+        same_partner = step.theirs and last.theirs and step.theirs.tensor == last.theirs.tensor
         if last.is_related and not (same_partner and step.error < last.error):
             break
         group.append(step)
@@ -215,9 +195,7 @@ def _maker(row: Traced, converted: list[Traced]) -> Traced:
 def _first_unpaired(pairs: list[Pair], matched: set[str], converted: list[Traced]) -> Traced | None:
     right = {pair.theirs.tensor for pair in pairs if pair.theirs and pair.ours.tensor in matched}
     start = max((index for index, row in enumerate(converted) if row.tensor in right), default=-1)
-    rest = [
-        row for row in converted[start + 1 :] if row.op not in ("input", "Shape") and is_inexact(row.value)
-    ]
+    rest = [x for x in converted[start + 1 :] if x.op not in ("input", "Shape") and is_inexact(x.value)]
     return next((row for row in rest if row.op not in _MOVES), next(iter(rest), None))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgraft.request.recipe import Threshold
+from tfgraft.request.recipe import ATOL, RTOL, Threshold
 from tfgraft.results import OutputCheck
 from tfgraft.runtimes.arrays import Array, comparable, is_inexact
 
@@ -57,7 +57,7 @@ class Tally:
     """One output's measures. Which ones apply follows from its shape and dtype."""
 
     def __init__(
-        self, name: str, rtol: float = 1e-3, atol: float = 1e-4, threshold: Threshold | None = None
+        self, name: str, rtol: float = RTOL, atol: float = ATOL, threshold: Threshold | None = None
     ) -> None:
         self.name, self.threshold = name, threshold or Threshold()
         self.rtol = rtol if self.threshold.rtol is None else self.threshold.rtol
@@ -92,9 +92,8 @@ class Tally:
             if by_row
             else [(worst, names[0])]
         )
-        self._worst_rows = heapq.nlargest(
-            _WORST_KEPT, [*self._worst_rows, *((float(r), n) for r, n in rows if r)]
-        )
+        wrong = [(float(ratio), name) for ratio, name in rows if ratio]
+        self._worst_rows = heapq.nlargest(_WORST_KEPT, self._worst_rows + wrong)
         if want.size and is_inexact(want):
             self._add_floats(got, want, error)
         elif want.size:
@@ -168,9 +167,8 @@ class Tally:
         problem = self.problem or "; ".join(self.shortfalls()) or None
         passed = problem is None and (self.worst <= 1 or not self.judges_elements)
         names = tuple(name for _, name in self._worst_rows)
-        return OutputCheck(
-            self.name, passed, self.worst, self.needed_atol, self.measures, names, problem, internal
-        )
+        found = self.worst, self.needed_atol, self.measures
+        return OutputCheck(self.name, passed, *found, names, problem, internal)
 
 
 def is_image(value: Array) -> bool:

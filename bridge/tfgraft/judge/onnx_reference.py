@@ -8,15 +8,15 @@ import onnx
 import onnx.inliner
 
 from tfgraft.errors import ModelError, ParityError
-from tfgraft.graph.ir import Graph, constant, make_node
+from tfgraft.graph.ir import Graph, constant
 from tfgraft.graph.run import open_session
 from tfgraft.judge.checkers.resize import RESIZE_OPS
 from tfgraft.judge.measures import Tally
 from tfgraft.judge.original.onnx_edits import OnnxEdits
-from tfgraft.judge.reference import Reference, refuted
+from tfgraft.judge.reference import EDITED, Reference, refuted
 from tfgraft.judge.rounding import CUBIC_TABLE
 from tfgraft.plan import OnnxFile, Plan
-from tfgraft.request.opsets import OLDEST
+from tfgraft.request.limits import OLDEST_OPSET
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Array, Values
 from tfgraft.runtimes.dtypes import DType
@@ -27,6 +27,7 @@ from tfgraft_passes.records import Skip
 
 # A dropout's mean over this many runs may lie this many standard errors from the claim.
 _RUNS, _STANDARD_ERRORS = 40, 5
+_ROUNDING = "Conv", "MatMul", "Gemm", "Loop", "LSTM", "GRU"
 _GRID = "coordinate_transformation_mode"
 
 
@@ -35,22 +36,19 @@ class OnnxReference(Reference):
         self._path, self._plan, self._seconds = original.path, plan, recipe.time_limit
         self.noise, self.assumed = {}, []
         model = onnx.load_model(self._path, format="protobuf", load_external_data=False)
-        self._rounds = any(
-            x.op_type in ("Conv", "MatMul", "Gemm", "Loop", "LSTM", "GRU") for x in model.graph.node
-        )
+        self._rounds = any(node.op_type in _ROUNDING for node in model.graph.node)
         is_edited = any(not isinstance(edit.claim, claims.PortClaim) for edit in plan.edits)
-        self.against = (
-            f"the source ONNX file in {OnnxRunner.runtime}"
-            + ", with the edits checked and applied" * is_edited
-        )
+        self.against = f"the source ONNX file in {OnnxRunner.runtime}" + EDITED * is_edited
         self._is_confirmed = not is_edited
         if not is_edited:
             self._runner = self._open(None)
             return
         if model.functions:
             model = onnx.inliner.inline_local_functions(model, convert_version=True)
-        if any(entry.domain in ("", "ai.onnx") and entry.version < OLDEST for entry in model.opset_import):
-            model = onnx.version_converter.convert_version(model, OLDEST)
+        if any(
+            entry.domain in ("", "ai.onnx") and entry.version < OLDEST_OPSET for entry in model.opset_import
+        ):
+            model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
         self._edits = edits = OnnxEdits(model, plan)
         for pin in plan.claims(claims.Pin).values():
             edits.pin(pin.tensor, pin.value)
@@ -75,14 +73,10 @@ class OnnxReference(Reference):
                 grid = self._grid(claim)
                 is_keys = claim.mode == "cubic" and "half_pixel" in grid
                 rounding = "floor" if grid == "asymmetric" else "round_prefer_ceil"
-                kernel = {
-                    "nearest_mode": rounding,
-                    "cubic_coeff_a": -0.5 if is_keys else -0.75,
-                    "exclude_outside": int(is_keys),
-                }
-                self._edits.set_attributes(
-                    claim.output, mode=claim.mode, antialias=None, **{_GRID: grid}, **kernel
-                )
+                cubic = {"cubic_coeff_a": -0.5 if is_keys else -0.75, "exclude_outside": int(is_keys)}
+                kernel: dict[str, Any] = {"nearest_mode": rounding, **cubic}
+                kernel |= {"mode": claim.mode, "antialias": None, _GRID: grid}
+                self._edits.set_attributes(claim.output, **kernel)
             case claims.RunningStatistics():
                 self._edits.set_attributes(claim.output, training_mode=None)
                 del self._edits.maker(claim.output).output[1:]
@@ -133,52 +127,36 @@ class OnnxReference(Reference):
 
     def _confirm_noise(self, feeds: Mapping[str, Array]) -> None:
         """With the noise still on, each output must average to the claimed multiple of its input."""
-        sites = {
-            node: claim for node, claim in self._plan.claims(claims.Dropout).items() if not claim.switched
-        }
-        runner, residues = (
-            self._open(self._noisy) if sites else self._runner,
-            {node: list[Any]() for node in sites},
-        )
+        sites = {node: x for node, x in self._plan.claims(claims.Dropout).items() if not x.switched}
+        runner = self._open(self._noisy) if sites else self._runner
+        residues = {node: list[Any]() for node in sites}
         for _ in range(_RUNS if sites else 0):
             values = {row.tensor: row.value for row in runner.trace(feeds)}
             for node, claim in sites.items():
                 if claim.law != "alpha" and {claim.output, *claim.inputs} <= values.keys():
                     wanted = sum(w * values[x] for w, x in zip(claim.weights, claim.inputs, strict=True))
                     # One number a run, since a mask may be shared between elements.
-                    residues[node].append(
-                        np.sum((values[claim.output] - wanted) * wanted) / (np.sum(wanted**2) or 1)
-                    )
+                    along = np.sum((values[claim.output] - wanted) * wanted)
+                    residues[node].append(along / (np.sum(wanted**2) or 1))
         for node, found in residues.items():
             if not found:
-                self.assumed.append(
-                    Skip(node, "it is training noise; in a loop or as AlphaDropout it cannot be sampled")
-                )
+                self.assumed.append(Skip(node, "it is training noise; its mean cannot be sampled"))
             elif abs(np.mean(found)) > _STANDARD_ERRORS * np.std(found) / np.sqrt(len(found)) + 1e-4:
-                raise refuted(
-                    node, f"on average its output is {1 + np.mean(found):.3g} times what was claimed"
-                )
+                raise refuted(node, f"its mean is {1 + np.mean(found):.3g} times what was claimed")
 
     def _confirm_resize(self, node: str, claim: claims.Resize, values: Values) -> None:
         """TensorFlow's kernel judges the swapped node, on the source's grid."""
         grid, nothing = self._grid(claim), np.zeros(())
-        image, got = (
-            values.get(x, nothing) for x in (self._edits.maker(claim.output).input[0], claim.output)
-        )
-        if (
-            image.ndim != 4
-            or image.shape[:2] != got.shape[:2]
-            or image.dtype != "f4"
-            or grid == "tf_crop_and_resize"
-        ):
-            self.assumed.append(
-                Skip(node, "its new kernel is right; TensorFlow has none to compare it with here")
-            )
+        source = self._edits.maker(claim.output).input[0]
+        image, got = values.get(source, nothing), values.get(claim.output, nothing)
+        is_plain = image.ndim == 4 and image.shape[:2] == got.shape[:2] and image.dtype == "f4"
+        if not is_plain or grid == "tf_crop_and_resize":
+            self.assumed.append(Skip(node, "its new kernel is right; TensorFlow has none like it"))
             return
         graph, op = Graph(), RESIZE_OPS[claim.mode]
         operands = constant("x", image.transpose(0, 2, 3, 1)), constant("size", got.shape[2:], DType.int32)
         flags = {"align_corners": grid == "align_corners", "half_pixel_centers": "half_pixel" in grid}
-        result = graph.add(make_node("y", op, *map(graph.add, operands), T=DType.float32, **flags))
+        result = graph.make("y", op, *map(graph.add, operands), T=DType.float32, **flags)
         with open_session(graph) as session:
             [want] = session.run([result])
         tally = Tally(node, atol=CUBIC_TABLE) if claim.mode == "cubic" else Tally(node)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tfgraft.judge.rounding import CUBIC_TABLE, Excuse, excuses, vanishes
 from tfgraft.request.progress import Progress
 from tfgraft.request.recipe import Threshold
 from tfgraft.results import Check, Divergence, OutputCheck
-from tfgraft.runtimes.arrays import Array, Values, is_inexact
+from tfgraft.runtimes.arrays import Array, Values, is_half
 from tfgraft.runtimes.runner import Traced
 from tfgraft.samples.sample import Sample
 from tfgraft_passes.claims import NewName, Resize
@@ -56,6 +56,9 @@ class Trial:
     is_excused: bool = False
     trace: Trace | None = None
 
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
 
 class Parity:
     """`budget` gives the threshold of an output whose precision was reduced on purpose."""
@@ -66,12 +69,10 @@ class Parity:
         old_names = {claim.to: name for name, claim in self._plan.claims(NewName).items()}
         self._thresholds = {old_names.get(name, name): x for name, x in self._recipe.thresholds.items()}
         for name in sorted(self._thresholds.keys() - {"*", *self._plan.outputs}):
-            raise RequestError(
-                f"--threshold {name}: the model has no such output.{suggestion(name, self._plan.outputs)}"
-            )
-        self._is_default = not (
-            budget or self._thresholds or {"rtol", "atol"} & self._recipe.model_fields_set
-        )
+            hint = suggestion(name, self._plan.outputs)
+            raise RequestError(f"--threshold {name}: the model has no such output.{hint}")
+        is_chosen = budget or self._thresholds or {"rtol", "atol"} & self._recipe.model_fields_set
+        self._is_default = not is_chosen
 
     def check(self, files: Sequence[Converted], progress: Progress) -> list[Trial]:
         trials, done = [Trial(file) for file in files], 0
@@ -96,9 +97,8 @@ class Parity:
 
     def _tally(self, name: str, want: Array) -> Tally:
         threshold = self._thresholds.get(name) or self._thresholds.get("*")
-        return Tally(
-            name, self._recipe.rtol, self._recipe.atol, threshold or (self._budget and self._budget(want))
-        )
+        threshold = threshold or (self._budget(want) if self._budget else None)
+        return Tally(name, self._recipe.rtol, self._recipe.atol, threshold)
 
     def _compare(self, trial: Trial, sample: Sample, expected: Values) -> None:
         try:
@@ -113,9 +113,7 @@ class Parity:
         if self._is_default and not (trial.worst and trial.worst.worst > 1) and not judged.covers(got):
             judged = self._excuse(trial, sample, expected, got) or judged
         if judged.is_chaotic:
-            trial.notes[
-                "a generated sample was set aside: on it, the reference's outputs are only rounding"
-            ] = None
+            trial.note("a generated sample was set aside: on it, the reference's outputs are only rounding")
             return
         worst, rows = 0.0, len(sample.names)
         for name, want in judged.expected.items():
@@ -123,12 +121,8 @@ class Parity:
             if sample.is_derived and not tally.judges_elements:
                 continue  # a share or an average is one of the user's own samples
             theirs, slack = got[name], judged.slack.get(name, 0.0)
-            if (
-                sample.padding
-                and not judged.slack
-                and want.shape[:1] == theirs.shape[:1] == (rows + sample.padding,)
-            ):
-                want, theirs = want[:rows], theirs[:rows]
+            if not judged.slack and want.shape == theirs.shape:
+                want, theirs = sample.unpadded(want), sample.unpadded(theirs)
             worst = max(worst, tally.add(theirs, want, sample.names, sample.labels, slack))
         trial.rows += 0 if sample.is_derived else rows
         if trial.worst is None or worst > trial.worst.worst:
@@ -142,9 +136,7 @@ class Parity:
             self._reference, feeds, expected, got, lambda: self._trace(trial, sample).pairs
         ):
             if excuse.covers(got):
-                trial.notes[
-                    f"some elements are past the plain tolerance by rounding alone: {excuse.reason}"
-                ] = None
+                trial.note(f"some elements are past the plain tolerance by rounding alone: {excuse.reason}")
                 trial.is_excused, trial.trace = True, None
                 return replace(excuse, is_chaotic=False)
             if excuse.is_chaotic and (self.feeder.is_generated or sample.is_derived):
@@ -158,7 +150,7 @@ class Parity:
             pairs = pair_up(self._reference.trace(self.feeder.model_feeds(sample.feeds)), converted)
             trial.trace = Trace(sample, pairs, converted)
         except TfgraftError as error:
-            trial.notes[f"inner tensors could not be compared: {error}"] = None
+            trial.note(f"inner tensors could not be compared: {error}")
             trial.trace = Trace(sample, [], [])
         return trial.trace
 
@@ -179,9 +171,8 @@ class Parity:
             return
         pairs = self._trace(trial, first[0]).pairs
         if weak and not pairs and self.feeder.is_generated:
-            trial.problem = (
-                f"The samples say little about {some(weak)}, and {[*trial.notes][-1]} {_ASK_FOR_DATA}"
-            )
+            why = [*trial.notes][-1]
+            trial.problem = f"The samples say little about {some(weak)}, and {why} {_ASK_FOR_DATA}"
             return
         has_second = weak and pairs and len(first) > 1 and not first[1].is_derived
         second = self._reference.trace(self.feeder.model_feeds(first[1].feeds)) if has_second else None
@@ -192,15 +183,11 @@ class Parity:
             if found or name in evidence.differing:
                 continue
             if self.feeder.is_generated:
-                trial.problem = (
-                    f"The generated samples prove nothing: {name} is the same on all of them. {_ASK_FOR_DATA}"
-                )
+                trial.problem = f"The generated samples prove nothing: {name} never changes. {_ASK_FOR_DATA}"
             elif name in evidence.flat:
-                trial.notes[f"{name} has one value throughout the samples, so they say little about it"] = (
-                    None
-                )
+                trial.note(f"{name} has one value throughout the samples, so they say little about it")
         # Inner tensors carry the same rounding that the outputs were excused for, or that of half precision.
-        if trial.is_excused or any(x.ours.value.itemsize == 2 and is_inexact(x.ours.value) for x in pairs):
+        if trial.is_excused or any(is_half(pair.ours.value) for pair in pairs):
             return
         has_cubic = any(pair.ours.op == "ResizeBicubic" for pair in pairs)
         for tensor, pair in probes.items():
@@ -213,28 +200,21 @@ class Parity:
 
     def verdict(self, trial: Trial) -> Check:
         file = trial.file
-        return Check(
-            file.file,
-            file.runner.runtime,
-            self._reference.against,
-            trial.rows,
-            "generated" if self.feeder.is_generated else "given",
-            (*(tally.result() for tally in trial.tallies.values()), *trial.probes),
-            (*file.notes, *self.feeder.notes, *trial.notes),
-            trial.problem,
-        )
+        outputs = (*(tally.result() for tally in trial.tallies.values()), *trial.probes)
+        samples: Any = "generated" if self.feeder.is_generated else "given"
+        notes = (*file.notes, *self.feeder.notes, *trial.notes)
+        sides = file.file, file.runner.runtime, self._reference.against
+        return Check(*sides, trial.rows, samples, outputs, notes, trial.problem)
 
     def localise(self, trial: Trial) -> tuple[Divergence | None, list[tuple[str, float]]]:
         """The first divergence on a failing sample, if there is one, and its error by depth."""
         if trial.worst is None or not trial.worst.got:
             return None, []
         # A trace that is still held is of a sample that failed, or that was looked into.
-        sample, pairs, converted = trial.trace or self._trace(
-            trial, self._worst_row(trial, trial.worst.sample)
-        )
-        failed = {
-            self._plan.outputs.get(x.name, f"{x.name}:0") for x in self.verdict(trial).outputs if not x.passed
-        }
+        held = trial.trace or self._trace(trial, self._worst_row(trial, trial.worst.sample))
+        sample, pairs, converted = held
+        names = [output.name for output in self.verdict(trial).outputs if not output.passed]
+        failed = {self._plan.outputs.get(name, f"{name}:0") for name in names}
         found = first_divergence(pairs, converted, failed, sample.names[0]) if failed else None
         return found, depth_profile(pairs)
 
@@ -243,13 +223,6 @@ class Parity:
         is_fixed = any(not port.shape or isinstance(port.shape[0], int) for port in self.feeder.ports)
         if len(sample.names) <= _MOST_TRACED_ROWS or is_fixed:
             return sample
-        named = [
-            name
-            for tally in trial.tallies.values()
-            if tally.worst > 1
-            for name in tally.result().worst_samples
-        ]
+        named = [name for x in trial.tallies.values() if x.worst > 1 for name in x.result().worst_samples]
         row = next((sample.names.index(name) for name in named if name in sample.names), 0)
-        return Sample(
-            (sample.names[row],), {name: value[row : row + 1] for name, value in sample.feeds.items()}
-        )
+        return Sample((sample.names[row],), {name: x[row : row + 1] for name, x in sample.feeds.items()})

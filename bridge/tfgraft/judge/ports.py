@@ -8,7 +8,7 @@ import numpy as np
 
 from tfgraft.errors import Choice, RequestError, suggestion
 from tfgraft.plan import Plan
-from tfgraft.request.notation import Dim, format_shape
+from tfgraft.request.notation import Dim, fits, format_shape
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, numpy_dtype
 from tfgraft.runtimes.runner import Runner, Traced
@@ -20,14 +20,6 @@ def _plain(name: str) -> str:
     return re.sub(r"\W", "_", name.removesuffix(":0").removeprefix("serving_default_")).lower()
 
 
-def _fits(shape: Sequence[Dim] | None, other: Sequence[Dim] | None) -> bool:
-    if shape is None or other is None:
-        return True
-    return len(shape) == len(other) and all(
-        a == b or not (isinstance(a, int) and isinstance(b, int)) for a, b in zip(shape, other, strict=True)
-    )
-
-
 def _channels_first(rank: int) -> list[int]:
     return [0, rank - 1, *range(1, rank - 1)]
 
@@ -35,24 +27,17 @@ def _channels_first(rank: int) -> list[int]:
 def _layout(shape: Sequence[Dim] | None, file_shape: Sequence[Dim] | None) -> list[int] | None:
     """The permutation from the model's layout to the file's: [] for none, None if neither fits."""
     if shape is None or file_shape is None or len(shape) < 3 or len(shape) != len(file_shape):
-        return [] if _fits(shape, file_shape) else None
+        return [] if fits(shape, file_shape) else None
     perm = _channels_first(len(shape))
     moved = [shape[axis] for axis in perm]
 
     def agreement(dims: Sequence[Dim]) -> int:
-        return (
-            sum(isinstance(a, int) and a == b for a, b in zip(dims, file_shape, strict=True))
-            if _fits(dims, file_shape)
-            else -1
-        )
+        equal = sum(isinstance(a, int) and a == b for a, b in zip(dims, file_shape, strict=True))
+        return equal if fits(dims, file_shape) else -1
 
-    return (
-        None
-        if max(agreement(shape), agreement(moved)) < 0
-        else perm
-        if agreement(moved) > agreement(shape)
-        else []
-    )
+    if max(agreement(shape), agreement(moved)) < 0:
+        return None
+    return perm if agreement(moved) > agreement(shape) else []
 
 
 class Converted:
@@ -83,11 +68,8 @@ class Converted:
     def _pinned_inputs(self) -> Values:
         """Another converter may leave a switch as an input, which gets its inference value."""
         pinned = {_plain(claim.tensor): claim.value for claim in self._plan.claims(Pin).values()}
-        return {
-            port.name: np.asarray(pinned[_plain(port.name)], numpy_dtype(port.dtype))
-            for port in self.runner.inputs
-            if _plain(port.name) in pinned
-        }
+        ports = [port for port in self.runner.inputs if _plain(port.name) in pinned]
+        return {x.name: np.asarray(pinned[_plain(x.name)], numpy_dtype(x.dtype)) for x in ports}
 
     def _pair(
         self, wanted: Mapping[str, tuple[str, Any]], ports: Sequence[Port], what: str
@@ -106,9 +88,7 @@ class Converted:
             if name not in paired:
                 left = [port for port in ports if port not in paired.values()]
                 is_last = len(left) == 1 == len(wanted) - len(paired)
-                fitting = (
-                    left if is_last else [port for port in left if _layout(shape, port.shape) is not None]
-                )
+                fitting = [port for port in left if is_last or _layout(shape, port.shape) is not None]
                 if len(fitting) != 1:
                     advice = "Choose one:" if left else f"It has too few; choose the model's with --{what}."
                     raise RequestError(
@@ -132,13 +112,11 @@ class Converted:
                     found[name, self._perms[name][axis] if name in self._perms else axis] = dim, dim
         return found
 
+    def _in_file_layout(self, name: str, value: Array) -> Array:
+        return np.ascontiguousarray(value.transpose(self._perms[name])) if name in self._perms else value
+
     def _feeds(self, feeds: Mapping[str, Array]) -> Values:
-        moved = {
-            port.name: np.ascontiguousarray(feeds[name].transpose(self._perms[name]))
-            if name in self._perms
-            else feeds[name]
-            for name, port in self._inputs.items()
-        }
+        moved = {port.name: self._in_file_layout(name, feeds[name]) for name, port in self._inputs.items()}
         return moved | self._settings
 
     def run(self, feeds: Mapping[str, Array], expected: Values) -> Values:
@@ -148,19 +126,14 @@ class Converted:
             ports = [Port(name, value.dtype.name, value.shape) for name, value in values.items()]
             wanted = {name: (tensor, expected[name].shape) for name, tensor in self._plan.outputs.items()}
             self._outputs = self._pair(wanted, ports, "output")
-        return {
-            name: values[port.name].transpose(np.argsort(self._perms[name]))
-            if name in self._perms
-            else values[port.name]
-            for name, port in self._outputs.items()
+        got = {name: values[port.name] for name, port in self._outputs.items()}
+        return got | {
+            x: got[x].transpose(np.argsort(self._perms[x])) for x in got.keys() & self._perms.keys()
         }
 
     def as_file(self, feeds: Values, expected: Values) -> tuple[Values, Values]:
         """A sample and its answers, by the file's names and in its layouts."""
-        answers = {
-            port.name: expected[name].transpose(self._perms[name]) if name in self._perms else expected[name]
-            for name, port in self._outputs.items()
-        }
+        answers = {port.name: self._in_file_layout(x, expected[x]) for x, port in self._outputs.items()}
         return self._feeds(feeds), answers
 
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:

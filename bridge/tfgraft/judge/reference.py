@@ -9,6 +9,8 @@ from tfgraft.runtimes.runner import Traced
 from tfgraft.samples.sample import Hint
 from tfgraft_passes.records import Skip
 
+EDITED = ", with the edits checked and applied"
+
 
 class ClaimError(ParityError):
     """The original graph does not bear out what the edit at `node` claims."""

@@ -11,11 +11,15 @@ from tfgraft.errors import ModelError
 from tfgraft.judge.localise import Pair
 from tfgraft.judge.measures import Tally, errors, mismatch, scale_of
 from tfgraft.judge.reference import Reference
+from tfgraft.request.recipe import RTOL
 from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
 
-_TRIALS = 6
-_LAST_BITS = 2e-7
-_MARGIN = 4
+# The reference runs _TRIALS times, with each input moved by _LAST_BITS of itself, about two steps of float32.
+# So few runs show less than the true spread, hence _MARGIN. The first run alone shows at least 1 / _FIRST_RUN.
+_TRIALS, _LAST_BITS, _MARGIN, _FIRST_RUN = 6, 2e-7, 4, 30
+# The spread of this share of the elements is the usual one. None gets more than _LONE_JUMP times that.
+_USUAL, _LONE_JUMP = 0.9, 10
+_FAINT_SIGMOID = 1e-2  # below this, a runtime's fixed decimals are too few for the tolerance
 # Past this share of its scale, the reference's own noise leaves nothing to compare.
 _CHAOS = 0.05
 # What the two sides may differ by, as a share of scale, where they enter a step function.
@@ -55,17 +59,16 @@ def excuses(
         reason = "the reference moves as much when its inputs change in the last bits"
         runs = _nudged(reference, feeds)
         trial = _spread(reason, expected, first := list(itertools.islice(runs, 1)), quantile=1)
-        # More runs widen the spread a little, and never by this much.
-        trial.slack = {name: 30 * slack for name, slack in trial.slack.items()}
+        trial.slack = {name: _FIRST_RUN * slack for name, slack in trial.slack.items()}
         if trial.is_chaotic or trial.covers(got):
-            yield _spread(reason, expected, [*first, *runs], quantile=0.9)
+            yield _spread(reason, expected, [*first, *runs], quantile=_USUAL)
 
 
 def vanishes(expected: Values, got: Values, usual: Values) -> bool:
     """Whether the outputs that differ are, on both sides, next to nothing against their `usual` values."""
     return all(
         Excuse("", {name: want}).covers(got)
-        or (is_inexact(want) and max(scale_of(want), scale_of(got[name])) < 1e-3 * scale_of(usual[name]))
+        or (is_inexact(want) and max(scale_of(want), scale_of(got[name])) < RTOL * scale_of(usual[name]))
         for name, want in expected.items()
     )
 
@@ -83,7 +86,7 @@ def _spread(reason: str, expected: Values, runs: list[Values], quantile: float) 
         else:
             # A lone jump is a step function's, which has a stricter test of its own.
             usual = np.quantile(spread, quantile)
-            excuse.slack[name] = np.clip(spread, usual, 10 * usual)
+            excuse.slack[name] = np.clip(spread, usual, _LONE_JUMP * usual)
     return excuse
 
 
@@ -102,14 +105,13 @@ def _nudged(reference: Reference, feeds: Values) -> Iterator[Values]:
 
 def _is_step(pair: Pair) -> bool:
     op = pair.ours.op
-    return (op in _STEPS or op.startswith(_STEP_FAMILIES)) and not (
-        op == "Cast" and is_inexact(pair.ours.value)
-    )
+    is_step = op in _STEPS or op.startswith(_STEP_FAMILIES)
+    return is_step and not (op == "Cast" and is_inexact(pair.ours.value))
 
 
 def _is_vanishing(pair: Pair) -> bool:
     """Runtimes compute a sigmoid to a fixed number of decimals, which leaves few digits near zero."""
-    return pair.ours.op == "Sigmoid" and scale_of(comparable(pair.ours.value)) < 1e-2
+    return pair.ours.op == "Sigmoid" and scale_of(comparable(pair.ours.value)) < _FAINT_SIGMOID
 
 
 def _same_steps(reference: Reference, feeds: Values, pairs: list[Pair]) -> Excuse | None:
@@ -140,6 +142,4 @@ def _same_steps(reference: Reference, feeds: Values, pairs: list[Pair]) -> Excus
         return Excuse("TensorFlow reads its bicubic weights from a table of 1024 steps", outputs)
     if vanishing:
         return Excuse("a sigmoid is near zero, and its logits match", outputs)
-    return Excuse(
-        "ties: given the same values at each step function, the reference breaks them alike", outputs
-    )
+    return Excuse("ties: given the same values at each step, the reference breaks them alike", outputs)

@@ -18,7 +18,7 @@ from tfgraft.runtimes.dtypes import DType
 from tfgraft_passes import tensors
 from tfgraft_passes.graphs import scopes, tidy, walk
 
-MODULUS, STEP = 1009, 623
+MODULUS, STEP = 1009, 623  # a prime and its golden section, so that neighbours differ
 
 
 def _scale_and_offset(op: str, is_float: bool) -> tuple[float, float]:
@@ -44,13 +44,8 @@ def fix_in_tensorflow(graph: Graph, ops: dict[str, str]) -> None:
 
 def fix_in_onnx(graph: gs.Graph, ops: dict[str, str]) -> None:
     by_tensor = {f"{name}:0": op for name, op in ops.items()}
-    sites = [
-        (scope, node, x)
-        for scope in scopes(graph)
-        for node in scope.nodes
-        for x in node.outputs
-        if x.name in by_tensor
-    ]
+    made = [(scope, node, x) for scope in scopes(graph) for node in scope.nodes for x in node.outputs]
+    sites = [(scope, node, x) for scope, node, x in made if x.name in by_tensor]
     for scope, node, tensor in sites:
         _fix_onnx_tensor(scope, node, tensor, by_tensor[tensor.name])
     tidy(graph)
@@ -82,8 +77,7 @@ def _fix_onnx_tensor(scope: gs.Graph, node: gs.Node, tensor: gs.Variable, op: st
     start = attrs.get("mean", attrs.get("low", 0)) if is_own else 0
     gain, shift = np.float32(scale * spread), np.float32(offset * spread + start)
     index = add("Mul", add("Mod", add("Range", 0, add("Size", drawn), 1), MODULUS), STEP)
-    values = add(
-        "Add", add("Mul", add("Cast", add("Mod", index, MODULUS), to=TensorProto.FLOAT), gain), shift
-    )
+    values = add("Cast", add("Mod", index, MODULUS), to=TensorProto.FLOAT)
+    values = add("Add", add("Mul", values, gain), shift)
     add("Reshape", add("Cast", values, to=helper.np_dtype_to_tensor_dtype(dtype)), add("Shape", drawn))
     scope.nodes[-1].outputs = [tensor]

@@ -20,7 +20,7 @@ from tfgraft.judge.original.select import runnable
 from tfgraft.judge.original.start import Run, start_part, start_whole
 from tfgraft.judge.original.stored import open_stored
 from tfgraft.judge.original.traceable import traceable
-from tfgraft.judge.reference import Reference
+from tfgraft.judge.reference import EDITED, Reference
 from tfgraft.judge.same_noise import fix_in_tensorflow
 from tfgraft.plan import Plan, TensorFlowOriginal
 from tfgraft.request.recipe import Recipe
@@ -32,14 +32,10 @@ from tfgraft.samples.sample import Hint
 from tfgraft_passes.claims import PortClaim, State
 
 # Ops that sum or approximate, and so round differently in each runtime.
-_ROUNDING = (
-    (kinds.WEIGHTED - {"Gather", "GatherV2", "ResourceGather"})
-    | kinds.FUSED_BATCH_NORMS
-    | kinds.named(
-        """Sum Mean Prod Cumsum AvgPool Softmax LogSoftmax Exp Log Pow Tanh Sigmoid Rsqrt Sin Cos Tan Erf Erfc Softplus
-    RFFT FFT Cholesky MatrixInverse MatrixSolve MatrixDeterminant ScaleAndTranslate CropAndResize"""
-    ).union(kinds.RESIZES)
-)
+_ROUNDING = kinds.named(
+    "Sum Mean Prod Cumsum AvgPool Softmax LogSoftmax Exp Log Pow Tanh Sigmoid Rsqrt Sin Cos Tan Erf Erfc Softplus "
+    "RFFT FFT Cholesky MatrixInverse MatrixSolve MatrixDeterminant ScaleAndTranslate CropAndResize"
+).union(kinds.WEIGHTED - kinds.GATHERS, kinds.FUSED_BATCH_NORMS, kinds.RESIZES)
 
 
 class _Loaded:
@@ -79,9 +75,7 @@ class TensorFlowReference(Reference):
         fix_in_tensorflow(audit.model.graph, self.noise)
         self._batches, self._is_confirmed = BakedBatch.of(plan), False
         is_edited = any(edit.claim and not isinstance(edit.claim, PortClaim) for edit in plan.edits)
-        self.against = (
-            f"TensorFlow {tensorflow.version()}" + ", with the edits checked and applied" * is_edited
-        )
+        self.against = f"TensorFlow {tensorflow.version()}" + EDITED * is_edited
         self._whole: Run | None = None
         # TensorFlow cannot import every file whole: a training graph may hold ops from libraries long gone.
         with suppress(RunError):
@@ -98,9 +92,7 @@ class TensorFlowReference(Reference):
         try:
             return self._load(self._audit.model)
         except RunError as error:
-            raise ParityError(
-                f"A match cannot be shown. {error} --no-verify converts without the check."
-            ) from error
+            raise ParityError(f"A match cannot be shown. {error} --no-verify skips the check.") from error
 
     def _load(self, model: Intended) -> _Loaded:
         return _Loaded(self._audit, model, self._stack)
@@ -111,9 +103,8 @@ class TensorFlowReference(Reference):
         with suppress(RunError):
             if self._whole:
                 by_tensor = {port.tensor: feeds[name] for name, port in plan.inputs.items()}
-                return dict(
-                    zip(plan.outputs, self._whole(list(plan.outputs.values()), by_tensor), strict=True)
-                )
+                results = self._whole(list(plan.outputs.values()), by_tensor)
+                return dict(zip(plan.outputs, results, strict=True))
         values = self._batches.recall(feeds) or self._batches.run(self._loaded.run, feeds)
         self._whole = None
         if not self._is_confirmed:
@@ -130,9 +121,11 @@ class TensorFlowReference(Reference):
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
         loaded, unlowered = self._loaded, self._audit.model.graph
         reads = dict(traceable(loaded.model, self._audit.stored.graph.nodes))
-        values = self._batches.run(
-            lambda given: dict(zip(reads, loaded.fetch(list(reads), given), strict=True)), feeds
-        )
+
+        def fetch(given: Mapping[str, Array]) -> Values:
+            return dict(zip(reads, loaded.fetch(list(reads), given), strict=True))
+
+        values = self._batches.run(fetch, feeds)
         return [Traced(x, node_of(x), unlowered.producer(x).op, values[x], reads[x]) for x in reads]
 
     def hint(self, name: str) -> Hint:
@@ -140,7 +133,7 @@ class TensorFlowReference(Reference):
         return hint_for(self._audit.stored.graph, self._needed, tensor) if tensor else Hint()
 
     def rounds(self) -> bool:
-        return any(node.op in _ROUNDING for node in self._needed.walk())
+        return self._needed.holds(_ROUNDING)
 
     @cached_property
     def _wider(self) -> _Loaded | None:
@@ -160,9 +153,8 @@ class TensorFlowReference(Reference):
         fed = {x: Site(model.graph, x).add("Placeholder", dtype=dtype_of(model.graph, x)) for x in forced}
         redirect(model.graph, fed)
         model.inputs |= fed
-        model.outputs = {name: fed.get(x, x) for name, x in model.outputs.items()} | {
-            fed[x]: x for x in forced
-        }
+        model.outputs = {name: fed.get(x, x) for name, x in model.outputs.items()}
+        model.outputs |= {fed[x]: x for x in forced}
         try:
             values = self._load(model).run({**feeds, **forced})
         except RunError:

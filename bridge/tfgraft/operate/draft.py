@@ -53,7 +53,5 @@ def pass_errors() -> Iterator[None]:
 def port_of(tensor: gs.Tensor) -> Port:
     dtype = dtype_of(tensor)
     name = "unknown" if dtype is None else "string" if dtype.kind == "O" else dtype.name
-    dims = tensor.shape and [
-        dim if (dim >= 0 if isinstance(dim, int) else dim) else None for dim in tensor.shape
-    ]
+    dims = tensor.shape and [x if (x >= 0 if isinstance(x, int) else x) else None for x in tensor.shape]
     return Port(tensor.name, name, None if dims is None else tuple(dims))

@@ -71,6 +71,4 @@ def _value(name: str, value: Any, tensor: gs.Tensor) -> Any:
     try:
         return np.asarray(value, dtype_of(tensor))
     except (ValueError, TypeError, OverflowError):
-        raise RequestError(
-            f"--set {name}={value}: that tensor is {dtype_of(tensor)}. Give such a value."
-        ) from None
+        raise RequestError(f"--set {name}={value}: that tensor is {dtype_of(tensor)}. Give one.") from None

@@ -15,10 +15,9 @@ from tfgraft_passes.globs import matches
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.records import Pass
 from tfgraft_passes.surgery.bind_shapes import BindShapes, name_dynamic_dims
-from tfgraft_passes.surgery.channels_first import ChannelsFirst
 from tfgraft_passes.surgery.dropout.drop import DropDropout, UnclearNoiseError
 from tfgraft_passes.surgery.image_input import ImageInput
-from tfgraft_passes.surgery.rename import Rename
+from tfgraft_passes.surgery.ports import ChannelsFirst, Rename
 from tfgraft_passes.surgery.running_statistics import use_running_statistics
 from tfgraft_passes.surgery.swap_resize import SwapResize
 
@@ -45,11 +44,8 @@ def operate(draft: Draft, recipe: Recipe, prepared: Prepared | None) -> None:
 def _bind_shapes(draft: Draft) -> None:
     """Bind each input whose shape in the plan is not the stored one."""
     stored = draft.stored_shapes
-    changed = {
-        x.name: x.shape
-        for x in draft.plan.ports
-        if x.shape is not None and x.shape != stored.get(x.name, x.shape)
-    }
+    shapes = {port.name: port.shape for port in draft.plan.ports if port.shape is not None}
+    changed = {name: shape for name, shape in shapes.items() if shape != stored.get(name, shape)}
     for tensor in draft.graph.inputs:
         if tensor.name in changed:
             old = stored[tensor.name]
@@ -59,9 +55,7 @@ def _bind_shapes(draft: Draft) -> None:
 
 
 def interface_passes(recipe: Recipe) -> list[Pass]:
-    passes: list[Pass] = [
-        ImageInput(name, **pixels.model_dump()) for name, pixels in recipe.image_input.items()
-    ]
+    passes: list[Pass] = [ImageInput(name, **x.model_dump()) for name, x in recipe.image_input.items()]
     passes += [ChannelsFirst(recipe.nchw)] if recipe.nchw else []
     return [*passes, Rename(recipe.rename)] if recipe.rename else passes
 
@@ -75,26 +69,18 @@ def require_noise_kept(draft: Draft, recipe: Recipe) -> None:
         )
     for glob in recipe.keep_random:
         if not any(matches(name, glob) for name in kept):
-            raise RequestError(
-                f"--keep-random {glob} matches no random op. `tfgraft inspect` lists the sites."
-            )
+            raise RequestError(f"--keep-random {glob} matches no random op. `tfgraft inspect` lists them.")
 
 
 def bounds_by_axis(draft: Draft, recipe: Recipe) -> Bounds:
     """Name each free dimension, and find the axes that --bounds means."""
     name_dynamic_dims(draft.graph)
-    dims = {
-        (x.name, axis): dim
-        for x in draft.graph.inputs
-        for axis, dim in enumerate(x.shape or ())
-        if isinstance(dim, str)
-    }
+    every = {(x.name, axis): dim for x in draft.graph.inputs for axis, dim in enumerate(x.shape or ())}
+    dims = {axis: dim for axis, dim in every.items() if isinstance(dim, str)}
     for name, (low, high) in recipe.bounds.items():
         if name not in dims.values():
-            hint = (
-                suggestion(name, dims.values())
-                or f" The free ones are: {', '.join(dims.values()) or 'none'}."
-            )
+            free = ", ".join(dims.values()) or "none"
+            hint = suggestion(name, dims.values()) or f" The free ones are: {free}."
             raise RequestError(f"--bounds {name}: no input has a dimension of that name.{hint}")
         if not 0 < low <= high:
             raise RequestError(f"--bounds {name}={low}..{high} is empty. Give the smallest size first.")

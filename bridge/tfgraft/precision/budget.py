@@ -10,11 +10,10 @@ from tfgraft.judge.measures import Tally, is_image
 from tfgraft.request.recipe import Threshold
 from tfgraft.runtimes.arrays import Array, comparable, is_inexact
 
-AGREEMENT = 0.99
-COSINE = 0.99
-PSNR = 35.0
-SHARE_OF_RANGE = 0.1
-_ENOUGH_DECISIONS = 100
+AGREEMENT = COSINE = 0.99  # one decision in a hundred may change, which is what int8 usually costs
+PSNR = 35.0  # in dB; an error of under 2% of an image's range, which the eye barely sees
+SHARE_OF_RANGE = 0.1  # for any other number: a tenth of the span of its values
+_ENOUGH_DECISIONS = 100  # with fewer, one that changes already breaks AGREEMENT
 
 
 def budgets(expected: Mapping[str, Sequence[Array]], asked: Threshold | None) -> dict[str, Threshold]:

@@ -48,15 +48,12 @@ class Guard:
         held_out = self._tallies(reducer, self.held_out)
         problems = [text for tally in held_out for text in shortfalls(tally)]
         if not problems:
-            problems = [
-                text for tally in self._tallies(reducer, self.calibration) for text in shortfalls(tally)
-            ]
+            problems = [x for tally in self._tallies(reducer, self.calibration) for x in shortfalls(tally)]
         return Trial(tuple(in_float), held_out, problems)
 
     def _run(self, reducer: Remote, sample: Sample) -> Mapping[str, Array]:
-        return dict(
-            reducer.call("run", dict(sample.feeds), doing="running the model", seconds=self.time_limit)
-        )
+        feeds = dict(sample.feeds)
+        return dict(reducer.call("run", feeds, doing="running the model", seconds=self.time_limit))
 
     def _tallies(self, reducer: Remote, samples: Sequence[Sample]) -> list[Tally]:
         tallies = [Tally(name, threshold=budget) for name, budget in self.budgets.items()]

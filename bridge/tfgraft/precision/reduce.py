@@ -30,9 +30,7 @@ def reduce_precision(
         onnx = first.reducer(onnx_path, Path(scratch), {})
         layers, layer_of_tensor, is_batched = onnx.call("describe", doing="reading the model")
         if not layers:
-            raise RequestError(
-                f"The model has no weights to store as {recipe.precision}; leave out --precision."
-            )
+            raise RequestError(f"The model has no weights to store as {recipe.precision}. Drop --precision.")
         reducers = [(onnx, onnx_path, first.title)]
         reducers += [(x.reducer(path, Path(scratch), layer_of_tensor), path, x.title) for x, path in others]
         samples = [Sample(*pair) for pair in kept]
@@ -87,21 +85,14 @@ def _guard(samples: Sequence[Sample], recipe: Recipe, progress: Progress) -> Gua
             "a few hundred make the result trustworthy."
         )
     channels_first = {recipe.rename.get(name, name) for name in recipe.nchw}
-    expected = {
-        name: [
-            np.moveaxis(s.expected[name], 1, -1) if name in channels_first else s.expected[name]
-            for s in samples
-        ]
-        for name in samples[0].expected
-    }
+    expected = {name: [sample.expected[name] for sample in samples] for name in samples[0].expected}
+    expected |= {x: [np.moveaxis(y, 1, -1) for y in expected[x]] for x in channels_first & expected.keys()}
     chosen = budgets(expected, recipe.budget)
     return Guard(samples[::2], samples[1::2], chosen, channels_first, progress, recipe.time_limit)
 
 
 def _rows(sample: Sample) -> int:
-    lengths = {
-        len(value) if value.ndim else 1 for value in (*sample.feeds.values(), *sample.expected.values())
-    }
+    lengths = {len(value) if value.ndim else 1 for arrays in sample for value in arrays.values()}
     return lengths.pop() if len(lengths) == 1 else 1
 
 
@@ -117,19 +108,13 @@ def _batches(samples: Sequence[Sample], onnx: Remote) -> Sequence[Sample]:
     parts = [part for sample in samples for part in _dealt(sample, ways)]
     probe = _dealt(max(samples, key=_rows), ways)[0]
     got = onnx.call("run", dict(probe.feeds), doing="running the model")
-    is_independent = all(
-        Tally(name, 1e-2, 1e-2).add(got[name], want) <= 1 for name, want in probe.expected.items()
-    )
+    is_independent = all(Tally(x, 1e-2, 1e-2).add(got[x], want) <= 1 for x, want in probe.expected.items())
     return parts if is_independent else samples
 
 
 def _dealt(sample: Sample, ways: int) -> list[Sample]:
-    ways = min(ways, _rows(sample))
-    if ways < 2:
+    if (ways := min(ways, _rows(sample))) < 2:
         return [sample]
     # Shuffled, so that data in a repeating order of classes is not split by class.
-    order = np.random.default_rng(0).permutation(_rows(sample))
-    return [
-        Sample(*({name: value[rows] for name, value in arrays.items()} for arrays in sample))
-        for rows in np.array_split(order, ways)
-    ]
+    parts = np.array_split(np.random.default_rng(0).permutation(_rows(sample)), ways)
+    return [Sample(*({name: x[rows] for name, x in arrays.items()} for arrays in sample)) for rows in parts]

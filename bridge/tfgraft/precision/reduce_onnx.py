@@ -9,7 +9,8 @@ import onnx_graphsurgeon as gs
 from onnxruntime import quantization
 
 from tfgraft.files.onnx_file import data_path, load_onnx, save_onnx
-from tfgraft.precision.reducer import Precision, Reducer
+from tfgraft.precision.reducer import Reducer
+from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Values
 from tfgraft_passes.op_kinds import WEIGHTED
 from tfgraft_passes.sessions import open_session
@@ -39,8 +40,8 @@ def _has_weights(node: gs.Node) -> bool:
 class OnnxReducer(Reducer):
     """A layer is a node with weights, and the nodes without any that it feeds."""
 
-    def __init__(self, path: Path, scratch: Path, precision: Precision, weights_only: bool) -> None:
-        super().__init__(path, data_path(path), scratch, precision, weights_only)
+    def __init__(self, path: Path, scratch: Path, recipe: Recipe) -> None:
+        super().__init__(path, data_path(path), scratch, recipe)
         self._graph, self._metadata = load_onnx(path)
         self._session: Any = None
         self._layers = [node.name for node in self._graph.nodes if _has_weights(node)]
@@ -49,11 +50,8 @@ class OnnxReducer(Reducer):
         self._layer_of_node: dict[str, str] = {}
         for node in self._graph.nodes if order else ():
             before = [self._layer_of_tensor[t.name] for t in node.inputs if t.name in self._layer_of_tensor]
-            layer = (
-                node.name
-                if node.name in order
-                else max(before, key=order.__getitem__, default=self._layers[0])
-            )
+            latest = max(before, key=order.__getitem__, default=self._layers[0])
+            layer = node.name if node.name in order else latest
             self._layer_of_node[node.name] = layer
             self._layer_of_tensor |= {tensor.name: layer for tensor in node.outputs if tensor.name}
 

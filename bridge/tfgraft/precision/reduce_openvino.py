@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from tfgraft.precision.reducer import Precision, Reducer
+from tfgraft.precision.reducer import Reducer
+from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Values
 from tfgraft.runtimes.openvino import CORE, OpenVinoModel, for_openvino
 from tfgraft_passes.targets.precision.half import fits_half, peak_of
@@ -21,17 +22,9 @@ _FEWEST_ELEMENTS = 16  # smaller constants are bounds, scales and epsilons rathe
 class OpenVinoReducer(Reducer):
     """Layers are those of the ONNX file, found again by the names of their tensors."""
 
-    def __init__(
-        self,
-        path: Path,
-        scratch: Path,
-        precision: Precision,
-        weights_only: bool,
-        device: str,
-        layer_of_tensor: Mapping[str, str],
-    ) -> None:
-        super().__init__(path, path.with_suffix(".bin"), scratch, precision, weights_only)
-        self._device, self._layer_of_tensor = device, layer_of_tensor
+    def __init__(self, path: Path, scratch: Path, recipe: Recipe, layer_of_tensor: Mapping[str, str]) -> None:
+        super().__init__(path, path.with_suffix(".bin"), scratch, recipe)
+        self._device, self._layer_of_tensor = recipe.device, layer_of_tensor
         self._compiled: Any = None
 
     def run(self, feeds: Values) -> Values:
@@ -83,12 +76,8 @@ class OpenVinoReducer(Reducer):
 
 def _has_attention(model: Any) -> bool:
     """Whether a Softmax feeds a MatMul."""
-    return any(
-        reader.get_node().get_type_name() == "MatMul"
-        for node in model.get_ops()
-        if node.get_type_name() == "Softmax"
-        for reader in node.output(0).get_target_inputs()
-    )
+    weights = [node.output(0) for node in model.get_ops() if node.get_type_name() == "Softmax"]
+    return any(x.get_node().get_type_name() == "MatMul" for y in weights for x in y.get_target_inputs())
 
 
 def _weights(model: Any, kept: Set[str]) -> Iterator[tuple[Any, list[Any]]]:
@@ -99,11 +88,8 @@ def _weights(model: Any, kept: Set[str]) -> Iterator[tuple[Any, list[Any]]]:
             continue
         if kind in ("Loop", "TensorIterator"):
             yield from _weights(node.get_function(), set())
-        if (
-            kind == "Constant"
-            and node.get_element_type() == ov.Type.f32
-            and node.data.size >= _FEWEST_ELEMENTS
-        ):
+        is_float = kind == "Constant" and node.get_element_type() == ov.Type.f32
+        if is_float and node.data.size >= _FEWEST_ELEMENTS:
             yield node, list(node.output(0).get_target_inputs())
 
 

@@ -3,20 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Set
 from pathlib import Path
-from typing import Literal
 
+from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Values
-
-Precision = Literal["fp16", "int8"]
 
 
 class Reducer(ABC):
     """Lives in a child process. `companion` is the file beside `path` that may hold its weights."""
 
-    def __init__(
-        self, path: Path, companion: Path, scratch: Path, precision: Precision, weights_only: bool
-    ) -> None:
-        self.path, self.precision, self.weights_only = path, precision, weights_only
+    def __init__(self, path: Path, companion: Path, scratch: Path, recipe: Recipe) -> None:
+        self.path, self.precision, self.weights_only = path, recipe.precision, recipe.weights_only
         self.scratch = scratch / path.suffix.lstrip(".")
         self.scratch.mkdir()
         self.feeds: list[Values] = []

@@ -36,7 +36,7 @@ class _Moving:
 def restore_statistics(
     source: Source, graph: Graph, outputs: list[str], data: set[str]
 ) -> Iterator[Edit | Skip]:
-    needed = graph.upstream(map(node_of, outputs))
+    needed = graph.behind(outputs)
     norms = find_batch_norms(graph, needed, data)
     tracked = _tracked_statistics(source, graph, norms, needed, data)
     if not (norms or tracked):
@@ -63,15 +63,11 @@ def restore_statistics(
             claim = claims.BatchNorm(tuple((x.statistic, x.stored, x.updates) for x in averages))
             names = " and ".join(moving.stored for moving in averages)
             yield Edit("batch_norm", name, "batch statistics", names, claim=claim)
-    layers = [
-        norm for norm in norms if norm.node.name in tracked or _is_a_layer(source, graph, norm, readers, data)
-    ]
+    layers = [x for x in norms if x.node.name in tracked or _is_a_layer(source, graph, x, readers, data)]
     use_statistics(graph, replacements)
-    needed = graph.upstream(map(node_of, outputs))
+    needed = graph.behind(outputs)
     lost = [
-        norm.node.name
-        for norm in layers
-        if norm.node.name not in untrained and _reads_its_batch(graph, norm, needed)
+        x.node.name for x in layers if x.node.name not in untrained and _reads_its_batch(graph, x, needed)
     ]
     if lost:
         raise ModelError(
@@ -106,7 +102,7 @@ def _tracked_statistics(
 ) -> dict[str, list[_Moving]]:
     """Follow each update op back to the batch statistic that it averages. The keys are the norms' nodes."""
     owner = {name: norm.node.name for norm in norms for name in norm.reductions or [norm.node.name]}
-    updates = [node for node in graph.nodes.values() if node.op in kinds.ASSIGNMENTS]
+    updates = graph.nodes_of(kinds.ASSIGNMENTS)
     if not any(node.name in data for node in updates):
         return {}
     debiased = _debiasing_updates(graph, [node for node in updates if node.name not in data])
@@ -130,14 +126,10 @@ def _debiasing_updates(graph: Graph, updates: list[Node]) -> dict[str, list[Node
     """Zero-debiasing averages into a hidden variable, and divides that into the one meant for use."""
     found = {}
     for update in updates:
-        region = graph.upstream(
-            [node_of(update.inputs[1])], stop=lambda node: node.op not in _UPDATE_ARITHMETIC
-        )
+        region = graph.behind([update.inputs[1]], through=_UPDATE_ARITHMETIC)
         for node in region.values():
-            if (
-                node.op in ("Div", "RealDiv")
-                and (hidden := graph.origin(node.inputs[0])).op in kinds.VARIABLES
-            ):
+            hidden = graph.origin(node.inputs[0]) if node.op in ("Div", "RealDiv") else node
+            if hidden is not node and hidden.op in kinds.VARIABLES:
                 found[hidden.name] = [update]
     return found
 
@@ -158,16 +150,10 @@ def _parameters(graph: Graph, norm: BatchNorm, readers: dict[str, list[Node]], d
     """The learned scale and offset."""
     nodes = frontier = [norm.node]
     for _ in range(4 if norm.reductions else 0):
-        frontier = [
-            other for node in frontier for other in readers[node.name] if other.op in kinds.ARITHMETIC
-        ]
+        frontier = [x for node in frontier for x in readers[node.name] if x.op in kinds.ARITHMETIC]
         nodes = nodes + frontier
     stored = [graph.origin(x) for node in nodes for x in node.inputs if node_of(x) not in data]
-    return [
-        node
-        for node in stored
-        if node.op in kinds.VARIABLES or (node.value is not None and node.value.size > 1)
-    ]
+    return [x for x in stored if x.op in kinds.VARIABLES or (x.value is not None and x.value.size > 1)]
 
 
 def _from_checkpoint(
@@ -188,9 +174,8 @@ def _from_checkpoint(
                 f"{node.name} differs between the graph and {checkpoint.prefix}, so its moving statistics "
                 "would not fit. Give the checkpoint that the graph was frozen from."
             )
-    scope = (
-        parameters[0].name if parameters else re.sub(r"/batchnorm(_\d+)?/", "/", norm.node.name)
-    ).rpartition("/")[0]
+    member = parameters[0].name if parameters else re.sub(r"/batchnorm(_\d+)?/", "/", norm.node.name)
+    scope = member.rpartition("/")[0]
     beside = [key for key in checkpoint.shapes if key.rpartition("/")[0] == scope]
     keys = [[key for key in beside if word in key.rpartition("/")[2].lower()] for word in ("mean", "var")]
     statistics = _mean_and_variance(graph, norm, data)
@@ -202,11 +187,8 @@ def _from_checkpoint(
 def _mean_and_variance(graph: Graph, norm: BatchNorm, data: set[str]) -> tuple[str, str] | None:
     if not norm.reductions:
         return f"{norm.node.name}:1", f"{norm.node.name}:2"
-    means = [
-        node
-        for node in map(graph.nodes.__getitem__, norm.reductions)
-        if graph.origin(node.inputs[0]).op not in ("Square", "SquaredDifference", "Pow", "Mul", "Sub")
-    ]
+    reductions, deviations = map(graph.nodes.__getitem__, norm.reductions), (*kinds.SQUARES, "Sub")
+    means = [node for node in reductions if graph.origin(node.inputs[0]).op not in deviations]
     # The root is taken of the variance plus a small constant.
     total = graph.origin(norm.node.inputs[0])
     variances = [tensor for tensor in total.inputs if node_of(tensor) in data]

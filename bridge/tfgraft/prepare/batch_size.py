@@ -11,10 +11,8 @@ from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import op_def
 
 # Ops that make a tensor of a given shape, and the input that gives it.
-_SHAPE_INPUT = dict.fromkeys(("Fill", "Conv2DBackpropInput", "Conv3DBackpropInputV2", *kinds.RANDOM), 0) | {
-    "BroadcastTo": 1,
-    "Tile": 1,
-}
+_SHAPE_INPUT = dict.fromkeys(("Fill", "Conv2DBackpropInput", "Conv3DBackpropInputV2", *kinds.RANDOM), 0)
+_SHAPE_INPUT |= {"BroadcastTo": 1, "Tile": 1}
 
 
 class BatchRewriter:
@@ -83,17 +81,15 @@ class BatchRewriter:
             return self._constant(node, index, [*dims[:axis], factor, *dims[axis + 1 :]])
         name, source = f"{node.name}/batch", self.inputs[0]
         shape = make_node(f"{name}/shape", "Shape", source, T=self.types[source].dtype, out_type=dtype)
-        zero = self.graph.add(constant(f"{name}/zero", 0, DType.int32))
+        zero = self.graph.const(f"{name}/zero", 0, DType.int32)
         types = {"Tparams": dtype, "Tindices": DType.int32, "Taxis": DType.int32}
-        size = self.graph.add(
-            make_node(f"{name}/size", "GatherV2", self.graph.add(shape), zero, zero, **types)
-        )
-        parts = [self.graph.add(constant(f"{name}/{i}", dim, dtype)) for i, dim in enumerate(dims)]
+        size = self.graph.make(f"{name}/size", "GatherV2", self.graph.add(shape), zero, zero, **types)
+        parts = [self.graph.const(f"{name}/{i}", dim, dtype) for i, dim in enumerate(dims)]
         if factor > 1:
-            times = self.graph.add(constant(f"{name}/factor", factor, dtype))
-            size = self.graph.add(make_node(f"{name}/times", "Mul", size, times, T=dtype))
+            times = self.graph.const(f"{name}/factor", factor, dtype)
+            size = self.graph.make(f"{name}/times", "Mul", size, times, T=dtype)
         parts[axis] = size
-        return self.graph.add(make_node(name, "Pack", *parts, T=dtype, N=len(parts)))
+        return self.graph.make(name, "Pack", *parts, T=dtype, N=len(parts))
 
     def _reshape(self, node: Node) -> bool:
         target, shape = self._fixed(node.inputs[1]), self.types[node.output].shape
@@ -146,28 +142,20 @@ class BatchRewriter:
         if not rows or rows % self.baked or gather.attr("batch_dims") or axis != [0]:
             return False
         arithmetic = kinds.ARITHMETIC | kinds.RESHAPERS | {"Pack"}
-        region = self.graph.upstream([node_of(gather.inputs[1])], stop=lambda node: node.op not in arithmetic)
+        region = self.graph.behind([gather.inputs[1]], through=arithmetic)
         counters = [(node, found) for node in region.values() if (found := self._counter(node))]
         for node, (start, step) in counters:
             dtype, name = self.types[node.output].dtype, f"{node.name}/rows"
-            counts = self.graph.add(constant(f"{name}/counts", [self.baked], DType.int32))
+            counts = self.graph.const(f"{name}/counts", [self.baked], DType.int32)
             self.types[counts] = TensorType(DType.int32, (1,))
             steps = make_node(
-                f"{name}/steps",
-                "Fill",
-                counts,
-                self.graph.add(constant(f"{name}/step", step, dtype)),
-                T=dtype,
+                f"{name}/steps", "Fill", counts, self.graph.const(f"{name}/step", step, dtype), T=dtype
             )
             steps.inputs[0] = self._with_batch(steps, 0, [self.baked])
-            zero = self.graph.add(constant(f"{name}/axis", 0, DType.int32))
-            sums = self.graph.add(
-                make_node(name, "Cumsum", self.graph.add(steps), zero, T=dtype, exclusive=True)
-            )
-            self.graph.add(
-                make_node(
-                    node.name, "AddV2", sums, self.graph.add(constant(f"{name}/start", start, dtype)), T=dtype
-                )
+            zero = self.graph.const(f"{name}/axis", 0, DType.int32)
+            sums = self.graph.make(name, "Cumsum", self.graph.add(steps), zero, T=dtype, exclusive=True)
+            self.graph.make(
+                node.name, "AddV2", sums, self.graph.const(f"{name}/start", start, dtype), T=dtype
             )
         return bool(counters)
 
@@ -176,31 +164,24 @@ class BatchRewriter:
         if node.op == "Range" and self.types[node.output].shape == (self.baked,):
             start, step = self._fixed(node.inputs[0]), self._fixed(node.inputs[2])
             return (start[0], step[0]) if start and step and self._fixed(node.inputs[1]) else None
-        if (
-            node.value is None
-            or node.value.shape != (self.baked,)
-            or node.value.dtype.kind != "i"
-            or self.baked < 3
-        ):
+        if node.value is None or node.value.shape != (self.baked,) or node.value.dtype.kind != "i":
             return None
         steps = np.unique(np.diff(node.value))
-        return (int(node.value[0]), int(steps[0])) if len(steps) == 1 and steps[0] > 0 else None
+        return (
+            (int(node.value[0]), int(steps[0]))
+            if self.baked > 2 and len(steps) == 1 and steps[0] > 0
+            else None
+        )
 
     def _maker(self, node: Node, index: int) -> bool:
         dims = self._fixed(node.inputs[index])
-        if (
-            not dims
-            or dims[0] != self.baked
-            or (len(dims) == 1 and node.op == "Fill" and self._is_float(node))
-        ):
+        is_weight = node.op == "Fill" and self.types[node.output].dtype.is_floating
+        if not dims or dims[0] != self.baked or (len(dims) == 1 and is_weight):
             return False
         if node.op == "Tile" and node_of(node.inputs[0]) in self.data:
             return False
         node.inputs[index] = self._with_batch(node, index, dims)
         return True
-
-    def _is_float(self, node: Node) -> bool:
-        return bool(self.types[node.output].dtype.is_floating)
 
     def _repeated_rows(self, node: Node) -> bool:
         """A constant with one equal row for each sample, such as an initial state."""
@@ -214,13 +195,9 @@ class BatchRewriter:
             if not (is_state or (is_activation and self.baked > 1)):
                 continue
             name, dtype = f"{node.name}/rows_{index}", self.types[tensor].dtype
-            counts = self.graph.add(
-                constant(f"{name}/counts", [self.baked] + [1] * (value.ndim - 1), DType.int32)
-            )
+            counts = self.graph.const(f"{name}/counts", [self.baked] + [1] * (value.ndim - 1), DType.int32)
             self.types[counts] = TensorType(DType.int32, (value.ndim,))
-            tile = make_node(
-                name, "Tile", self.graph.add(constant(f"{name}/row", value[:1], dtype)), counts, T=dtype
-            )
+            tile = make_node(name, "Tile", self.graph.const(f"{name}/row", value[:1], dtype), counts, T=dtype)
             node.inputs[index] = self.graph.add(tile)
             changed = self._maker(tile, 1)
         return changed

@@ -1,36 +1,27 @@
 """Removes the branches that constants rule out, in TensorFlow 1 and functional control flow."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, constant, identity, node_of
+from tfgraft.graph.ir import Graph, Node, identity, node_of
 from tfgraft.graph.scopes import outer_tensors
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.sources.inline import rewire, splice
 
 _FORWARDS = kinds.RESHAPERS | {"Enter"}
+_AS_IN_NUMPY = kinds.COMPARISONS | {"Add", "Floor", "LogicalNot", "LogicalAnd", "LogicalOr"}
 _NUMPY: dict[str, Callable[..., Any]] = {
-    "Add": np.add,
+    **{op: getattr(np, re.sub(r"(?<!^)([A-Z])", r"_\1", op).lower()) for op in _AS_IN_NUMPY},
     "AddV2": np.add,
     "Sub": np.subtract,
     "Mul": np.multiply,
     "RealDiv": np.divide,
-    "Floor": np.floor,
-    "Less": np.less,
-    "LessEqual": np.less_equal,
-    "Greater": np.greater,
-    "GreaterEqual": np.greater_equal,
-    "Equal": np.equal,
-    "NotEqual": np.not_equal,
-    "LogicalNot": np.logical_not,
-    "LogicalAnd": np.logical_and,
-    "LogicalOr": np.logical_or,
-    "Select": np.where,
-    "SelectV2": np.where,
+    **dict.fromkeys(kinds.SELECTS, np.where),
 }
 
 
@@ -60,7 +51,7 @@ def prune_branches(graph: Graph, given: Mapping[str, Array] | None = None) -> No
         node.inputs = [bypassed.get(tensor, tensor) for tensor in node.inputs]
         alive = [tensor for tensor in node.inputs if tensor not in dead and node_of(tensor) not in gone]
         if node.op in kinds.MERGES:
-            if all(graph.producer(tensor).op in NEXT_ITERATION for tensor in alive):
+            if all(graph.producer(tensor).op in kinds.NEXT_ITERATION for tensor in alive):
                 gone.add(node.name)
             elif len(alive) == 1:
                 graph.add(node := identity(node.name, alive[0], node.attr("T")))
@@ -79,10 +70,7 @@ def prune_branches(graph: Graph, given: Mapping[str, Array] | None = None) -> No
             body = _taken_body(node, known[node.inputs[0]])
             order = body.sorted_nodes()
             splice(graph, node, body, node.inputs[1:])
-            pending += [
-                graph.nodes[node.name],
-                *(inner for inner in order[::-1] if inner.name in graph.nodes),
-            ]
+            pending += [graph.nodes[node.name], *(x for x in order[::-1] if x.name in graph.nodes)]
             continue
         elif node.op in kinds.SELECTS and node.inputs[0] in known:
             chosen = node.inputs[1 if known[node.inputs[0]] else 2]
@@ -116,6 +104,6 @@ def trim_bundles(graph: Graph, wanted: list[str]) -> None:
             dtypes = node.attr("T")
             for port in range(len(node.inputs)):
                 if f"{node.name}:{port}" not in read:
-                    node.inputs[port] = scope.add(constant(f"{node.name}/unused", 0.0, DType.float32))
+                    node.inputs[port] = scope.const(f"{node.name}/unused", 0.0, DType.float32)
                     dtypes[port] = DType.float32
             node.set(T=dtypes)

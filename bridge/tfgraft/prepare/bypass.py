@@ -14,12 +14,11 @@ from tfgraft_passes.records import Edit
 
 def bypass_layers(graph: Graph, layers: Iterable[str], outputs: list[str]) -> Iterator[Edit]:
     for layer in layers:
-        needed = Graph(graph.upstream(map(node_of, outputs)))
+        needed = graph.part(outputs)
         if not layer_nodes(needed, layer):
             scopes = {scope for name in needed.nodes for scope in name.split("/")[:-1]}
-            raise RequestError(
-                f"--bypass {layer}: the model has no such layer.{suggestion(layer, sorted(scopes))}"
-            )
+            hint = suggestion(layer, sorted(scopes))
+            raise RequestError(f"--bypass {layer}: the model has no such layer.{hint}")
         ends = layer_ends(needed, layer, outputs)
         if ends is None:
             raise RequestError(
@@ -34,16 +33,11 @@ def bypass_layers(graph: Graph, layers: Iterable[str], outputs: list[str]) -> It
 def layer_ends(graph: Graph, layer: str, outputs: list[str]) -> tuple[str, str] | None:
     """The one tensor of data that enters a scope, and the one that leaves it."""
     inside = layer_nodes(graph, layer)
-    sources = [node.name for node in graph.nodes.values() if node.op in kinds.PLACEHOLDERS | kinds.PIPELINES]
+    sources = graph.names_of(kinds.PLACEHOLDERS | kinds.PIPELINES)
     data = graph.value_dependents(sources)
     # An inlined call has no scope in its name, and belongs to the layer that both feeds and reads it.
     inside |= graph.downstream(inside).intersection(graph.upstream(inside))
-    entering = {
-        x
-        for name in inside
-        for x in graph.nodes[name].inputs
-        if node_of(x) in data and node_of(x) not in inside
-    }
+    entering = {x for x in graph.read_by(inside) if node_of(x) in data and node_of(x) not in inside}
     read = [*outputs, *(x for node in graph.nodes.values() if node.name not in inside for x in node.inputs)]
     leaving = {tensor for tensor in read if node_of(tensor) in inside}
     if len(entering) != 1 or len(leaving) != 1:

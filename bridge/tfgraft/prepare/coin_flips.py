@@ -13,11 +13,11 @@ _SCALAR_OPS = kinds.ELEMENTWISE | kinds.RESHAPERS
 
 
 def flatten_coin_flips(graph: Graph, outputs: list[str]) -> Iterator[Edit]:
-    needed = graph.upstream(map(node_of, outputs))
+    needed = graph.behind(outputs)
     noise = [name for name, node in needed.items() if node.op in kinds.RANDOM]
     if not noise:
         return
-    coins = graph.downstream(noise, stop=lambda node: node.op not in _SCALAR_OPS)
+    coins = graph.downstream(noise, through=_SCALAR_OPS)
 
     def is_gate(node: Node) -> bool:
         return node.op in kinds.SWITCHES and node_of(node.inputs[1]) in coins
@@ -29,13 +29,8 @@ def flatten_coin_flips(graph: Graph, outputs: list[str]) -> Iterator[Edit]:
         elif node.op in kinds.MERGES and len(node.inputs) == 2:
             arms, switches = dict[int, str](), set[str]()
             for tensor in node.inputs:
-                branch = graph.upstream(
-                    [node_of(tensor)], controls=True, stop=lambda n: n.op in kinds.SWITCHES
-                )
-                reads = [
-                    tensor,
-                    *(x for n in branch.values() if n.op not in kinds.SWITCHES for x in n.inputs),
-                ]
+                branch = graph.behind([tensor], controls=True, until=kinds.SWITCHES)
+                reads = [tensor, *graph.read_by(x for x in branch if branch[x].op not in kinds.SWITCHES)]
                 gated = [x for x in reads if is_gate(graph.producer(x))]
                 switches |= set(map(node_of, gated))
                 arms |= {port_of(x): tensor for x in gated}

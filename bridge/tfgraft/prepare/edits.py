@@ -49,7 +49,7 @@ def pin(graph: Graph, tensor: str, value: Any, opposite_at: Iterable[str] = ()) 
     for scope in graph.scopes() if opposite else ():
         for gate in [node for node in scope.nodes.values() if node.name in opposite]:
             index = predicate_index(gate)
-            gate.inputs[index] = scope.add(make_node(f"{gate.name}/not", "LogicalNot", gate.inputs[index]))
+            gate.inputs[index] = scope.make(f"{gate.name}/not", "LogicalNot", gate.inputs[index])
 
 
 def use_statistics(graph: Graph, stored: Mapping[str, str]) -> None:
@@ -62,16 +62,12 @@ def use_statistics(graph: Graph, stored: Mapping[str, str]) -> None:
             node.attrs.pop("exponential_avg_factor", None)
             continue
         cast = make_node(f"{node.name}/cast", "Cast", tensor, SrcT=dtype_of(graph, tensor), DstT=dtype)
-        shape = graph.add(constant(f"{node.name}/shape", _statistic_shape(graph, node), DType.int32))
-        graph.add(make_node(node.name, "Reshape", graph.add(cast), shape, T=dtype))
+        shape = graph.const(f"{node.name}/shape", _statistic_shape(graph, node), DType.int32)
+        graph.make(node.name, "Reshape", graph.add(cast), shape, T=dtype)
 
 
 def _statistic_shape(graph: Graph, statistic: Node) -> list[int]:
-    reduction = next(
-        node
-        for node in graph.upstream([statistic.name], stop=lambda node: node.op in ("Mean", "Sum")).values()
-        if node.op in ("Mean", "Sum")
-    )
+    reduction = graph.part([statistic.output], until=("Mean", "Sum")).nodes_of(("Mean", "Sum"))[0]
     axes = graph.origin(reduction.inputs[1]).value
     if axes is None or not reduction.attr("keep_dims"):
         return [-1]
@@ -81,17 +77,11 @@ def _statistic_shape(graph: Graph, statistic: Node) -> list[int]:
 
 def resize_by(graph: Graph, image: str, name: str, factors: Sequence[int], op: str) -> None:
     """Make node `name` a half-pixel resize of `image` by whole factors."""
-    whole = {"T": DType.int32}
-    shape = graph.add(make_node(f"{name}/image_shape", "Shape", image, T=DType.float32))
-    begin, count, times = (
-        graph.add(constant(f"{name}/{role}", value, DType.int32))
-        for role, value in (("begin", [1]), ("count", [2]), ("factors", factors))
-    )
-    old_size = graph.add(
-        make_node(f"{name}/old_size", "Slice", shape, begin, count, Index=DType.int32, **whole)
-    )
-    size = graph.add(make_node(f"{name}/new_size", "Mul", old_size, times, **whole))
-    graph.add(make_node(name, op, image, size, T=DType.float32, half_pixel_centers=True))
+    whole, shape = DType.int32, graph.make(f"{name}/image_shape", "Shape", image, T=DType.float32)
+    axes = graph.const(f"{name}/axes", [1, 2], whole)
+    old = graph.make(f"{name}/old_size", "Gather", shape, axes, Tparams=whole, Tindices=whole)
+    size = graph.make(f"{name}/new_size", "Mul", old, graph.const(f"{name}/factors", factors, whole), T=whole)
+    graph.make(name, op, image, size, T=DType.float32, half_pixel_centers=True)
 
 
 def compute_both_branches(graph: Graph, join: str, switches: Iterable[str], arms: Sequence[str]) -> None:
@@ -104,13 +94,13 @@ def compute_both_branches(graph: Graph, join: str, switches: Iterable[str], arms
             splice(graph, call, node.bodies[key], node.inputs[1:])
             results.append(node.bodies[key].results)
         choices = [
-            graph.add(make_node(f"{join}/choice_{port}", "SelectV2", node.inputs[0], *pair, T=dtype))
+            graph.make(f"{join}/choice_{port}", "SelectV2", node.inputs[0], *pair, T=dtype)
             for port, (dtype, *pair) in enumerate(zip(node.attr("Tout"), *results, strict=True))
         ]
-        graph.add(make_node(join, "IdentityN", *choices, T=node.attr("Tout")))
+        graph.make(join, "IdentityN", *choices, T=node.attr("Tout"))
         return
     gates = [graph.nodes[name] for name in switches]
-    graph.add(make_node(join, "SelectV2", gates[0].inputs[1], *arms, T=node.attr("T")))
+    graph.make(join, "SelectV2", gates[0].inputs[1], *arms, T=node.attr("T"))
     rewire(graph, {f"{gate.name}:{port}": gate.inputs[0] for gate in gates for port in (0, 1)})
 
 

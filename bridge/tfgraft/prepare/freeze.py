@@ -57,13 +57,13 @@ def require_values(source: Source, variables: Iterable[str]) -> None:
 def freeze(source: Source, graph: Graph, load: bool = True) -> None:
     """Without `load`, all but scalar variables become zeros of their shape, which cost neither reading nor memory."""
     handles = {}
-    for node in [node for node in graph.nodes.values() if node.op in kinds.VARIABLES]:
+    for node in graph.nodes_of(kinds.VARIABLES):
         dtype, shape = node.attr("dtype"), node.attr("shape")
         if node.name in source.loaders and (load or all(dim in (1, None) for dim in shape or ())):
             value = source.stored_value(node.name)
         else:
             value = np.broadcast_to(np.zeros((), dtype.numpy), [dim or 1 for dim in shape or ()])
-        graph.add(constant(node.name, value, dtype))
+        graph.const(node.name, value, dtype)
         if node.op == "VarHandleOp":
             handles[node.output] = dtype
     _read_by_value(graph, handles)
@@ -95,7 +95,7 @@ def _read_by_value(graph: Graph, handles: dict[str, DType]) -> None:
 def _gather_by_value(graph: Graph, node: Node) -> None:
     types = {"Tparams": node.attr("dtype"), "Tindices": node.attr("Tindices")}
     if node.op == "ResourceGatherNd":
-        graph.add(make_node(node.name, "GatherNd", *node.inputs, **types))
+        graph.make(node.name, "GatherNd", *node.inputs, **types)
         return
     batch_dims = node.attr("batch_dims")
     axis = constant(f"{node.name}/axis", batch_dims, DType.int32)
@@ -120,7 +120,7 @@ def _pass_by_value(node: Node, held: Mapping[int, DType], handles: dict[str, DTy
 
 def read_tables(source: Source, graph: Graph, seconds: float) -> dict[str, tuple[Array, Array]]:
     """Each table's keys and values in the order of its keys, once TensorFlow has filled it."""
-    tables = [node for node in graph.nodes.values() if node.op in kinds.TABLES]
+    tables = graph.nodes_of(kinds.TABLES)
     if not tables:
         return {}
     fills = {name: source.graph.origin(source.graph.nodes[name].inputs[0]).name for name in source.table_ops}
@@ -134,9 +134,8 @@ def read_tables(source: Source, graph: Graph, seconds: float) -> dict[str, tuple
         op = "LookupTableExportV2" if table.op.endswith("V2") else "LookupTableExport"
         export = make_node(f"{table.name}/export", op, table.output)
         exports.append(export.set(Tkeys=table.attr("key_dtype"), Tvalues=table.attr("value_dtype")))
-    parts = values_after(
-        source, [name for name, table in fills.items() if table in graph.nodes], exports, seconds
-    )
+    steps = [name for name, table in fills.items() if table in graph.nodes]
+    parts = values_after(source, steps, exports, seconds)
     return {
         table.name: (keys[keys.argsort()], values[keys.argsort()])
         for table, keys, values in zip(tables, parts[::2], parts[1::2], strict=True)

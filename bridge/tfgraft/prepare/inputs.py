@@ -41,12 +41,8 @@ def declared_shape(graph: Graph, tensor: str) -> Shape:
 
 def _stand_in(graph: Graph, part: Graph, dequeue: Node) -> None:
     dtypes = dequeue.attr("component_types")
-    stand_ins = [
-        part.add(
-            placeholder(f"{dequeue.name}/{port}", dtype, declared_shape(graph, f"{dequeue.name}:{port}"))
-        )
-        for port, dtype in enumerate(dtypes)
-    ]
+    shapes = [declared_shape(graph, f"{dequeue.name}:{port}") for port in range(len(dtypes))]
+    stand_ins = [part.add(placeholder(f"{dequeue.name}/{i}", x, shapes[i])) for i, x in enumerate(dtypes)]
     part.add(Node(dequeue.name, "IdentityN", stand_ins).set(T=dtypes))
 
 
@@ -57,11 +53,8 @@ def feature_name(graph: Graph, tensor: str) -> str | None:
     if node.op == "ParseSingleExample":
         keys = [key.encode() for key in node.attr("dense_keys")]
     elif node.op in ("ParseExample", "ParseExampleV2"):
-        holders = (
-            node.inputs[2 + sparse :][: node.attr("Ndense")]
-            if node.op == "ParseExample"
-            else node.inputs[3:4]
-        )
+        is_v2 = node.op == "ParseExampleV2"
+        holders = node.inputs[3:4] if is_v2 else node.inputs[2 + sparse :][: node.attr("Ndense")]
         keys = [key for x in holders if (value := graph.origin(x).value) is not None for key in value.flat]
     else:
         return None
@@ -72,12 +65,10 @@ def feature_name(graph: Graph, tensor: str) -> str | None:
 
 def use_defaults(graph: Graph, outputs: list[str], given: Collection[str]) -> Iterator[Edit]:
     """An optional input takes its default, unless the model's data enters through it."""
-    needed = graph.upstream(map(node_of, outputs), stop=lambda node: node.op in kinds.PIPELINES)
+    needed = graph.behind(outputs, until=kinds.PIPELINES)
     optional = [node for node in needed.values() if node.op == "PlaceholderWithDefault"]
     fed = [node.name for node in needed.values() if node.op in kinds.PIPELINES | {"Placeholder"}]
-    piped = (
-        graph.downstream(name for name in fed if needed[name].op in kinds.PIPELINES) if optional else set()
-    )
+    piped = graph.downstream(Graph(needed).names_of(kinds.PIPELINES)) if optional else set()
     for node in optional:
         if node.output in given:
             continue
@@ -86,19 +77,15 @@ def use_defaults(graph: Graph, outputs: list[str], given: Collection[str]) -> It
             graph.add(placeholder(node.name, node.attr("dtype"), shape))
         else:
             graph.add(identity(node.name, node.inputs[0], node.attr("dtype")))
-            value = graph.origin(node.inputs[0]).value
-            shown = (
-                f" {value.item():g}"
-                if value is not None and value.size == 1 and value.dtype != object
-                else ""
-            )
+            value = graph.origin(node.inputs[0]).scalar
+            shown = "" if value is None else f" {value:g}"
             yield Edit("default", node.name, "optional input", f"its default{shown}")
 
 
 def open_tensors(graph: Graph, outputs: list[str]) -> list[str]:
     """The placeholders and pipeline tensors that the outputs read."""
     is_open = kinds.PIPELINES | kinds.PLACEHOLDERS
-    needed = graph.upstream(map(node_of, outputs), stop=lambda node: node.op in is_open)
+    needed = graph.behind(outputs, until=is_open)
     read = {*outputs, *(x for node in needed.values() if node.op not in is_open for x in node.inputs)}
     order = {name: index for index, name in enumerate(graph.nodes)}
     found = [tensor for tensor in read if graph.producer(tensor).op in is_open]
@@ -108,21 +95,12 @@ def open_tensors(graph: Graph, outputs: list[str]) -> list[str]:
 def only_scales_noise(graph: Graph, tensor: str) -> bool:
     """Whether a placeholder of unknown shape is a scalar such as a rate: it meets noise before any layer."""
     local = kinds.ELEMENTWISE | kinds.RESHAPERS | kinds.SWITCHES | {"Enter"}
-    region = graph.downstream([node_of(tensor)], stop=lambda node: node.op not in local)
-    noise = graph.downstream(
-        (node.name for node in graph.nodes.values() if node.op in kinds.RANDOM),
-        stop=lambda node: node.op not in local or node.op in ("Floor", *kinds.COMPARISONS),
-    )
-    return any(
-        graph.nodes[name].op in ("Floor", *kinds.COMPARISONS) and _reads(graph, name, noise)
-        for name in region
-    ) and not any(
-        reader.op in kinds.WEIGHTED | kinds.SHAPE_READERS for reader in graph.consumers()[node_of(tensor)]
-    )
-
-
-def _reads(graph: Graph, name: str, nodes: set[str]) -> bool:
-    return any(node_of(tensor) in nodes for tensor in graph.nodes[name].inputs)
+    region = graph.downstream([node_of(tensor)], through=local)
+    steps = kinds.COMPARISONS | {"Floor"}
+    noise = graph.downstream(graph.names_of(kinds.RANDOM), through=local - steps)
+    thresholded = graph.read_by(name for name in region if graph.nodes[name].op in steps)
+    is_data = any(x.op in kinds.WEIGHTED | kinds.SHAPE_READERS for x in graph.consumers()[node_of(tensor)])
+    return not is_data and not noise.isdisjoint(map(node_of, thresholded))
 
 
 def discover_shape(graph: Graph, tensor: str, name: str, outputs: list[str]) -> tuple[int | None, ...]:
@@ -162,10 +140,8 @@ def with_channels(graph: Graph, tensor: str, shape: tuple[int | None, ...]) -> t
     """Fill in the channel count that the first layer's weights fix."""
     keeps_shape = kinds.ARITHMETIC | {"Identity", "BiasAdd"}
     readers = graph.consumers()
-    region = graph.downstream([node_of(tensor)], stop=lambda node: node.op not in keeps_shape)
-    for layer in (
-        node for name in sorted(region) for node in readers[name] if node_of(node.inputs[0]) in region
-    ):
+    region = graph.downstream([node_of(tensor)], through=keeps_shape)
+    for layer in (x for name in sorted(region) for x in readers[name] if node_of(x.inputs[0]) in region):
         weights = graph.origin(layer.inputs[-1]).value
         if weights is None or weights.ndim != len(shape) or layer.attr("transpose_a"):
             continue

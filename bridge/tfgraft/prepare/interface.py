@@ -26,10 +26,8 @@ class Interface:
         graph, aliases = done.graph, source.outputs | source.inputs
         specs = {find_tensor(graph, spec.name, aliases, "--input"): spec for spec in recipe.input_specs}
         settings = {find_tensor(graph, name, aliases, "--set"): value for name, value in recipe.set.items()}
-        chosen = {
-            find_tensor(graph, name, source.inputs | source.outputs, "--output"): name
-            for name in recipe.outputs
-        }
+        declared = source.inputs | source.outputs
+        chosen = {find_tensor(graph, name, declared, "--output"): name for name in recipe.outputs}
         for tensor in sorted(settings.keys() & specs.keys()):
             raise RequestError(f"{short(tensor)} is given to both --input and --set. Drop one.")
         self.shapes: dict[str, tuple[Dim, ...]] = {}
@@ -46,9 +44,7 @@ class Interface:
         done.plan.outputs = dict(done.outputs)
         # The tensors that the user has settled, which no later guess may change.
         self.given = {*done.inputs.values(), *settings}
-        self._cuts = [
-            name for name, port in done.plan.inputs.items() if port.tensor not in source.inputs.values()
-        ]
+        self._cuts = [name for name, x in done.plan.inputs.items() if x.tensor not in source.inputs.values()]
         self._is_whole = not (self._cuts or chosen)
 
     def add_declared_inputs(self) -> None:
@@ -56,7 +52,7 @@ class Interface:
         source, done = self._source, self._done
         taken = {claim.tensor for claim in done.plan.claims(Pin).values()}
         taken |= {port.tensor for port in done.plan.inputs.values()}
-        needed = done.graph.upstream(map(node_of, done.results), stop=lambda node: node.op in kinds.PIPELINES)
+        needed = done.graph.behind(done.results, until=kinds.PIPELINES)
         is_parsed = any(node.op in kinds.PIPELINES for node in needed.values())
         for name, tensor in source.inputs.items():
             is_kept = self._is_whole and not (is_parsed and dtype_of(source.graph, tensor) == DType.string)
@@ -67,15 +63,11 @@ class Interface:
         done = self._done
         for name, tensor in done.outputs.items():
             if node_of(tensor) not in done.graph.nodes:
-                raise RequestError(
-                    f"Output {name} is computed only in training. Choose another, or use --set."
-                )
-        needed = done.graph.upstream(map(node_of, done.results))
+                raise RequestError(f"Output {name} is computed only in training. Use another, or --set.")
+        needed = done.graph.behind(done.results)
         for name in self._cuts:
             if node_of(done.inputs[name]) not in needed:
-                raise RequestError(
-                    f"--input {name}: no output depends on that tensor. Drop it, or add an --output."
-                )
+                raise RequestError(f"--input {name}: no output depends on it. Drop it, or add an --output.")
 
     def cut_pipelines(self) -> list[str]:
         """Every placeholder and pipeline tensor still read becomes an input. Returns the batched ones' names."""
@@ -85,8 +77,8 @@ class Interface:
                 self._add_input(short(tensor), tensor)
         ops = {name: self._source.graph.producer(port.tensor).op for name, port in done.plan.inputs.items()}
         return [
-            name
-            for name, op in ops.items()
+            x
+            for x, op in ops.items()
             if op in kinds.PIPELINES and not op.startswith(("Decode", "ParseSingle"))
         ]
 

@@ -15,24 +15,15 @@ def label_readers(graph: Graph, sources: list[Node]) -> dict[str, set[str]]:
     """For each label, the nodes at which it meets predictions. A label is an input that passes through no layer."""
     readers = graph.consumers()
     fed = graph.value_dependents(node.name for node in sources)
-    layers = [
-        node
-        for node in graph.nodes.values()
-        if node.op in kinds.WEIGHTED and not _is_backward(node)
-        if node.name in fed
-        and any(node_of(tensor) not in fed or _is_stored(graph, tensor) for tensor in node.inputs[:2])
-    ]
+    forward = [x for x in graph.nodes_of(kinds.WEIGHTED) if x.name in fed and not _is_backward(x)]
+    layers = [x for x in forward if any(node_of(y) not in fed or _is_stored(graph, y) for y in x.inputs[:2])]
     layer_names = {node.name for node in layers}
     learned = graph.downstream(layer_names)
     found = {}
     for source in sources:
         for port in range(len(output_dtypes(source))):
             first = [node.name for node in readers[source.name] if f"{source.name}:{port}" in node.inputs]
-            raw = (
-                graph.downstream(set(first) - learned, stop=lambda node: node.name in learned)
-                if first
-                else set()
-            )
+            raw = graph.downstream(set(first) - learned, stop=lambda x: x.name in learned) if first else set()
             meetings = {node.name for name in raw for node in readers[name]} | set(first)
             if not meetings & layer_names and not _steers_layers(graph, meetings & learned, layer_names):
                 found[f"{source.name}:{port}"] = meetings & learned
@@ -41,9 +32,7 @@ def label_readers(graph: Graph, sources: list[Node]) -> dict[str, set[str]]:
 
 def _steers_layers(graph: Graph, meetings: set[str], layers: set[str]) -> bool:
     """Whether an input, such as a length or a rate, joins the model before one of its forward layers."""
-    forward = graph.downstream(
-        meetings, stop=lambda node: bool(BOOKKEEPING.match(node.op)) or _is_backward(node)
-    )
+    forward = graph.downstream(meetings, stop=lambda x: bool(BOOKKEEPING.match(x.op)) or _is_backward(x))
     return bool(forward & layers)
 
 

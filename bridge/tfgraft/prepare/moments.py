@@ -42,11 +42,8 @@ def find_batch_norms(graph: Graph, needed: dict[str, Node], data: set[str]) -> l
     for node in needed.values():
         if node.name not in data:
             continue
-        if (
-            node.op in kinds.FUSED_BATCH_NORMS
-            and node.attr("is_training")
-            and not _is_layer_norm(graph, node)
-        ):
+        is_training = node.op in kinds.FUSED_BATCH_NORMS and node.attr("is_training")
+        if is_training and not _is_layer_norm(graph, node):
             found.append(BatchNorm(node))
         elif not has_reductions:
             continue
@@ -77,9 +74,7 @@ def _is_layer_norm(graph: Graph, node: Node) -> bool:
 
 def batch_reductions(graph: Graph, tensors: list[str], data: set[str]) -> tuple[str, ...]:
     """The batch reductions that `tensors` come from by arithmetic alone; none if other data enters."""
-    region = graph.upstream(
-        map(node_of, tensors), stop=lambda node: node.op not in _MOMENT_ARITHMETIC or node.name not in data
-    )
+    region = graph.behind(tensors, stop=lambda x: x.op not in _MOMENT_ARITHMETIC or x.name not in data)
     ends = [node for node in region.values() if node.name in data and node.op not in _MOMENT_ARITHMETIC]
     return tuple(node.name for node in ends) if all(reduces_over_batch(graph, node) for node in ends) else ()
 
@@ -90,11 +85,7 @@ def _moments_under(graph: Graph, root: Node, data: set[str]) -> tuple[str, ...]:
     reductions = set(direct)
     has_square = False
     for name in direct:
-        region = graph.upstream(
-            [node_of(graph.nodes[name].inputs[0])], stop=lambda node: node.op not in _DEVIATION
-        )
-        has_square |= any(
-            node.op in ("Square", "SquaredDifference", "Pow", "Mul") for node in region.values()
-        )
+        region = graph.behind([graph.nodes[name].inputs[0]], through=_DEVIATION)
+        has_square |= any(node.op in kinds.SQUARES for node in region.values())
         reductions |= {node.name for node in region.values() if reduces_over_batch(graph, node)}
     return tuple(sorted(reductions)) if has_square and len(reductions) > 1 else ()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from tfgraft.errors import Choice, RequestError
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import is_unsafe
-from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of
+from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.graph.scopes import always_computed
 from tfgraft.graph.signature import output_dtypes
 from tfgraft.prepare.inputs import declared_shape
@@ -20,7 +20,7 @@ _GRADIENT_SCOPE = re.compile(r"(^|/)gradients(_\d+)?/")
 _COMPARES = re.compile("CrossEntropy|^Sub$|SquaredDifference|CTCLoss")
 _MEASURES = re.compile("CrossEntropy|CTCLoss|^(Mean|Sum|L2Loss|Equal|InTopK(V2)?)$")
 _NEVER_OUTPUT = (
-    kinds.SWITCHES | kinds.SHAPE_READERS | kinds.PLACEHOLDERS | kinds.PIPELINES | NEXT_ITERATION
+    kinds.SWITCHES | kinds.SHAPE_READERS | kinds.PLACEHOLDERS | kinds.PIPELINES | kinds.NEXT_ITERATION
 ) | {"Exit", "Enter", "BroadcastGradientArgs", "TensorArraySizeV3", "TensorArrayWriteV3", *kinds.ASSIGNMENTS}
 _LAYERS = kinds.WEIGHTED - {"Gather", "GatherV2"}
 _DEFAULT_NAME = re.compile(
@@ -49,16 +49,10 @@ def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
     last = [x for x in search.last_tensors() if not trained or search.last_layers([x.name]) <= trained]
     if len(last) == 1 and search.is_read_by_a_plain_loss(last[0]):
         return [search.before_flattening(last[0]).output]
-    found = [
-        *search.joins(),
-        *search.heads(),
-        *ends,
-        *(last if search.meetings or not search.is_training else ()),
-    ]
+    found = [*search.joins(), *search.heads(), *ends]
+    found += last if search.meetings or not search.is_training else ()
     named = [
-        node
-        for node in search.model
-        if not _DEFAULT_NAME.fullmatch(node.name.rpartition("/")[2].replace(node.op, "op"))
+        x for x in search.model if not _DEFAULT_NAME.fullmatch(x.name.split("/")[-1].replace(x.op, "op"))
     ]
     likely = list(dict.fromkeys([*map(search.before_flattening, found), *named[::-1][:4]]))[:_MOST_CANDIDATES]
     advice = "Name them; the likely ones are:" if likely else "Name them with --output."
@@ -75,21 +69,16 @@ class _Search:
         sources = [node for node in nodes if _is_data_source(node)]
         sources = sources or [node for node in nodes if node.op in kinds.PLACEHOLDERS]
         # Whoever froze a graph chose its ends, a loss included.
-        self.meetings = (
-            label_readers(graph, sources) if any(node.op in kinds.VARIABLES for node in nodes) else {}
-        )
+        self.meetings = label_readers(graph, sources) if graph.nodes_of(kinds.VARIABLES) else {}
         if self.is_training:
             minimised = graph.upstream(node.name for node in nodes if _OPTIMISER_STEP.match(node.op)).keys()
             self.meetings = {label: names for label, names in self.meetings.items() if names & minimised}
         self.losses = {name for names in self.meetings.values() for name in names}
         if not self.is_training:
             self.losses = {x for x in graph.downstream(self.losses) if _MEASURES.search(graph.nodes[x].op)}
-        self.data = graph.value_dependents(
-            [node_of(x) for x in given_inputs] or [node.name for node in sources]
-        )
-        self.body = self.data - graph.downstream(
-            x.name for x in nodes if BOOKKEEPING.match(x.op) or x.name in self.losses
-        )
+        self.data = graph.value_dependents([*map(node_of, given_inputs)] or [node.name for node in sources])
+        training = [node.name for node in nodes if BOOKKEEPING.match(node.op) or node.name in self.losses]
+        self.body = self.data - graph.downstream(training)
         if self.is_training:
             learned = graph.downstream(node.name for node in nodes if node.op in kinds.WEIGHTED)
             # A gradient's helpers may read only forward tensors; then their scope alone tells them from outputs.
@@ -97,28 +86,18 @@ class _Search:
         fetchable = {node.name for node in always_computed(graph)} & self.body
         self.model = [node for node in nodes if node.name in fetchable and _can_be_output(node)]
         awaited = {name for node in nodes for name in node.controls}
-        self._loose = [
-            node for node in self.model if not self.readers[node.name] and node.name not in awaited
-        ]
+        self._loose = [x for x in self.model if not self.readers[x.name] and x.name not in awaited]
 
     def ends(self) -> list[Node]:
         """In a training graph a scalar is a loss, and a batch statistic is left over from a norm."""
-        updates = self.graph.downstream(
-            x.name for x in self.graph.nodes.values() if x.op in kinds.ASSIGNMENTS
-        )
+        updates = self.graph.downstream(self.graph.names_of(kinds.ASSIGNMENTS))
         if not (self.is_training or self.meetings) or len(self._loose) > _MOST_CANDIDATES:
             return self._loose
-        return [
-            x
-            for x in self._loose
-            if not (_is_moment(self.graph, x) or x.name in updates)
-            and declared_shape(self.graph, x.output) != ()
-        ]
+        kept = [x for x in self._loose if not (_is_moment(self.graph, x) or x.name in updates)]
+        return [node for node in kept if declared_shape(self.graph, node.output) != ()]
 
     def last_layers(self, names: Iterable[str]) -> set[str]:
-        region = self.graph.upstream(
-            names, stop=lambda node: node.op in _LAYERS or node.name not in self.data
-        )
+        region = self.graph.upstream(names, stop=lambda x: x.op in _LAYERS or x.name not in self.data)
         return {name for name, node in region.items() if node.op in _LAYERS and name in self.body}
 
     def last_tensors(self) -> list[Node]:
@@ -127,7 +106,7 @@ class _Search:
         reductions = (x.name for x in self.model if x.op in ("Mean", "Max", "Min") and x.name not in trained)
         body = self.body - self.graph.downstream(reductions)
         return [
-            x for x in self.model if x.name in body and not any(y.name in body for y in self.readers[x.name])
+            x for x in self.model if x.name in body and all(y.name not in body for y in self.readers[x.name])
         ]
 
     def before_flattening(self, node: Node) -> Node:
@@ -142,11 +121,7 @@ class _Search:
 
     def joins(self) -> list[Node]:
         """Where one of several seeming labels meets the model, the model may go on."""
-        met = [
-            node
-            for node in self.graph.nodes.values()
-            if node.name in self.losses and node.op in ("Add", "AddV2", "Mul")
-        ]
+        met = [node for node in self.graph.nodes_of(("Add", "AddV2", "Mul")) if node.name in self.losses]
         return met[:1] if len(self.meetings) > 1 else []
 
     def heads(self) -> list[Node]:

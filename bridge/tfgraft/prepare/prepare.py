@@ -62,22 +62,21 @@ def prepare(
 
     # Summaries, asserts, savers, losses, gradients and updates go.
     drop_orphaned_updates(graph)
-    repaired = {
-        name for x in done.plan.claims(BatchNorm).values() for *_, updates in x.pairs for name in updates
-    }
+    pairs = [pair for claim in done.plan.claims(BatchNorm).values() for pair in claim.pairs]
+    repaired = {name for *_, updates in pairs for name in updates}
     confine(graph, done.ports, lambda node: node.name in repaired)
     expose_state(source, done)
     drop_control_edges(graph, done.ports)
     require_safe(graph)
 
     done.reseeded = reseeded_noise(graph)
-    done.variables = [node.name for node in graph.nodes.values() if node.op in kinds.VARIABLES]
+    done.variables = graph.names_of(kinds.VARIABLES)
     done.record(*_weights_used(source, done.variables, recipe))
     if load_weights:
         require_values(source, done.variables)
         done.tables = read_tables(source, graph, recipe.time_limit)
     # What noise does can depend on the weights that it meets.
-    freeze(source, graph, load_weights or any(node.op in kinds.RANDOM for node in graph.walk()))
+    freeze(source, graph, load_weights or graph.holds(kinds.RANDOM))
     settle_shapes(done, interface.shapes, piped, data_ranks or {})
     if recipe.resize:
         done.record(*raise_upsampling(graph))

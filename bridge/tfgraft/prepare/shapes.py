@@ -12,7 +12,7 @@ from tfgraft.prepare.batch_size import BatchRewriter
 from tfgraft.prepare.edits import prune
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request import limits
-from tfgraft.request.notation import Dim, format_shape
+from tfgraft.request.notation import Dim, fits, format_shape, static_sizes
 from tfgraft.runtimes.tensorflow import RunError
 from tfgraft_passes.claims import BatchSize, Setting
 from tfgraft_passes.records import Edit
@@ -31,9 +31,7 @@ def settle_shapes(
         stored[name] = _stored_shape(done, name, rank, name in asked)
         _set(done, {name: stored[name]})
     done.stored_shapes = dict(stored)
-    wanted: Shapes = {
-        name: (_ANY_BATCH, *stored[name][1:]) for name in piped if stored[name][:1] not in ((), (None,))
-    }
+    wanted: Shapes = {x: (_ANY_BATCH, *stored[x][1:]) for x in piped if stored[x][:1] not in ((), (None,))}
     wanted |= asked
     if wanted:
         has_resizes = any(node.op in kinds.RESIZES for node in done.graph.nodes.values())
@@ -53,11 +51,8 @@ def settle_shapes(
 def _stored_shape(done: Prepared, name: str, rank: int | None, is_asked: bool) -> tuple[Dim, ...]:
     graph, tensor, port = done.graph, done.inputs[name], done.plan.inputs[name]
     if port.shape is not None:
-        return (
-            port.shape
-            if is_asked or None not in port.shape[1:]
-            else inputs.with_channels(graph, tensor, _fixed(port.shape))
-        )
+        is_known = is_asked or None not in port.shape[1:]
+        return port.shape if is_known else inputs.with_channels(graph, tensor, static_sizes(port.shape))
     if not is_asked and (port.dtype == "bool" or inputs.only_scales_noise(graph, tensor)):
         return ()
     if rank is None:
@@ -80,7 +75,7 @@ def _undo_batch_size(done: Prepared, stored: Shapes, wanted: Shapes, asked: Shap
     _set(done, {name: (baked, *wanted[name][1:]) for name in batched})
     tensors, types = [done.inputs[name] for name in batched], _types(done, wanted)
     has_rows = any((types[x].shape or (0,))[0] == baked for x in done.results)
-    changed = BatchRewriter(done.graph, types, tensors, baked, _fixed((size,))[0]).rewrite()
+    changed = BatchRewriter(done.graph, types, tensors, baked, static_sizes((size,))[0]).rewrite()
     # Where no constant seemed to hold the size, the claim still has the rows checked at the stored one.
     if changed or has_rows:
         held = f" fixed in {len(changed)} node{'s' * (len(changed) > 1)}" if changed else ""
@@ -92,23 +87,17 @@ def _undo_batch_size(done: Prepared, stored: Shapes, wanted: Shapes, asked: Shap
 
 def _require_same_rows(done: Prepared, stored: Shapes, wanted: Shapes) -> None:
     """A reshape that was fixed for one image size turns a larger image into several rows, without an error."""
-    changed = {
-        name: new
-        for name, new in wanted.items()
-        if any(
-            isinstance(a, int) and isinstance(b, int) and a != b
-            for a, b in zip(stored[name][1:], new[1:], strict=False)
-        )
-    }
+    changed = {name: new for name, new in wanted.items() if len(new) == len(stored[name])}
+    changed = {name: new for name, new in changed.items() if not fits(stored[name][1:], new[1:])}
     if not changed:
         return
     rows = []
     for shapes in (stored, wanted):
-        _set(done, {name: (_fixed(wanted[name])[0] or 1, *shapes[name][1:]) for name in changed})
+        _set(done, {name: (static_sizes(wanted[name])[0] or 1, *shapes[name][1:]) for name in changed})
         types = _types(done, wanted)
         rows.append([(types[tensor].shape or (None,))[0] for tensor in done.results])
     _set(done, changed)
-    batch = _fixed(next(iter(changed.values())))[0] or 1
+    batch = static_sizes(next(iter(changed.values())))[0] or 1
     for output, old, new in zip(done.outputs, *rows, strict=True):
         if old == batch and new not in (batch, None):
             raise RequestError(
@@ -122,19 +111,15 @@ def _require_free_resizes(
 ) -> None:
     """A fixed size within a network was computed from the stored input size, and would be wrong at another."""
     graph, settled = done.graph, {claim.tensor for claim in done.plan.claims(Setting).values()}
-    learned = graph.downstream(node.name for node in graph.nodes.values() if node.op in kinds.WEIGHTED)
+    learned = graph.downstream(graph.names_of(kinds.WEIGHTED))
     sized = graph.downstream(map(node_of, done.inputs.values()))
     for node in graph.nodes.values():
         if node.op in kinds.RESIZES and node.name in learned and node_of(node.inputs[1]) not in sized:
-            old, new, target = (
-                list((x.shape or ())[1:3])
-                for x in (before[node.inputs[0]], after[node.inputs[0]], before[node.output])
-            )
+            images = before[node.inputs[0]], after[node.inputs[0]], before[node.output]
+            old, new, target = (list((image.shape or ())[1:3]) for image in images)
             if old != new and None not in old and node.inputs[1] not in settled:
-                scaled = [
-                    size * b // a if a and b and size else size
-                    for size, a, b in zip(target, old, new, strict=True)
-                ]
+                sizes = zip(target, old, new, strict=True)
+                scaled = [size * b // a if a and b and size else size for size, a, b in sizes]
                 settled_by = Choice(("--set", f"{short(node.inputs[1])}={scaled}"))
                 raise RequestError(
                     f"{node.name} resizes to {format_shape(tuple(target))}, a size that was fixed for the stored input "
@@ -143,14 +128,10 @@ def _require_free_resizes(
                 )
 
 
-def _fixed(shape: tuple[Dim, ...]) -> tuple[int | None, ...]:
-    return tuple(dim if isinstance(dim, int) else None for dim in shape)
-
-
 def _set(done: Prepared, shapes: Shapes) -> None:
     for name, shape in shapes.items():
         done.plan.inputs[name] = replace(done.plan.inputs[name], shape=shape)
-        done.graph.producer(done.inputs[name]).set(shape=_fixed(shape))
+        done.graph.producer(done.inputs[name]).set(shape=static_sizes(shape))
 
 
 def _types(done: Prepared, wanted: Shapes) -> dict[str, TensorType]:

@@ -21,7 +21,7 @@ from tfgraft_passes.records import Edit
 
 def freeze_quantisation_ranges(graph: Graph, outputs: list[str]) -> Iterator[Edit]:
     """In training, a fake-quant op reads a range that the batch has just moved."""
-    for node in graph.upstream(map(node_of, outputs)).values():
+    for node in graph.behind(outputs).values():
         if node.op in kinds.FAKE_QUANTS:
             for update in map(graph.origin, node.inputs[1:]):
                 if update.op in kinds.ASSIGNMENTS:
@@ -33,7 +33,7 @@ def freeze_quantisation_ranges(graph: Graph, outputs: list[str]) -> Iterator[Edi
 def reseeded_noise(graph: Graph) -> set[str]:
     found = set()
     for scope in graph.scopes():
-        if noise := [node for node in scope.nodes.values() if node.op in kinds.RANDOM]:
+        if noise := scope.nodes_of(kinds.RANDOM):
             read = scope.downstream(node.name for node in scope.nodes.values() if node.op == "ReadVariableOp")
             found |= {node.name for node in noise if read.intersection(map(node_of, node.inputs[1:]))}
     return found
@@ -50,26 +50,19 @@ def _value_inputs(node: Node) -> list[str]:
 
 def _value_nodes(graph: Graph, tensors: list[str]) -> set[str]:
     view = {name: Node(name, node.op, _value_inputs(node)) for name, node in graph.nodes.items()}
-    return set(Graph(view).upstream(map(node_of, tensors)))
+    return set(Graph(view).behind(tensors))
 
 
 def expose_state(source: Source, done: Prepared) -> None:
     """A variable that the outputs read and that a call assigns becomes the input NAME and the output NAME_next."""
     graph = done.graph
-    order = graph.upstream(map(node_of, done.results), controls=True)
+    order = graph.behind(done.results, controls=True)
     updates = [node for node in order.values() if node.op in kinds.ASSIGNMENTS and not _is_idle(graph, node)]
     data = graph.value_dependents(map(node_of, done.inputs.values())) if updates else set()
     for update in [node for node in updates if node.name not in data and _refines_weights(graph, node)]:
         updates.remove(update)
-        done.record(
-            Edit(
-                "update",
-                update.name,
-                "refines a weight on each call",
-                "dropped",
-                claim=TrainingUpdate(update.name),
-            )
-        )
+        dropped = TrainingUpdate(update.name)
+        done.record(Edit("update", update.name, "refines a weight on each call", "dropped", claim=dropped))
     assigned = {graph.origin(node.inputs[0]).name for node in updates}
     states = assigned and assigned & _value_nodes(graph, done.results)
     variables = [node for node in order.values() if node.name in states and node.op in kinds.VARIABLES]
@@ -78,29 +71,21 @@ def expose_state(source: Source, done: Prepared) -> None:
         names[variable.name] = name = re.sub(r"\W+", "_", variable.name)
         value, dtype = source.stored_value(variable.name), variable.attr("dtype")
         shape = tuple(variable.attr("shape") if value is None else value.shape)
-        done.inputs[name] = current[variable.name] = graph.add(
-            placeholder(f"{variable.name}/state", dtype, shape)
-        )
+        state = placeholder(f"{variable.name}/state", dtype, shape)
+        done.inputs[name] = current[variable.name] = graph.add(state)
         done.plan.inputs[name] = Input(done.inputs[name], dtype.name, shape)
     for node in order.values() if variables else ():
         _use_current_value(graph, order, node, current)
     for variable_name, name in names.items():
         done.outputs[f"{name}_next"] = done.plan.outputs[f"{name}_next"] = current[variable_name]
         claim = State(variable_name, name, f"{name}_next")
-        done.record(
-            Edit(
-                "state",
-                variable_name,
-                "kept between calls",
-                f"input {name}, output {name}_next",
-                claim=claim,
-            )
-        )
+        ports = f"input {name}, output {name}_next"
+        done.record(Edit("state", variable_name, "kept between calls", ports, claim=claim))
 
 
 def _refines_weights(graph: Graph, update: Node) -> bool:
     """Spectral normalisation takes a step of power iteration on each training call, unlike a counter."""
-    return any(node.op in kinds.WEIGHTED for node in graph.upstream([node_of(update.inputs[1])]).values())
+    return any(node.op in kinds.WEIGHTED for node in graph.behind([update.inputs[1]]).values())
 
 
 def _is_idle(graph: Graph, update: Node) -> bool:
@@ -108,7 +93,7 @@ def _is_idle(graph: Graph, update: Node) -> bool:
     variable, probe = graph.origin(update.inputs[0]), np.array([1.5, -4.0], "f4")
     known: dict[str, Array] = {variable.output: probe}
     near = kinds.ELEMENTWISE | kinds.RESHAPERS | kinds.FUSED_BATCH_NORMS | {"ReadVariableOp", "IdentityN"}
-    for node in graph.upstream([node_of(update.inputs[1])], stop=lambda node: node.op not in near).values():
+    for node in graph.behind([update.inputs[1]], through=near).values():
         is_inference = node.op in kinds.FUSED_BATCH_NORMS and not node.attr("is_training")
         if is_inference or node.op in ("IdentityN", "ReadVariableOp"):
             handed_on = dict(enumerate(node.inputs[3:], 1) if is_inference else enumerate(node.inputs))

@@ -18,6 +18,7 @@ from tfgraft_passes.records import Edit
 
 _GATES = kinds.SWITCHES | kinds.IFS | kinds.SELECTS
 _STEERING = kinds.RESHAPERS | kinds.ELEMENTWISE | kinds.SWITCHES | {"Enter", "PlaceholderWithDefault"}
+_BRANCH_ENDS = kinds.MERGES | kinds.WEIGHTED
 _NOISE_PROBE = np.linspace(0.001, 0.999, 9, dtype=np.float32)
 
 
@@ -26,7 +27,7 @@ def pin_switches(
 ) -> Iterator[Edit]:
     """A switch is a scalar at one of whose values the outputs need less training machinery."""
     for node, dtype in _candidates(graph, outputs):
-        if node.output in given or node.name not in graph.upstream(map(node_of, outputs)):
+        if node.output in given or node.name not in graph.behind(outputs):
             continue
         values = (False, True) if dtype == DType.bool else (0, 1)
         effects = [_training_effects(graph, outputs, node.output, value) for value in values]
@@ -42,13 +43,10 @@ def pin_switches(
 
 
 def _candidates(graph: Graph, outputs: list[str]) -> list[tuple[Node, DType]]:
-    needed = Graph(graph.upstream(map(node_of, outputs)))
+    needed = graph.part(outputs)
     if not any(_is_training_op(scope, node) for scope in needed.scopes() for node in scope.nodes.values()):
         return []
-    steering = needed.upstream(
-        map(node_of, _predicates(needed)),
-        stop=lambda node: node.op not in _STEERING or node.op == "PlaceholderWithDefault",
-    )
+    steering = needed.behind(_predicates(needed), through=_STEERING - {"PlaceholderWithDefault"})
     found = []
     for node in needed.nodes.values():
         stored = needed.origin(node.output) if node.op in ("ReadVariableOp", "Identity") else node
@@ -69,29 +67,25 @@ def _predicates(graph: Graph) -> Iterator[str]:
             yield node.inputs[predicate_index(node)]
         for body in node.bodies.values():
             outer = outer_tensors(node, body)
-            steering = body.upstream(map(node_of, _predicates(body)), stop=lambda n: n.op not in _STEERING)
+            steering = body.upstream(map(node_of, _predicates(body)), through=_STEERING)
             yield from (outer[inner.output] for inner in steering.values() if inner.output in outer)
 
 
 def _is_training_op(graph: Graph, node: Node) -> bool:
     if node.op in kinds.FUSED_BATCH_NORMS:
         return bool(node.attr("is_training"))
-    return (
-        node.op in kinds.RANDOM | kinds.PIPELINES
-        or node.op in kinds.ASSIGNMENTS
-        or reduces_over_batch(graph, node)
-    )
+    return node.op in {*kinds.RANDOM, *kinds.PIPELINES, *kinds.ASSIGNMENTS} or reduces_over_batch(graph, node)
 
 
 def _training_effects(graph: Graph, outputs: list[str], tensor: str, value: Any) -> tuple[int, ...] | None:
     """With the tensor pinned: the pipelines, then the training ops that take effect, are read, and run."""
-    trial = Graph(graph.upstream(map(node_of, outputs), controls=True)).copy()
+    trial = Graph(graph.behind(outputs, controls=True)).copy()
     pin(trial, tensor, value)
     prune_branches(trial)
     if any(node_of(output) not in trial.nodes for output in outputs):
         return None
     prune(trial, outputs)
-    read = Graph(trial.upstream(map(node_of, outputs)))
+    read = trial.part(outputs)
     counts = [
         sum(_is_training_op(scope, x) for scope in part.scopes() for x in scope.nodes.values())
         for part in (read, trial)
@@ -126,29 +120,25 @@ def _noisy_gates(graph: Graph, switch: Node) -> list[str]:
     gates: set[str] = set()
 
     def search(scope: Graph, steered: set[str]) -> None:
-        steered = scope.downstream(steered, stop=lambda node: node.op not in _STEERING)
+        steered = scope.downstream(steered, through=_STEERING)
 
         def is_gate(node: Node) -> bool:
             return node.op in _GATES and node_of(node.inputs[predicate_index(node)]) in steered
 
         for node in scope.nodes.values():
             if node.op in kinds.MERGES or (node.op in kinds.SELECTS and is_gate(node)):
-                arms = scope.upstream(
-                    map(node_of, node.inputs),
-                    controls=True,
-                    stop=lambda other: is_gate(other) or other.op in kinds.MERGES | kinds.WEIGHTED,
+                arms = scope.behind(
+                    node.inputs, controls=True, stop=lambda x: is_gate(x) or x.op in _BRANCH_ENDS
                 )
                 if any(other.op in kinds.RANDOM for other in arms.values()):
                     bounds = arms.values() if node.op in kinds.MERGES else [node]
                     gates.update(other.name for other in bounds if is_gate(other))
             for body in node.bodies.values():
-                if is_gate(node) and any(inner.op in kinds.RANDOM for inner in body.walk()):
+                if is_gate(node) and body.holds(kinds.RANDOM):
                     gates.add(node.name)
                 else:
                     outer = outer_tensors(node, body)
-                    search(
-                        body, {node_of(arg) for arg, tensor in outer.items() if node_of(tensor) in steered}
-                    )
+                    search(body, {node_of(arg) for arg, x in outer.items() if node_of(x) in steered})
 
     search(graph, {switch.name})
     return sorted(gates)

@@ -44,17 +44,11 @@ def _is_image(found: TensorType) -> bool:
 def _single_sources(graph: Graph, end: Node, types: Mapping[str, TensorType]) -> list[tuple[str, set[str]]]:
     """The images, nearest first, of which `end` is only a rearrangement with repeats."""
     found, region, front = [], {end.name}, _moved(end)
-    order = {
-        name: index
-        for index, name in enumerate(graph.upstream([end.name], stop=lambda n: n.op not in _MOVERS))
-    }
+    order = {name: index for index, name in enumerate(graph.upstream([end.name], through=_MOVERS))}
     while front:
         latest = max(front, key=lambda tensor: (order[node_of(tensor)], tensor))
-        if (
-            len(front) == 1
-            and _is_image(types[latest])
-            and any(graph.nodes[n].op in _REPEATERS for n in region)
-        ):
+        repeats = any(graph.nodes[name].op in _REPEATERS for name in region)
+        if repeats and len(front) == 1 and _is_image(types[latest]):
             found.append((latest, set(region)))
         node = graph.producer(latest)
         if node.op not in _MOVERS:
@@ -73,7 +67,7 @@ def _moved(node: Node) -> set[str]:
 def _repeat_factors(graph: Graph, start: str, end: str, found: TensorType) -> tuple[int, int] | None:
     """Let TensorFlow run the region on numbered pixels."""
     shape = [dim or size for dim, size in zip(found.shape or (), _PROBE_SHAPE, strict=True)]
-    part = Graph(graph.upstream([node_of(end)], stop=lambda node: node.name == node_of(start))).copy()
+    part = Graph(graph.behind([end], stop=lambda node: node.name == node_of(start))).copy()
     part.add(placeholder(node_of(start), DType.float32, None))
     if any(map(is_unsafe, part.walk())):
         return None

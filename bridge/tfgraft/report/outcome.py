@@ -20,9 +20,7 @@ def reporting_failure(judge: Judge) -> Iterator[None]:
         result.verdict, result.message = "failed", str(error)
         if isinstance(error, ClaimError):
             layer = error.node.rpartition("/")[0] or error.node
-            result.first_divergence = Divergence(
-                layer, error.node, "edit", None, None, 0.0, None, "wrong edit"
-            )
+            result.first_divergence = Divergence(layer, error.node, "edit", None, None, 0, None, "wrong edit")
         deliver_result(judge, [])
         raise
 
@@ -30,14 +28,11 @@ def reporting_failure(judge: Judge) -> Iterator[None]:
 def deliver_result(judge: Judge, staged: Sequence[Path]) -> None:
     """Those of the `staged` files that were written go beside the job's output."""
     job, result = judge.job, judge.result
-    files: dict[Path, Path | bytes] = {
-        job.output.with_name(file.name): file for file in staged if file.exists()
-    }
+    files: dict[Path, Path | bytes] = {job.output.with_name(x.name): x for x in staged if x.exists()}
     result.files += [*files, *filter(None, [job.recipe.report])]
     if job.recipe.report:
         from tfgraft.report.page import render_page
 
-        files[job.recipe.report] = render_page(result, judge.trials, judge.profile).encode(
-            errors="backslashreplace"
-        )
+        page = render_page(result, judge.trials, judge.profile)
+        files[job.recipe.report] = page.encode(errors="backslashreplace")
     deliver(files)

@@ -41,23 +41,16 @@ def _points(profile: Sequence[tuple[str, float]], result: Result) -> list[Point]
     fault = result.first_divergence
     first = next((i for i, (_, error) in enumerate(profile) if fault and error == fault.error_after), None)
     step = 1 + len(profile) // _MOST_POINTS
-    return [
-        Point(
-            round(_PLOT_WIDTH * (i + 0.5) / len(profile), 1),
-            _height(error),
-            f"{node}: {error:.2g}",
-            i == first,
-        )
-        for i, (node, error) in enumerate(profile)
-        if i % step == 0 or i == first
+    across = [round(_PLOT_WIDTH * (i + 0.5) / len(profile), 1) for i in range(len(profile))]
+    points = [
+        Point(across[i], _height(x), f"{node}: {x:.2g}", i == first) for i, (node, x) in enumerate(profile)
     ]
+    return [point for i, point in enumerate(points) if i % step == 0 or i == first]
 
 
 def _png(image: Array, low: float, high: float) -> str:
     pixels = np.nan_to_num((image - low) / ((high - low) or 1)).clip(0, 1) * 255
-    picture = Image.fromarray(
-        pixels.astype(np.uint8).squeeze(-1) if image.shape[-1] == 1 else pixels[..., :3].astype(np.uint8)
-    )
+    picture = Image.fromarray(np.uint8(pixels.squeeze(-1) if image.shape[-1] == 1 else pixels[..., :3]))
     picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
     buffer = io.BytesIO()
     picture.save(buffer, "png")
@@ -78,25 +71,15 @@ def _pictures(trial: Trial) -> Iterator[tuple[str, list[tuple[str, str]]]]:
             row = int(error.reshape(len(error), -1).max(axis=1).argmax())
             low, high = float(np.nanmin(want[row])), float(np.nanmax(want[row]))
             largest = float(error[row].max())
-            yield (
-                name,
-                [
-                    ("Reference", _png(want[row], low, high)),
-                    (trial.file.file, _png(got[row], low, high)),
-                    (f"Difference (white is {largest:.2g})", _png(error[row], 0, largest)),
-                ],
-            )
+            panels = [("Reference", _png(want[row], low, high)), (trial.file.file, _png(got[row], low, high))]
+            yield name, [*panels, (f"Difference (white is {largest:.2g})", _png(error[row], 0, largest))]
 
 
 def render_page(result: Result, trials: Sequence[Trial], profile: Sequence[tuple[str, float]]) -> str:
     loader = jinja2.PackageLoader("tfgraft.report", ".")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    histograms = [
-        (f"{name} in {trial.file.file}", (tally.histogram / tally.histogram.max()).round(3).tolist())
-        for trial in trials
-        for name, tally in trial.tallies.items()
-        if tally.histogram.any()
-    ]
+    counts = [(f"{name} in {x.file.file}", y.histogram) for x in trials for name, y in x.tallies.items()]
+    histograms = [(title, (x / x.max()).round(3).tolist()) for title, x in counts if x.any()]
     shown = [trial for trial, check in zip(trials, result.checks, strict=True) if not check.passed] or trials
     return environment.get_template("page.html").render(
         result=result,

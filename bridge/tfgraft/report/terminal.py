@@ -48,29 +48,25 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
     yield from _block("Inputs", _ports(result.inputs))
     yield from _block("Outputs", _ports(result.outputs))
     yield from _block("Edits", _edits(result.edits, is_brief))
-    yield from _block(
-        "Left",
-        _first([f"{skip.node}: {skip.reason}" for skip in result.skipped], is_brief),
-    )
+    left = [f"{skip.node}: {skip.reason}" for skip in result.skipped]
+    yield from _block("Left", _first(left, is_brief))
     for check in (check for check in result.checks if check.passed):
         count = f"{check.samples} {check.data} sample{'s' * (check.samples != 1)}"
         stage = ", before its precision was reduced," if result.precision else ""
         lines = [f"{check.file}{stage} in {check.runtime} against {check.against}; {count}"]
         for output in check.outputs:
             measures = ", ".join(" ".join(pair) for pair in measures_of(output) if not output.internal)
-            lines.append(
-                f"  {'inner ' * output.internal}{output.name}: {against_tolerance(output)}"
-                + (f" ({measures})" if measures else "")
-            )
+            line = f"  {'inner ' * output.internal}{output.name}: {against_tolerance(output)}"
+            lines.append(f"{line} ({measures})" if measures else line)
         yield from _block("Verified", [*lines, *(f"  note: {note}" for note in check.notes)], "green")
     assumed = [f"{item.node}: {item.reason}" for item in result.assumed]
     yield from _block("Assumed", _first(assumed, is_brief), "yellow")
     if result.verdict == "not verified":
         yield from _block("Unverified", ["--no-verify: nothing was compared"], "yellow")
-    yield from _block(
-        "Drift",
-        (f"the new resize moves {name} by {x:.2g} of its largest value" for name, x in result.drift.items()),
-    )
+    drift = [
+        f"the new resize moves {name} by {x:.2g} of its largest value" for name, x in result.drift.items()
+    ]
+    yield from _block("Drift", drift)
     for reduced in result.precision:
         kept = [f"  in float: {some(reduced.returned_to_float)}"] if reduced.returned_to_float else []
         yield from _block("Precision", [str(reduced), *kept], "green")
@@ -96,12 +92,10 @@ def inspection(found: Inspection) -> Iterator[str]:
     yield from _block("Dropout", sites or ["none"])
     yield from _block("Resize", (f"{site.node}: {site.mode}, grid {site.grid}" for site in found.resize))
     yield from _block("Pipelines", found.pipelines)
-    yield from _block(
-        "Switches", (f"{name}: {str(x).lower()} at inference" for name, x in found.switches.items())
-    )
-    yield from _block(
-        "Repairs", _edits([edit for edit in found.edits if edit.kind not in ("dropout", "switch")], True)
-    )
+    switches = [f"{name}: {str(value).lower()} at inference" for name, value in found.switches.items()]
+    yield from _block("Switches", switches)
+    repairs = [edit for edit in found.edits if edit.kind not in ("dropout", "switch")]
+    yield from _block("Repairs", _edits(repairs, True))
     yield from _block("Left", (f"{skip.node}: {skip.reason}" for skip in found.skipped[:_MOST_EDITS]))
     yield from _block("Quantised", found.quantisation)
     yield from _block("Problems", (line for text in found.problems for line in text.split("\n")), "yellow")
@@ -114,12 +108,8 @@ def values(arrays: Mapping[str, Any]) -> Iterator[str]:
     for name, value in arrays.items():
         kind = f"  {value.dtype if value.dtype != object else 'string'} {format_shape(value.shape)}"
         shown = np.array2string(value, threshold=200, max_line_width=110, floatmode="unique")
-        yield (
-            click.style(printable(name), bold=True)
-            + click.style(kind, dim=True)
-            + ("\n" if value.ndim else " = ")
-            + shown
-        )
+        title = click.style(printable(name), bold=True) + click.style(kind, dim=True)
+        yield title + ("\n" if value.ndim else " = ") + shown
 
 
 def timings(results: Sequence[Any]) -> Iterator[str]:

@@ -13,9 +13,7 @@ def check_conversion(recipe: Recipe, has_data: bool) -> None:
         if recipe.weights_only or recipe.budget:
             raise RequestError("--weights-only and --budget need --precision fp16 or --precision int8.")
     elif not recipe.verify:
-        raise RequestError(
-            "The accuracy guard compares with TensorFlow; leave out --no-verify or --precision."
-        )
+        raise RequestError("The accuracy guard compares with TensorFlow. Drop --no-verify or --precision.")
     elif recipe.precision == "int8" and not recipe.weights_only and not has_data:
         raise RequestError(
             "int8 sets the range of each activation from real inputs, and random ones give wrong ranges. "

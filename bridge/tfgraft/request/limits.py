@@ -14,6 +14,8 @@ MAX_INPUT_ELEMENTS = 2**28
 # A constant stored as one repeated value costs its file nothing, so it gets a limit of its own.
 MAX_REPEATED_ELEMENTS = 2**28
 RUN_SECONDS = 30.0
+# The opsets that translation serves: up to the newest that onnxruntime runs, or has random kernels for.
+OLDEST_OPSET, NEWEST_OPSET, NEWEST_RANDOM_OPSET = 13, 28, 21
 
 
 def check_size(what: str, shape: Sequence[int | str | None], limit: int = MAX_TENSOR_ELEMENTS) -> None:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.request import limits
@@ -10,13 +11,8 @@ from tfgraft.request import limits
 Dim = int | str | None
 ResizeMode = Literal["nearest", "linear", "cubic"]
 
-_MODES: dict[str, ResizeMode] = {
-    "nearest": "nearest",
-    "linear": "linear",
-    "bilinear": "linear",
-    "cubic": "cubic",
-    "bicubic": "cubic",
-}
+_MODES: dict[str, ResizeMode] = {mode: mode for mode in get_args(ResizeMode)}
+_MODES |= {"bilinear": "linear", "bicubic": "cubic"}
 _INPUT = re.compile(r"(?P<name>[^\[\]()]+?)\s*(?:\[(?P<square>[^\[\]()]*)\]|\((?P<round>[^\[\]()]*)\))?")
 
 
@@ -85,3 +81,15 @@ def parse_value(text: str) -> Any:
             return float(text)
         except ValueError:
             return text
+
+
+def fits(shape: Sequence[Dim] | None, other: Sequence[Dim] | None) -> bool:
+    """Whether one tensor could have both shapes."""
+    if shape is None or other is None:
+        return True
+    sizes = [(a, b) for a, b in zip(shape, other, strict=False) if isinstance(a, int) and isinstance(b, int)]
+    return len(shape) == len(other) and all(a == b for a, b in sizes)
+
+
+def static_sizes(shape: Sequence[Dim]) -> tuple[int | None, ...]:
+    return tuple(dim if isinstance(dim, int) else None for dim in shape)

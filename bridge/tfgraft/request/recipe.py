@@ -7,16 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from tfgraft.errors import Choice, RequestError, suggestion
-from tfgraft.request import limits, opsets
-from tfgraft.request.notation import (
-    InputSpec,
-    ResizeMode,
-    format_shape,
-    parse_input,
-    parse_pair,
-    parse_resize,
-    parse_value,
-)
+from tfgraft.request import limits, notation
+
+# An element may differ by RTOL of itself plus ATOL of its tensor's largest value. Sums in float32, taken in
+# another order over a hundred layers, stay about ten times closer than that.
+RTOL, ATOL = 1e-3, 1e-4
 
 
 def _listed(value: Any) -> Any:
@@ -25,14 +20,15 @@ def _listed(value: Any) -> Any:
 
 def _input_texts(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return [name if dims is None else name + format_shape(tuple(dims)) for name, dims in value.items()]
+        return [
+            name if dims is None else name + notation.format_shape(tuple(dims))
+            for name, dims in value.items()
+        ]
     return _listed(value)
 
 
 def _resize_texts(value: Any) -> Any:
-    return (
-        [f"{glob}={mode}" for glob, mode in value.items()] if isinstance(value, Mapping) else _listed(value)
-    )
+    return [f"{x}={mode}" for x, mode in value.items()] if isinstance(value, Mapping) else _listed(value)
 
 
 def _lower(value: Any) -> Any:
@@ -88,7 +84,7 @@ class Recipe(_Options):
     keep_random: Names = ()
     bypass: Names = ()
     keep_batch_stats: bool = False
-    opset: Annotated[int, Field(ge=opsets.OLDEST, le=opsets.NEWEST)] = 18
+    opset: Annotated[int, Field(ge=limits.OLDEST_OPSET, le=limits.NEWEST_OPSET)] = 18
 
     nchw: Names = ()
     image_input: dict[str, Pixels] = {}
@@ -99,8 +95,8 @@ class Recipe(_Options):
     labels: Path | None = None
     image_size: tuple[Annotated[int, Field(gt=0)], Annotated[int, Field(gt=0)]] | None = None
     pixels: Pixels | None = None
-    rtol: Margin = 1e-3
-    atol: Margin = 1e-4
+    rtol: Margin = RTOL
+    atol: Margin = ATOL
     thresholds: dict[str, Threshold] = {}
     map: dict[str, str] = {}
     time_limit: Annotated[float, Field(gt=0, le=1e6)] = limits.RUN_SECONDS
@@ -115,13 +111,13 @@ class Recipe(_Options):
     budget: Threshold | None = None
 
     @property
-    def input_specs(self) -> list[InputSpec]:
-        return [parse_input(text) for text in self.inputs]
+    def input_specs(self) -> list[notation.InputSpec]:
+        return [notation.parse_input(text) for text in self.inputs]
 
     @property
-    def resize_rules(self) -> list[tuple[str, ResizeMode]]:
+    def resize_rules(self) -> list[tuple[str, notation.ResizeMode]]:
         """(glob, mode) pairs; where several match a site, the last one counts."""
-        return [parse_resize(text) for text in self.resize]
+        return [notation.parse_resize(text) for text in self.resize]
 
     @model_validator(mode="after")
     def _check_notations(self) -> Self:
@@ -140,14 +136,13 @@ class Recipe(_Options):
         options = self.model_dump(exclude_unset=True)
         for flag, value in zip(choice.flags, [*choice.flags[1:], "--"], strict=True):
             key = {"--output": "outputs", "--input": "inputs"}.get(flag, flag[2:].replace("-", "_"))
-            if flag.startswith("--") and isinstance(old := getattr(self, key), tuple):
+            if flag == "--set":
+                name, text = notation.parse_pair(flag, value)
+                options[key] = options.get(key, {}) | {name: notation.parse_value(text)}
+            elif flag.startswith("--") and isinstance(getattr(self, key), tuple):
                 options[key] = (*options.get(key, ()), value)
             elif flag.startswith("--"):
-                options[key] = (
-                    old | {name: parse_value(x) for name, x in [parse_pair(flag, value)]}
-                    if key == "set"
-                    else value.startswith("--") or value
-                )
+                options[key] = value.startswith("--") or value
         return self.with_options(**options)
 
 

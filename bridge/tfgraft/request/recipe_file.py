@@ -28,9 +28,7 @@ def load_recipe(path: Path) -> Recipe:
         ) from None
     version = options.pop("version", VERSION)
     if str(version) != str(VERSION):
-        raise RequestError(
-            f"The recipe {path} has version {version!r}; this tfgraft reads {VERSION}. Upgrade it."
-        )
+        raise RequestError(f"The recipe {path} has version {version!r}, not {VERSION}. Upgrade tfgraft.")
     options = {key.replace("-", "_"): value for key, value in options.items()}
     for key in _PATHS:
         if options.get(key) == "":

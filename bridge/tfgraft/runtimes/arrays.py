@@ -18,6 +18,10 @@ def is_inexact(value: Array) -> bool:
     return value.dtype.kind in "fc" or "float" in value.dtype.name
 
 
+def is_half(value: Array) -> bool:
+    return is_inexact(value) and value.itemsize <= 2
+
+
 def as_bytes(texts: Array) -> Array:
     """Text as TensorFlow holds it."""
     items = [item.encode() if isinstance(item, str) else item for item in texts.ravel().tolist()]
@@ -36,4 +40,4 @@ def comparable(value: Array) -> Array:
     """Text as bytes, whichever runtime gave it, and half floats widened, so that errors do not round."""
     if value.dtype.kind in "OSU":
         return as_bytes(value)
-    return value.astype("f4") if is_inexact(value) and value.itemsize <= 2 else value
+    return value.astype("f4") if is_half(value) else value

@@ -89,9 +89,7 @@ class Child:
         code = self._process.returncode
         how = signal.Signals(-code).name if code < 0 else f"exit code {code}"
         if how == "SIGKILL":
-            return LimitError(
-                f"{self._title} was killed while {doing}, most likely for lack of memory. Try smaller shapes."
-            )
+            return LimitError(f"{self._title} was killed while {doing}, most likely for lack of memory.")
         lines = (self._scratch / "log").read_text("utf-8", "replace").splitlines()
         fatal = [line for line in lines if line[:1] == "F" or "rror" in line or "what()" in line]
         said = f' Its last words: "{fatal[-1].strip()[:300]}"' if fatal else ""

@@ -84,21 +84,11 @@ class OnnxRunner:
         for node in model.graph.node:
             if reads := tuple(name for name in tensors_read(node) if name in data):
                 data.update(made := list(filter(None, node.output)))
-                rows += [
-                    Traced(
-                        x,
-                        node.name or x,
-                        node.op_type,
-                        np.zeros(0),
-                        reads,
-                        origins.get(x, ""),
-                        node.doc_string,
-                    )
-                    for x in made
-                ]
+                maker = node.op_type, np.zeros(0), reads
+                rows += [Traced(x, node.name or x, *maker, origins.get(x, ""), node.doc_string) for x in made]
         declared = {output.name for output in model.graph.output}
         model.graph.output.extend(
-            onnx.ValueInfoProto(name=row.tensor) for row in rows if row.tensor not in declared
+            onnx.ValueInfoProto(name=x.tensor) for x in rows if x.tensor not in declared
         )
         return self._open(model, optimise=False), rows
 
@@ -106,11 +96,8 @@ class OnnxRunner:
         session, rows = self._tracer
         values = self._run(session, feeds)
         given = [Traced(name, name, "input", np.asarray(value)) for name, value in feeds.items()]
-        return given + [
-            row._replace(value=values[row.tensor])
-            for row in rows
-            if isinstance(values[row.tensor], np.ndarray)
-        ]
+        arrays = [row._replace(value=values[row.tensor]) for row in rows]
+        return given + [row for row in arrays if isinstance(row.value, np.ndarray)]
 
 
 def tensors_read(node: onnx.NodeProto) -> Iterator[str]:

@@ -52,9 +52,8 @@ class OpenVinoModel:
 
     def describe(self) -> tuple[list[Port], list[Port], dict[str, str]]:
         """The inputs, the outputs and the metadata."""
-        stored = (
-            self._model.get_rt_info(["framework"]).value if self._model.has_rt_info(["framework"]) else {}
-        )
+        key = ["framework"]
+        stored = self._model.get_rt_info(key).value if self._model.has_rt_info(key) else {}
         metadata = {key: value for key, value in stored.items() if isinstance(value, str)}
         return self.inputs, list(map(_port, self._model.outputs)), metadata
 
@@ -95,7 +94,5 @@ class OpenVinoModel:
 
     def trace(self, feeds: Values) -> list[Traced]:
         assert self._tracer is not None
-        return [
-            Traced(name, name, op, x)
-            for (name, op), x in zip(self._traced, self._tracer._values(feeds), strict=True)
-        ]
+        values = self._tracer._values(feeds)
+        return [Traced(name, name, op, x) for (name, op), x in zip(self._traced, values, strict=True)]

@@ -52,9 +52,7 @@ def plain_session(model: Any, ops: set[str], seconds: float | None) -> PlainSess
 
 class _InChild:
     def __init__(self, child: Child, model: Any, seconds: float | None) -> None:
-        self._session = child.create(
-            f"{Session.__module__}:Session", model, seconds, doing="loading the model"
-        )
+        self._session = child.create(f"{Session.__module__}:Session", model, seconds, doing="loading a model")
 
     def run(
         self, tensors: Sequence[str], feeds: Mapping[str, Any] | None = None, targets: Sequence[str] = ()

@@ -1,6 +1,9 @@
 """What the judge and `bench` need of a runtime that has loaded a file."""
 
+import time
 from collections.abc import Mapping
+from itertools import pairwise
+from pkgutil import resolve_name
 from typing import NamedTuple, Protocol
 
 from tfgraft.results import Port
@@ -33,3 +36,31 @@ class Runner(Protocol):
 
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
         """Each top-level tensor that depends on an input, in order."""
+
+
+class Timer:
+    """The class `module:name` loads a model from `args`. It has a `runtime`, `inputs` and `bind`."""
+
+    def __init__(self, class_name: str, *args: object) -> None:
+        load, start = resolve_name(class_name), time.perf_counter()
+        self._model = load(*args)
+        self._load_seconds = time.perf_counter() - start
+
+    def describe(self) -> tuple[str, list[Port]]:
+        return self._model.runtime, self._model.inputs
+
+    def start(self, feeds: Values) -> float:
+        """Returns the seconds to load and give a first answer, since some runtimes compile only then."""
+        start = time.perf_counter()
+        self._run = self._model.bind(feeds)
+        self._run()
+        return self._load_seconds + time.perf_counter() - start
+
+    def time(self, seconds: float) -> list[float]:
+        """Run for about `seconds`, and at least once."""
+        self._run()  # another model has had the caches meanwhile
+        marks = [time.perf_counter()]
+        while len(marks) < 2 or marks[-1] - marks[0] < seconds:
+            self._run()
+            marks.append(time.perf_counter())
+        return [end - start for start, end in pairwise(marks)]

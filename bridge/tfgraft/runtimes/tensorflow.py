@@ -218,10 +218,8 @@ class Session:
             self._pointer = _call("NewSession", self._graph.pointer, options)
         else:
             tags = _array_of(c_char_p, [tag.encode() for tag in model[1]])
-            where = os.fsencode(model[0]), tags, len(tags)
-            self._pointer = self._timed(
-                "LoadSessionFromSavedModel", options, *where, self._graph.pointer, None
-            )
+            where = os.fsencode(model[0]), tags, len(tags), self._graph.pointer, None
+            self._pointer = self._timed("LoadSessionFromSavedModel", options, *where)
         self.close = weakref.finalize(self, _call, "DeleteSession", self._pointer)
 
     def _timed(self, function: str, first: Any, *rest: Any) -> Any:

@@ -18,6 +18,10 @@ class Sample:
     # Made from one of the user's samples, and so not counted among them.
     is_derived: bool = False
 
+    def unpadded(self, result: Array) -> Array:
+        rows = len(self.names)
+        return result[:rows] if self.padding and result.shape[:1] == (rows + self.padding,) else result
+
 
 class Hint(NamedTuple):
     """What an input is used for, where that limits its values."""

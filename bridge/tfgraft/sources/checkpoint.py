@@ -28,24 +28,15 @@ def read(model: Located, job: Job) -> Source:
     from tfgraft.sources.variables import Checkpoint
 
     checkpoint = Checkpoint(model.path, job.stack)
-    return Source(
-        "checkpoint without a graph",
-        Graph(),
-        GraphFile(b"", False, checkpoint.pattern),
-        checkpoint=checkpoint,
-    )
+    original = GraphFile(b"", False, checkpoint.pattern)
+    return Source("checkpoint without a graph", Graph(), original, checkpoint=checkpoint)
 
 
 def locate_checkpoint(path: Path) -> Path:
     """The prefix that a folder, a `checkpoint` file, a shard or a prefix stands for."""
     is_state = path.name == "checkpoint" and path.is_file() and not _is_prefix(path)
-    found = (
-        _newest_prefix(path)
-        if path.is_dir()
-        else _newest_prefix(path.parent)
-        if is_state
-        else _prefix_of(path)
-    )
+    folder = path.parent if is_state else path
+    found = _newest_prefix(folder) if folder.is_dir() else _prefix_of(path)
     if found is None or not _is_prefix(found):
         raise ModelError(f"There is no checkpoint at {path}. Give its prefix, such as logs/model.ckpt-1000.")
     return found
@@ -86,17 +77,11 @@ def _with_graph(prefix: Path) -> Located:
     entries = visible_entries(prefix.parent)
     checkpoint = prefix if _is_prefix(prefix) else None
     if checkpoint is None and any(path.name.startswith(f"{prefix.name}.data-") for path in entries):
-        raise ModelError(
-            f"Checkpoint {prefix} lacks its index. Copy {prefix.name}.index into the same folder."
-        )
+        raise ModelError(f"Checkpoint {prefix} lacks its index. Copy {prefix.name}.index beside it.")
     same_run = [x for x in entries if x.suffix == ".meta" and x.name.startswith(prefix.name.split("-")[0])]
     graphs = [path for path in entries if path.suffix in (".pb", ".pbtxt")]
-    for graph in (
-        Path(f"{prefix}.meta"),
-        *same_run,
-        prefix.parent / "graph.pbtxt",
-        *graphs[: len(graphs) == 1],
-    ):
+    others = prefix.parent / "graph.pbtxt", *graphs[: len(graphs) == 1]
+    for graph in (Path(f"{prefix}.meta"), *same_run, *others):
         if graph.is_file():
             return Located(f"{__package__}.graph_file", graph, checkpoint)
     return Located(__name__, prefix, prefix)

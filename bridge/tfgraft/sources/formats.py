@@ -46,11 +46,8 @@ def _reader(name: str) -> Reader:
 def locate(path: Path, shown: Path | None = None) -> Located:
     """`shown` is the archive that `path` was unpacked from."""
     try:
-        neighbours = (
-            [entry.name for entry in path.parent.iterdir()]
-            if not path.exists() and path.parent.is_dir()
-            else []
-        )
+        is_missing = not path.exists() and path.parent.is_dir()
+        neighbours = [entry.name for entry in path.parent.iterdir()] if is_missing else []
         if path.exists() or any(name.startswith(path.name) for name in neighbours):
             head = _head(path) if path.is_file() else b""
             for name in READERS:
@@ -59,9 +56,7 @@ def locate(path: Path, shown: Path | None = None) -> Located:
         if path.is_dir():
             return _only_model_in(path, shown)
     except OSError as error:
-        raise ModelError(
-            f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
-        ) from None
+        raise ModelError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     raise ModelError(f"{path} does not exist.{suggestion(path.name, neighbours) or ' Check the path.'}")
 
 
@@ -71,9 +66,8 @@ def _head(path: Path) -> bytes:
     if not head:
         raise ModelError(f"{path} is empty. Copy or download it again.")
     # A checkpoint's values can start with any bytes.
-    for pattern, what, step in (
-        _NOT_MODELS[:1] if re.search(r"\.(index|data-.*)$", path.name) else _NOT_MODELS
-    ):
+    holds_values = re.search(r"\.(index|data-.*)$", path.name)
+    for pattern, what, step in _NOT_MODELS[:1] if holds_values else _NOT_MODELS:
         if re.match(pattern, head):
             raise ModelError(f"{path} is {what}. {step}")
     return head
@@ -86,13 +80,9 @@ def _only_model_in(folder: Path, shown: Path | None) -> Located:
     if len(models) == 1:
         return locate(models[0], shown)
     if models:
-        step, names = (
-            ("Unpack it and name", [x.name for x in models]) if shown else ("Name", [*map(str, models)])
-        )
+        step, names = "Unpack it and name" if shown else "Name", [x.name if shown else str(x) for x in models]
         raise RequestError(f"{shown or folder} holds no single model. {step} one of: {some(names)}.")
-    raise ModelError(
-        f"{shown or folder} holds no model: no saved_model.pb, checkpoint, graph or Keras file. Check the path."
-    )
+    raise ModelError(f"{shown or folder} holds no model: no SavedModel, checkpoint, graph or Keras file.")
 
 
 def read_source(job: Job) -> Source | OnnxSource:
@@ -111,7 +101,6 @@ def read_source(job: Job) -> Source | OnnxSource:
         source = _reader(model.reader).read(model, job)
     for option in ("checkpoint", "averaged_weights", "signature", "bypass"):
         if getattr(job.recipe, option) and option not in source.options:
-            raise RequestError(
-                f"--{option.replace('_', '-')} does not apply to {job.name} ({source.format}). Drop it."
-            )
+            flag = f"--{option.replace('_', '-')}"
+            raise RequestError(f"{flag} does not apply to {job.name} ({source.format}). Drop it.")
     return source

@@ -87,11 +87,8 @@ class _Reader:
         @cache
         def ports(name: str) -> dict[str, int]:
             callee = self.functions.get(ops.get(name, ""))
-            labels = (
-                [f"{x.name}:0" for x in callee.signature.output_arg]
-                if callee
-                else output_labels(graph.nodes[name])
-            )
+            results = [f"{x.name}:0" for x in callee.signature.output_arg] if callee else []
+            labels = results or output_labels(graph.nodes[name])
             return {label: port for port, label in enumerate(labels)}
 
         def tensor(reference: str) -> str:

@@ -33,9 +33,8 @@ def read(model: Located, job: Job) -> Source:
     graph, names = read_graph_def(message.graph_def if is_meta else message)
     has_variables = any(node.op in kinds.VARIABLES for node in graph.nodes.values())
     kind = ("checkpoint" if checkpoint else "GraphDef, not frozen") if has_variables else "frozen GraphDef"
-    source = Source(
-        kind, graph, GraphFile(content, is_meta, checkpoint.pattern if checkpoint else None), names
-    )
+    original = GraphFile(content, is_meta, checkpoint.pattern if checkpoint else None)
+    source = Source(kind, graph, original, names)
     return with_variables(source, message if is_meta else MetaGraphDef(), checkpoint, job)
 
 
@@ -48,15 +47,12 @@ def with_variables(source: Source, meta: Any, checkpoint: Checkpoint | None, job
     graph, version = source.graph, meta.meta_info_def.tensorflow_version
     source.written_by, source.checkpoint = f"TensorFlow {version}" if version else None, checkpoint
     source.options |= {"checkpoint", "averaged_weights"}
+    fills = graph.nodes_of(kinds.TABLE_FILLS)
     source.table_ops = [
-        node.name
-        for node in graph.nodes.values()
-        if node.op in kinds.TABLE_FILLS
-        and (checkpoint or graph.origin(node.inputs[1]).op not in kinds.RESTORES)
+        x.name for x in fills if checkpoint or graph.origin(x.inputs[1]).op not in kinds.RESTORES
     ]
-    source.loaders = find_loaders(
-        graph, checkpoint, meta.saver_def.restore_op_name, job.recipe.averaged_weights
-    )
+    restore_op, averaged = meta.saver_def.restore_op_name, job.recipe.averaged_weights
+    source.loaders = find_loaders(graph, checkpoint, restore_op, averaged)
     return source
 
 
@@ -66,11 +62,8 @@ def parse(path: Path, *types: Any) -> tuple[Any, Path | bytes]:
     for message_type in types:
         try:
             is_text = _TEXT.match(data)
-            message = (
-                text_format.Parse(data.decode("utf-8-sig"), message_type())
-                if is_text
-                else message_type.FromString(data)
-            )
+            text = is_text and data.decode("utf-8-sig")
+            message = text_format.Parse(text, message_type()) if text else message_type.FromString(data)
         except (DecodeError, text_format.ParseError, UnicodeDecodeError, RecursionError) as error:
             errors.append(gist(error))
             continue

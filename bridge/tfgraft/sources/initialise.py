@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import require_safe
-from tfgraft.graph.ir import Graph, Node, constant
+from tfgraft.graph.ir import Graph, Node
 from tfgraft.graph.run import open_session
 from tfgraft.graph.signature import output_dtypes
 from tfgraft.runtimes.arrays import Array
@@ -16,29 +16,18 @@ from tfgraft.sources.variables import add_assignment
 def values_after(source: Source, steps: Sequence[str], reads: Sequence[Node], seconds: float) -> list[Array]:
     """Every output of `reads`, once the variables are restored and the nodes in `steps` have run."""
     graph = Graph({**source.graph.nodes, **{node.name: node for node in reads}})
-    restored = {
-        x
-        for node in graph.upstream(steps).values()
-        for x in node.inputs
-        if graph.producer(x).op in kinds.RESTORES
-    }
-    graph = Graph(
-        graph.upstream([*steps, *(x.name for x in reads)], stop=lambda x: x.op in kinds.RESTORES)
-    ).copy()
-    values = {
-        tensor: graph.add(constant(tensor.replace(":", "/"), source.value_of(tensor))) for tensor in restored
-    }
+    restored = {x for x in graph.read_by(graph.upstream(steps)) if graph.producer(x).op in kinds.RESTORES}
+    graph = Graph(graph.upstream([*steps, *(x.name for x in reads)], until=kinds.RESTORES)).copy()
+    values = {tensor: graph.const(tensor.replace(":", "/"), source.value_of(tensor)) for tensor in restored}
     graph.nodes = {name: node for name, node in graph.nodes.items() if node.op not in kinds.RESTORES}
     loads = []
     for node in list(graph.nodes.values()):
         node.inputs = [values.get(tensor, tensor) for tensor in node.inputs]
         node.controls = [name for name in node.controls if name in graph.nodes]
         if node.name in source.loaders:
-            value = graph.add(constant(f"{node.name}/stored", source.stored_value(node.name)))
+            value = graph.const(f"{node.name}/stored", source.stored_value(node.name))
             loads.append(add_assignment(graph, node, value).name)
-    require_safe(
-        graph, lambda node: node.op in kinds.FILE_TABLE_FILLS and _is_asset(source, graph, node.inputs[1])
-    )
+    require_safe(graph, lambda x: x.op in kinds.FILE_TABLE_FILLS and _is_asset(source, graph, x.inputs[1]))
     with open_session(graph, seconds) as session:
         session.run([], targets=loads)
         session.run([], targets=steps)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tfgraft.graph.ir import Graph, Node, identity, node_of
+from tfgraft.graph.ir import Graph, Node, identity, make_node, node_of
 from tfgraft.graph.kinds import CALLS, SIDE_EFFECTS
 from tfgraft.graph.signature import output_dtypes
 
@@ -32,7 +32,7 @@ def splice(graph: Graph, call: Node, body: Graph, arguments: list[str]) -> None:
         joined = identity(call.name, body.results[0], dtypes[0])
     else:
         joined = (
-            Node(call.name, "IdentityN", body.results).set(T=dtypes) if dtypes else Node(call.name, "NoOp")
+            make_node(call.name, "IdentityN", *body.results, T=dtypes) if dtypes else Node(call.name, "NoOp")
         )
     joined.controls = [*effects, *call.controls]
     graph.add(joined)

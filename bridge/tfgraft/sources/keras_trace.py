@@ -48,10 +48,8 @@ def output_names(model: Any, function: Any) -> list[str] | None:
 
 
 def noise_sites(model: Any) -> list[DropoutSite]:
-    return [
-        DropoutSite(x.name, type(x).__name__, False, keep, "Keras's training flag")
-        for x, keep in _noise_layers(model)
-    ]
+    layers = _noise_layers(model)
+    return [DropoutSite(x.name, type(x).__name__, False, keep, "Keras's training flag") for x, keep in layers]
 
 
 def _input_specs(model: Any, recipe: Recipe) -> tuple[list[Any], Any]:

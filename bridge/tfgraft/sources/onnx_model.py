@@ -6,7 +6,7 @@ from pathlib import Path
 from tfgraft.errors import RequestError
 from tfgraft.plan import OnnxFile
 from tfgraft.request.job import Job, Located
-from tfgraft.request.opsets import OLDEST
+from tfgraft.request.limits import OLDEST_OPSET
 from tfgraft.sources.source import OnnxSource
 
 
@@ -19,9 +19,7 @@ def read(model: Located, job: Job) -> OnnxSource:
     from tfgraft.files.onnx_file import load_onnx
 
     opset = job.recipe.opset if "opset" in job.recipe.model_fields_set else None
-    graph, metadata = load_onnx(model.path, opset or OLDEST)
+    graph, metadata = load_onnx(model.path, opset or OLDEST_OPSET)
     if opset and graph.opset > opset:
-        raise RequestError(
-            f"{job.name} has opset {graph.opset}, which cannot be lowered. Drop --opset, or convert its source."
-        )
+        raise RequestError(f"{job.name} has opset {graph.opset}, which cannot be lowered. Drop --opset.")
     return OnnxSource("ONNX", graph, OnnxFile(model.path), metadata)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tfgraft.errors import Choice, ModelError, RequestError, suggestion
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, as_tensor, constant, node_of
+from tfgraft.graph.ir import Graph, as_tensor, node_of
 from tfgraft.plan import SavedModelFolder
 from tfgraft.request.job import Job, Located
 from tfgraft.runtimes.dtypes import DType
@@ -31,9 +31,7 @@ def read(model: Located, job: Job) -> Source:
     if file is None:
         raise ModelError(f"{folder} lacks saved_model.pb. Copy the whole SavedModel folder again.")
     saved, content = parse(file, SavedModel)
-    meta = next(
-        (meta for meta in saved.meta_graphs if "serve" in meta.meta_info_def.tags), saved.meta_graphs[0]
-    )
+    meta = next((x for x in saved.meta_graphs if "serve" in x.meta_info_def.tags), saved.meta_graphs[0])
     keys = sorted(name for name in meta.signature_def if not name.startswith("__saved_model"))
     key = _choose(keys, job.recipe.signature)
     inputs, outputs = ({}, {}) if key is None else _interface(meta.signature_def[key])
@@ -53,9 +51,8 @@ def read(model: Located, job: Job) -> Source:
     own = folder / "variables" / "variables"
     checkpoint = checkpoint_for(job, own if own.with_suffix(".index").is_file() else None)
     tags = list(meta.meta_info_def.tags)
-    original = SavedModelFolder(
-        folder.absolute(), content, tags, key, checkpoint.pattern if checkpoint else None
-    )
+    prefix = checkpoint.pattern if checkpoint else None
+    original = SavedModelFolder(folder.absolute(), content, tags, key, prefix)
     source = Source(f"SavedModel (TensorFlow {2 if has_calls else 1})", graph, original, names, assets=assets)
     source.inputs, source.outputs, source.signatures = inputs, outputs, keys
     source.lacks_signature = key is None and meta.HasField("object_graph_def")
@@ -65,14 +62,11 @@ def read(model: Located, job: Job) -> Source:
 
 def _choose(keys: list[str], key: str | None) -> str | None:
     if key is not None and key not in keys:
-        raise RequestError(
-            f"The SavedModel has no signature {key!r}.{suggestion(key, keys)} It has: {', '.join(keys) or 'none'}."
-        )
+        hint = f"{suggestion(key, keys)} It has: {', '.join(keys) or 'none'}."
+        raise RequestError(f"The SavedModel has no signature {key!r}.{hint}")
     if key is None and _DEFAULT not in keys and len(keys) > 1:
         choices = [Choice(("--signature", key)) for key in keys]
-        raise RequestError(
-            "The SavedModel has several signatures and no default. Choose one:", choices=choices
-        )
+        raise RequestError("The SavedModel has several signatures and no default. Choose:", choices=choices)
     return key or (_DEFAULT if _DEFAULT in keys else next(iter(keys), None))
 
 
@@ -101,7 +95,7 @@ def _bind_assets(graph: Graph, meta: Any, folder: Path) -> None:
         for asset in meta.asset_file_def or [AssetFileDef.FromString(item.value) for item in packed]
     }
     for tensor, path in paths.items():
-        graph.add(constant(node_of(tensor), path, DType.string))
+        graph.const(node_of(tensor), path, DType.string)
     # TensorFlow 2 hands the path on through a variable.
     holders = {
         graph.origin(node.inputs[0]).name: tensor
@@ -110,4 +104,4 @@ def _bind_assets(graph: Graph, meta: Any, folder: Path) -> None:
     }
     for node in list(graph.nodes.values()) if holders else ():
         if node.op == "ReadVariableOp" and (holder := graph.origin(node.inputs[0]).name) in holders:
-            graph.add(constant(node.name, paths[holders[holder]], DType.string))
+            graph.const(node.name, paths[holders[holder]], DType.string)

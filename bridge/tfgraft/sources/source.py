@@ -59,11 +59,8 @@ class Source:
 
     def stored_value(self, name: str) -> Array | None:
         """The value of a constant or a variable; None for other nodes and for unsaved variables."""
-        return (
-            self.value_of(self.loaders[name].inputs[1])
-            if name in self.loaders
-            else self.graph.nodes[name].value
-        )
+        loader = self.loaders.get(name)
+        return self.value_of(loader.inputs[1]) if loader else self.graph.nodes[name].value
 
     def value_of(self, tensor: str) -> Array:
         """What a constant or a restore op gives."""
@@ -74,7 +71,7 @@ class Source:
         texts = [self.graph.origin(text).value for text in reader.inputs[1:]]
         if reader.op not in kinds.RESTORES or self.checkpoint is None or any(t is None for t in texts):
             raise ModelError(
-                f"A variable is restored through {reader.name} ({reader.op}), which is not supported."
+                f"A variable is restored through {reader.name}, and {reader.op} is not supported."
             )
         key, *part = (text.reshape(-1)[port_of(tensor)].decode() for text in texts if text is not None)
         return self.checkpoint.read(key, *part)

@@ -37,9 +37,8 @@ def read_live_model(model: Any, recipe: Recipe) -> Source:
 
 def _from_trace(traced: TracedFunction, format: str, names: Sequence[str] | None) -> Source:
     function = traced.function
-    graph, inner_names = read_graph_def(
-        GraphDef.FromString(function.graph.as_graph_def().SerializeToString())
-    )
+    graph_def = GraphDef.FromString(function.graph.as_graph_def().SerializeToString())
+    graph, inner_names = read_graph_def(graph_def)
     source = Source(format, graph, traced, inner_names, written_by=f"TensorFlow {tf.__version__}")
     arguments = function.inputs[: len(function.inputs) - len(function.captured_inputs)]
     for tensor in arguments:
@@ -75,9 +74,8 @@ def _bind_variable(source: Source, capture: str, variable: Any) -> None:
     graph = source.graph
     name = source.names[capture, "variable"] = graph.fresh_name(variable.name.removesuffix(":0"))
     value = _constant(f"{name}/value", variable.value())
-    node = make_node(
-        name, "VarHandleOp", dtype=value.attr("dtype"), shape=tuple(variable.value().shape), shared_name=name
-    )
+    shape = tuple(variable.value().shape)
+    node = make_node(name, "VarHandleOp", dtype=value.attr("dtype"), shape=shape, shared_name=name)
     graph.add(identity(capture, graph.add(node), DType.resource))
     source.loaders[name] = add_assignment(graph, node, graph.add(value))
 
@@ -93,11 +91,9 @@ def _bind_table(source: Source, capture: str, handle: Any) -> None:
         )
     keys, values = lookup.attr("Tin"), lookup.attr("Tout")
     parts = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=int(keys), Tvalues=int(values))
-    table = graph.add(
-        make_node(capture, "HashTableV2", shared_name=capture, key_dtype=keys, value_dtype=values)
-    )
+    table = graph.make(capture, "HashTableV2", shared_name=capture, key_dtype=keys, value_dtype=values)
     held = [graph.add(_constant(f"{capture}/{i}", x)) for i, x in enumerate(parts)]
-    graph.add(make_node(f"{capture}/load", "LookupTableImportV2", table, *held, Tin=keys, Tout=values))
+    graph.make(f"{capture}/load", "LookupTableImportV2", table, *held, Tin=keys, Tout=values)
     source.table_ops.append(f"{capture}/load")
 
 

@@ -1,8 +1,9 @@
 """Finds damage in a graph when it is read, so that later stages can trust its structure."""
 
 from tfgraft.errors import ModelError
+from tfgraft.graph import kinds
 from tfgraft.graph.attrs import declared, field_of
-from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of, port_of
+from tfgraft.graph.ir import Graph, Node, node_of, port_of
 from tfgraft.graph.signature import input_dtypes, output_dtypes
 from tfgraft.runtimes.tensorflow import op_def
 
@@ -12,15 +13,14 @@ def validate(graph: Graph) -> None:
         counts: dict[str, int] = {}
         for node in scope.sorted_nodes():
             if fault := _fault(scope, node, counts):
-                raise ModelError(
-                    f"The graph is damaged: node {node.name} ({node.op}) {fault}. Copy or export the model again."
-                )
+                what = f"node {node.name} ({node.op}) {fault}"
+                raise ModelError(f"The graph is damaged: {what}. Copy or export the model again.")
             counts[node.name] = len(output_dtypes(node)) if op_def(node.op) else 2**31
 
 
 def _fault(graph: Graph, node: Node, counts: dict[str, int]) -> str | None:
     for tensor in node.inputs:
-        if graph.producer(tensor).op in NEXT_ITERATION:
+        if graph.producer(tensor).op in kinds.NEXT_ITERATION:
             continue
         if node_of(tensor) not in counts:
             return "depends on itself"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tfgraft.errors import ModelError, RequestError, suggestion
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, Node, constant, make_node
+from tfgraft.graph.ir import Graph, Node, make_node
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import CheckpointReader, RunError
@@ -20,9 +20,8 @@ class Checkpoint:
         self.prefix, self.pattern = prefix, str(prefix.absolute())
         self._values: dict[str, Array] = {}
         files = [path for path in prefix.absolute().parent.iterdir() if path.name.startswith(prefix.name)]
-        if Path(f"{prefix}.index").exists() and not any(
-            x.name.startswith(f"{prefix.name}.data-") for x in files
-        ):
+        has_shards = any(file.name.startswith(f"{prefix.name}.data-") for file in files)
+        if Path(f"{prefix}.index").exists() and not has_shards:
             raise ModelError(
                 f"Checkpoint {prefix} has its index but no data shard, which holds the values. "
                 f"Copy {prefix.name}.data-00000-of-* into the same folder."
@@ -62,9 +61,7 @@ class Checkpoint:
         return self._values[key][index] if index else self._values[key]
 
     def _damaged(self, error: Exception) -> ModelError:
-        return ModelError(
-            f"Checkpoint {self.prefix} is damaged or incomplete: {error} Copy all of its files again."
-        )
+        return ModelError(f"Checkpoint {self.prefix} is damaged or incomplete: {error} Copy it again.")
 
 
 def add_assignment(graph: Graph, variable: Node, value: str) -> Node:
@@ -79,9 +76,7 @@ def add_assignment(graph: Graph, variable: Node, value: str) -> Node:
 
 def assignments(graph: Graph, nodes: dict[str, Node]) -> dict[str, Node]:
     """The assignments among `nodes`, by the name of their variable."""
-    return {
-        graph.origin(x.inputs[0]).name: x for x in nodes.values() if x.op in ("Assign", "AssignVariableOp")
-    }
+    return {graph.origin(x.inputs[0]).name: x for x in Graph(nodes).nodes_of(("Assign", "AssignVariableOp"))}
 
 
 def find_loaders(
@@ -99,21 +94,16 @@ def find_loaders(
     elif (named := restore_op.removesuffix(":0")) in graph.nodes:
         loaders = assignments(graph, graph.upstream([named], controls=True))
     else:
-        restoring = {
-            x.name: x
-            for x in graph.nodes.values()
-            if x.inputs and graph.origin(x.inputs[-1]).op in kinds.RESTORES
-        }
+        reading = [node for node in graph.nodes.values() if node.inputs]
+        restoring = {x.name: x for x in reading if graph.origin(x.inputs[-1]).op in kinds.RESTORES}
         loaders = assignments(graph, restoring) or by_name("")
     averages = by_name(kinds.AVERAGE_SUFFIX) if averaged else {}
     if averaged and not averages:
-        raise RequestError(
-            f"--averaged-weights: the checkpoint holds no key that ends in {kinds.AVERAGE_SUFFIX}. Drop the flag."
-        )
+        raise RequestError("--averaged-weights: the checkpoint holds no moving averages. Drop the flag.")
     return loaders | averages
 
 
 def _restore(graph: Graph, variable: Node, key: str) -> str:
     name, parts = f"{key}/restore", {"prefix": b"", "key": [key.encode()], "part": [b""]}
-    inputs = [graph.add(constant(f"{name}/{role}", text, DType.string)) for role, text in parts.items()]
-    return graph.add(make_node(name, "RestoreV2", *inputs, dtypes=[variable.attr("dtype")]))
+    inputs = [graph.const(f"{name}/{role}", text, DType.string) for role, text in parts.items()]
+    return graph.make(name, "RestoreV2", *inputs, dtypes=[variable.attr("dtype")])

@@ -39,9 +39,8 @@ class OnnxRuntime(Target):
         from tfgraft_passes.tensors import dtype_of
 
         graph, metadata = load_onnx(file, opset=1)
-        is_reduced = any(
-            x.op == "DequantizeLinear" or any(dtype_of(y) == "f2" for y in x.inputs) for x in walk(graph)
-        )
+        is_half = any(dtype_of(tensor) == "f2" for node in walk(graph) for tensor in node.inputs)
+        is_reduced = is_half or any(node.op == "DequantizeLinear" for node in walk(graph))
         return Contents(metadata, has_loops(graph), is_reduced)
 
     def open(self, file: Path, has_loops: bool) -> Runner:
@@ -50,20 +49,12 @@ class OnnxRuntime(Target):
         return OnnxRunner(file, self.recipe.time_limit if has_loops else None)
 
     def _in_child(self, class_name: str, *args: object) -> Remote:
-        return self.stack.enter_context(closing(Child(self.title))).create(
-            class_name, *args, doing="reading the model"
-        )
+        child = self.stack.enter_context(closing(Child(self.title)))
+        return child.create(class_name, *args, doing="reading the model")
 
     def reducer(self, file: Path, scratch: Path, layer_of_tensor: Mapping[str, str]) -> Remote:
-        return self._in_child(
-            "tfgraft.precision.reduce_onnx:OnnxReducer",
-            file,
-            scratch,
-            self.recipe.precision,
-            self.recipe.weights_only,
-        )
+        return self._in_child("tfgraft.precision.reduce_onnx:OnnxReducer", file, scratch, self.recipe)
 
     def timer(self, file: Path, threads: int) -> Remote:
-        return self._in_child(
-            "tfgraft.runtimes.timer:Timer", "tfgraft.runtimes.onnxruntime:OnnxRunner", file, None, threads
-        )
+        runner = "tfgraft.runtimes.onnxruntime:OnnxRunner"
+        return self._in_child("tfgraft.runtimes.runner:Timer", runner, file, None, threads)

@@ -29,7 +29,7 @@ class OpenVino(Target):
         for package in ("openvino", "nncf")[: 1 + (recipe.precision == "int8")]:
             if find_spec(package) is None:
                 raise RequestError(
-                    f"This needs the package {package}. In tfgraft's folder, run: pip install '.[openvino]'"
+                    f"This needs {package}. In tfgraft's folder, run: pip install '.[openvino]'"
                 )
         preload = [_RUNTIME, *[f"{__name__}_export"] * recipe.openvino]
         self._child = stack.enter_context(closing(Child(self.title, *preload)))
@@ -50,16 +50,13 @@ class OpenVino(Target):
 
     def export(self, onnx: Path) -> Path:
         xml = self.file_beside(onnx)
-        self._child.call(
-            f"{__name__}_export:export", onnx, xml, self.recipe.bounds, doing="converting the model"
-        )
+        self._child.call(f"{__name__}_export:export", onnx, xml, self.recipe.bounds, doing="converting")
         return xml
 
     def _read(self, file: Path) -> Remote:
         try:
-            return self._child.create(
-                f"{_RUNTIME}:OpenVinoModel", file, self.recipe.device, doing=f"reading {file.name}"
-            )
+            model = f"{_RUNTIME}:OpenVinoModel"
+            return self._child.create(model, file, self.recipe.device, doing=f"reading {file.name}")
         except UnsupportedError as error:
             raise ModelError(f"{error} Check that the .xml and its .bin are whole.") from None
 
@@ -73,18 +70,13 @@ class OpenVino(Target):
         return _Runner(self._read(file), self.recipe.device, self.recipe.time_limit if has_loops else None)
 
     def reducer(self, file: Path, scratch: Path, layer_of_tensor: Mapping[str, str]) -> Remote:
-        options = self.recipe.precision, self.recipe.weights_only, self.recipe.device, layer_of_tensor
-        return self._child.create(
-            "tfgraft.precision.reduce_openvino:OpenVinoReducer",
-            file,
-            scratch,
-            *options,
-            doing="reading the model",
-        )
+        options = self.recipe, layer_of_tensor
+        reducer = "tfgraft.precision.reduce_openvino:OpenVinoReducer"
+        return self._child.create(reducer, file, scratch, *options, doing="reading the model")
 
     def timer(self, file: Path, threads: int) -> Remote:
         model = f"{_RUNTIME}:OpenVinoModel", file, self.recipe.device, threads
-        return self._child.create("tfgraft.runtimes.timer:Timer", *model, doing="reading the model")
+        return self._child.create("tfgraft.runtimes.runner:Timer", *model, doing="reading the model")
 
 
 class _Runner:

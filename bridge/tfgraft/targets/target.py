@@ -48,6 +48,10 @@ class Target(ABC):
     def weights_of(file: Path) -> Path:
         """The file that may hold the weights."""
 
+    @classmethod
+    def files(cls, file: Path) -> list[Path]:
+        return [file, cls.weights_of(file)]
+
     @abstractmethod
     def export(self, onnx: Path) -> Path:
         """Run its own passes, and write its file beside the ONNX file."""
@@ -64,4 +68,4 @@ class Target(ABC):
 
     @abstractmethod
     def timer(self, file: Path, threads: int) -> Remote:
-        """A `runtimes.timer.Timer` for the file, in a child process."""
+        """A `runtimes.runner.Timer` for the file, in a child process."""

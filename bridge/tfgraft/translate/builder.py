@@ -113,8 +113,7 @@ class Builder:
         """Add a node as it is, with the output types given."""
         op = Op(kind, self.fresh_name(kind), list(inputs), attrs, domain, origin=self.node.name)
         op.outputs = [
-            Tensor(self, f"{op.name}_{port}", dtype, shape, producer=op)
-            for port, (dtype, shape) in enumerate(types)
+            Tensor(self, f"{op.name}_{port}", *found, producer=op) for port, found in enumerate(types)
         ]
         self.scope.ops.append(op)
         return op.outputs

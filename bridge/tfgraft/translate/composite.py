@@ -1,21 +1,24 @@
 """TensorFlow values that are not one ONNX tensor."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from tfgraft.translate.tensor import Array, Shape, Tensor
 
 
 class Composite:
-    """A value held in several tensors, or in none."""
+    """A value held in several tensors, or in none. By default, those are all of its fields that are tensors."""
 
     def parts(self) -> list[Tensor]:
-        return []
+        return [value for value in vars(self).values() if isinstance(value, Tensor)]
 
-    def rebuild(self, parts: Sequence[Tensor]) -> "Composite":
+    def rebuild(self, parts: Sequence[Tensor]) -> Self:
         """The same kind of value, held in other tensors."""
-        return self
+        twin, names = copy(self), (name for name, value in vars(self).items() if isinstance(value, Tensor))
+        vars(twin).update(zip(names, parts, strict=False))
+        return twin
 
 
 @dataclass
@@ -28,12 +31,6 @@ class Complex(Composite):
     @property
     def shape(self) -> Shape:
         return self.real.shape
-
-    def parts(self) -> list[Tensor]:
-        return [self.real, self.imag]
-
-    def rebuild(self, parts: Sequence[Tensor]) -> "Complex":
-        return Complex(*parts)
 
 
 @dataclass

@@ -18,6 +18,7 @@ from tfgraft.translate.inference import TensorFlowTypes, Type
 from tfgraft.translate.registry import COMPLEX_HANDLERS, HANDLERS, Handler
 from tfgraft.translate.tensor import Array, Scope, Tensor
 
+Tables = Mapping[str, tuple[Array, Array]]  # the keys and values of each lookup table
 BFLOAT16 = DType.bfloat16.numpy
 _KEEPS_BFLOAT16 = ("Cast", "Identity")
 
@@ -26,22 +27,15 @@ def refusal_within(scope: Scope, otherwise: str) -> CannotTranslateError:
     """Why a body could not be translated."""
     for op in scope.ops:
         if op.domain == OPAQUE_DOMAIN:
-            return CannotTranslateError(
-                f"{op.op} at {op.name} is in it, and {op.attrs['reason']}", op.attrs["opset"]
-            )
+            reason = f"{op.op} at {op.name} is in it, and {op.attrs['reason']}"
+            return CannotTranslateError(reason, op.attrs["opset"])
     return CannotTranslateError(otherwise)
 
 
 class Driver(Builder):
     """The builder, plus the translated value of every TensorFlow tensor so far."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        opset: int,
-        tables: Mapping[str, tuple[Array, Array]],
-        handlers: Mapping[str, Handler],
-    ) -> None:
+    def __init__(self, graph: Graph, opset: int, tables: Tables, handlers: Mapping[str, Handler]) -> None:
         super().__init__(opset)
         self.tables = tables
         self.values: dict[str, Any] = {}
@@ -117,9 +111,8 @@ class Driver(Builder):
     def _handler(self, node: Node, inputs: list[Any]) -> Handler:
         if node.op in self._handlers:
             return self._handlers[node.op]
-        is_complex = any(isinstance(x, Complex) for x in inputs) or any(
-            kind.dtype.kind == "c" for kind in self.result_types
-        )
+        is_complex = any(isinstance(x, Complex) for x in inputs)
+        is_complex |= any(kind.dtype.kind == "c" for kind in self.result_types)
         if is_complex:
             if node.op not in COMPLEX_HANDLERS:
                 raise CannotTranslateError("it has no translation for complex numbers")

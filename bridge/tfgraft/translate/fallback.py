@@ -45,9 +45,8 @@ def tf2onnx_ops() -> list[str]:
 def run_tf2onnx(outputs_read: int, b: Builder, *inputs: Tensor) -> list[Tensor]:
     from tf2onnx import graph
 
-    b.require_opset(
-        next(n for n in range(min(b.opset, _NEWEST_OPSET), _NEWEST_OPSET + 1) if b.node.op in _handlers(n))
-    )
+    opsets = range(min(b.opset, _NEWEST_OPSET), _NEWEST_OPSET + 1)
+    b.require_opset(next(opset for opset in opsets if b.node.op in _handlers(opset)))
     opset = min(b.opset, _NEWEST_OPSET)
     names = [f"input{i}:0" for i in range(len(inputs))]
     results = [f"op:{port}" for port in range(len(b.result_types))]

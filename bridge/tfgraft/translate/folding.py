@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tfgraft.errors import CannotTranslateError
+from tfgraft.request.notation import static_sizes
 from tfgraft.translate.tensor import Array, Op, Tensor
 from tfgraft_passes.evaluate import KERNELS, VIEWS, compute
 from tfgraft_passes.shapes.node import NodeInference
@@ -22,9 +23,7 @@ def infer_and_fold(op: Op, inference: NodeInference) -> Array | None:
         if found.dtype is None:
             raise CannotTranslateError(f"ONNX's {op.op} does not take these inputs or attributes")
         output.dtype = found.dtype
-        output.shape = (
-            None if found.shape is None else tuple(n if isinstance(n, int) else None for n in found.shape)
-        )
+        output.shape = None if found.shape is None else static_sizes(found.shape)
     first, *others = op.outputs
     if others:
         return None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfgraft.graph.ir import Graph, Node, constant, make_node, placeholder
+from tfgraft.graph.ir import Graph, Node, constant, placeholder
 from tfgraft.graph.run import infer_types
 from tfgraft.graph.signature import input_dtypes, output_dtypes
 from tfgraft.runtimes.dtypes import DType
@@ -37,9 +37,7 @@ class TensorFlowTypes:
         self._seen: dict[Hashable, list[Type]] = {}
 
     def __call__(self, node: Node, inputs: Sequence[Any]) -> list[Type]:
-        attrs = tuple(
-            (name, x.SerializeToString()) for name, x in node.attrs.items() if not name.startswith("_")
-        )
+        attrs = tuple((key, x.SerializeToString()) for key, x in node.attrs.items() if key[0] != "_")
         known = tuple(None if x is None else tuple(x.flat) for x in map(_known, inputs))
         key = node.op, attrs, tuple(getattr(x, "shape", None) for x in inputs), known
         if key not in self._seen:
@@ -62,11 +60,11 @@ def _infer(node: Node, inputs: Sequence[Any]) -> list[Type]:
 def _stand_in(graph: Graph, x: Any, dtype: DType) -> str:
     name, known = f"input{len(graph.nodes)}", _known(x) if dtype.is_integer else None
     if known is not None and None not in list(known.flat):
-        return graph.add(constant(name, known, dtype))
+        return graph.const(name, known, dtype)
     if known is None or not known.ndim or all(n is None for n in known):
         return graph.add(placeholder(name, dtype, getattr(x, "shape", None)))
     parts = [
         placeholder(f"{name}/{i}", dtype, ()) if n is None else constant(f"{name}/{i}", n, dtype)
         for i, n in enumerate(known)
     ]
-    return graph.add(make_node(name, "Pack", *map(graph.add, parts), T=dtype, N=len(parts)))
+    return graph.make(name, "Pack", *map(graph.add, parts), T=dtype, N=len(parts))

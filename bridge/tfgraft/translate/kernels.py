@@ -28,24 +28,9 @@ for _codes, _kinds in _KERNEL_TYPES.items():
     for _kind in _kinds.split():
         _TAKES[_kind] = [np.dtype(object if code == "O8" else code) for code in _codes.split()]
 
-_DATA_INPUTS = {
-    "Where": (1, 2),
-    "Pad": (0, 2),
-    **dict.fromkeys(
-        [
-            "CumSum",
-            "DFT",
-            "ReduceMax",
-            "ReduceMean",
-            "ReduceMin",
-            "ReduceProd",
-            "ReduceSum",
-            "Resize",
-            "TopK",
-        ],
-        (0,),
-    ),
-}
+_DATA_INPUTS: dict[str, tuple[int, ...]] = {"Where": (1, 2), "Pad": (0, 2)}
+_DATA_INPUTS |= dict.fromkeys(("CumSum", "DFT", "Resize", "TopK"), (0,))
+_DATA_INPUTS |= {f"Reduce{kind}": (0,) for kind in ("Max", "Mean", "Min", "Prod", "Sum")}
 
 
 def data_inputs(kind: str, count: int) -> list[int]:

@@ -21,3 +21,8 @@ def handles(ops: str, table: dict[str, Handler] = HANDLERS) -> Callable[[_Functi
         return handler
 
     return register
+
+
+def handle_each(handlers: dict[str, Handler]) -> None:
+    for ops, handler in handlers.items():
+        handles(ops)(handler)

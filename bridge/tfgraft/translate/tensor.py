@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from tfgraft.errors import CannotTranslateError
+from tfgraft.runtimes.arrays import Array as Array
 
 if TYPE_CHECKING:
     from tfgraft.translate.builder import Builder
 
-Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int | None, ...] | None
 
 END = np.iinfo(np.int64).max
@@ -41,6 +41,14 @@ class Scope:
     ops: list[Op] = field(default_factory=list)
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[Tensor] = field(default_factory=list)
+
+
+def _unary(kind: str) -> Callable[[Tensor], Tensor]:
+    return lambda x: x.apply(kind)
+
+
+def _binary(kind: str) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda x, other: x.apply(kind, other)
 
 
 @dataclass(eq=False, repr=False)
@@ -90,13 +98,8 @@ class Tensor:
         """The size of an axis; refuses the op if it is dynamic."""
         size = self.known(axis)
         if size is None:
-            raise CannotTranslateError(
-                f"axis {axis} of an input must have a fixed size; give --input a shape"
-            )
+            raise CannotTranslateError(f"axis {axis} of an input needs a fixed size; give --input a shape")
         return size
-
-    def sizes(self) -> Tensor:
-        return self.apply("Shape")
 
     def dim(self, axis: int) -> Tensor:
         """The size of an axis as an int64 scalar."""
@@ -210,88 +213,41 @@ class Tensor:
     def cumsum(self, axis: int, exclusive: bool = False, reverse: bool = False) -> Tensor:
         return self.apply("CumSum", np.int64(axis), exclusive=int(exclusive), reverse=int(reverse))
 
-    def maximum(self, other: Operand) -> Tensor:
-        return self.apply("Max", other)
-
-    def minimum(self, other: Operand) -> Tensor:
-        return self.apply("Min", other)
-
     def clip(self, low: Operand, high: Operand) -> Tensor:
         return self.maximum(low).minimum(high)
-
-    def equals(self, other: Operand) -> Tensor:
-        return self.apply("Equal", other)
 
     def where(self, if_true: Operand, if_false: Operand) -> Tensor:
         return self.apply("Where", if_true, if_false)
 
-    def exp(self) -> Tensor:
-        return self.apply("Exp")
-
-    def log(self) -> Tensor:
-        return self.apply("Log")
-
-    def sqrt(self) -> Tensor:
-        return self.apply("Sqrt")
-
-    def floor(self) -> Tensor:
-        return self.apply("Floor")
-
-    def __add__(self, other: Operand) -> Tensor:
-        return self.apply("Add", other)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return self.apply("Sub", other)
+    sizes = _unary("Shape")
+    exp = _unary("Exp")
+    log = _unary("Log")
+    sqrt = _unary("Sqrt")
+    floor = _unary("Floor")
+    __neg__ = _unary("Neg")
+    __abs__ = _unary("Abs")
+    __invert__ = _unary("Not")
+    maximum = _binary("Max")
+    minimum = _binary("Min")
+    equals = _binary("Equal")
+    __add__ = __radd__ = _binary("Add")
+    __sub__ = _binary("Sub")
+    __mul__ = __rmul__ = _binary("Mul")
+    __matmul__ = _binary("MatMul")
+    __lt__ = _binary("Less")
+    __le__ = _binary("LessOrEqual")
+    __gt__ = _binary("Greater")
+    __ge__ = _binary("GreaterOrEqual")
+    __and__ = _binary("And")
+    __or__ = _binary("Or")
+    __truediv__ = _binary("Div")  # truncates integers
+    __mod__ = _binary("Mod")  # of integers, with the divisor's sign
 
     def __rsub__(self, other: Operand) -> Tensor:
         return self.builder.op("Sub", other, self)
 
-    def __mul__(self, other: Operand) -> Tensor:
-        return self.apply("Mul", other)
-
-    __radd__ = __add__
-    __rmul__ = __mul__
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        """ONNX's Div, which truncates integers."""
-        return self.apply("Div", other)
-
     def __rtruediv__(self, other: Operand) -> Tensor:
         return self.builder.op("Div", other, self)
-
-    def __mod__(self, other: Operand) -> Tensor:
-        """The remainder of integers, with the divisor's sign."""
-        return self.apply("Mod", other)
-
-    def __matmul__(self, other: Operand) -> Tensor:
-        return self.apply("MatMul", other)
-
-    def __neg__(self) -> Tensor:
-        return self.apply("Neg")
-
-    def __abs__(self) -> Tensor:
-        return self.apply("Abs")
-
-    def __lt__(self, other: Operand) -> Tensor:
-        return self.apply("Less", other)
-
-    def __le__(self, other: Operand) -> Tensor:
-        return self.apply("LessOrEqual", other)
-
-    def __gt__(self, other: Operand) -> Tensor:
-        return self.apply("Greater", other)
-
-    def __ge__(self, other: Operand) -> Tensor:
-        return self.apply("GreaterOrEqual", other)
-
-    def __and__(self, other: Operand) -> Tensor:
-        return self.apply("And", other)
-
-    def __or__(self, other: Operand) -> Tensor:
-        return self.apply("Or", other)
-
-    def __invert__(self) -> Tensor:
-        return self.apply("Not")
 
 
 Operand: TypeAlias = Tensor | Array | np.generic | float | Sequence[int]

@@ -72,14 +72,8 @@ def _output(driver: Driver, name: str, value: Any) -> Tensor:
 def translate_prepared(prepared: Prepared, job: Job) -> gs.Graph:
     """At the recipe's opset. If none was asked for, at the lowest from the default on that the ops need."""
     recipe = job.recipe
-    at = partial(
-        translate,
-        prepared.graph,
-        prepared.inputs,
-        prepared.outputs,
-        tables=prepared.tables,
-        handlers=job.handlers,
-    )
+    model = prepared.graph, prepared.inputs, prepared.outputs
+    at = partial(translate, *model, tables=prepared.tables, handlers=job.handlers)
     graph = at(opset=recipe.opset)
     if "opset" in recipe.model_fields_set or not (needed := opset_needed(graph)):
         return graph

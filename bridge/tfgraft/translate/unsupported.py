@@ -4,13 +4,11 @@ from collections import defaultdict
 
 import onnx_graphsurgeon as gs
 
-from tfgraft.errors import UnsupportedError, quoted
-from tfgraft.request.opsets import NEWEST_RANDOM
+from tfgraft.errors import UnsupportedError, quoted, some
+from tfgraft.request.limits import NEWEST_RANDOM_OPSET
 from tfgraft.translate.emit import OPAQUE_DOMAIN
 from tfgraft_passes.graphs import subgraphs, walk
 from tfgraft_passes.origins import is_helper
-
-_SHOWN = 5
 
 
 def require_supported(onnx_graph: gs.Graph) -> None:
@@ -24,8 +22,7 @@ def require_supported(onnx_graph: gs.Graph) -> None:
             names[node.op, node.attrs["reason"]].append(node.name)
     lines = ["These TensorFlow ops cannot be converted:"]
     for (op, reason), nodes in names.items():
-        more = f" and {len(nodes) - _SHOWN} more" if len(nodes) > _SHOWN else ""
-        lines.append(f"  {op} at {', '.join(nodes[:_SHOWN])}{more}: {reason}")
+        lines.append(f"  {op} at {some(nodes)}: {reason}")
     if flags := _flags("--input", _cut_after(onnx_graph, blocked)):
         lines.append(f"To start the model after them, add: {flags}")
     if flags := _flags("--output", _cut_before(onnx_graph, blocked)):
@@ -37,10 +34,10 @@ def require_supported(onnx_graph: gs.Graph) -> None:
 def _require_random_kernels(graph: gs.Graph) -> None:
     """Checked this late since most random ops leave with dropout."""
     nodes = [node.name for node in walk(graph) if node.op.startswith(("Random", "Multinomial"))]
-    if nodes and graph.opset > NEWEST_RANDOM:
+    if nodes and graph.opset > NEWEST_RANDOM_OPSET:
         raise UnsupportedError(
-            f"The model draws random numbers at {', '.join(nodes[:_SHOWN])}, which onnxruntime cannot do at "
-            f"opset {graph.opset}. Use --opset {NEWEST_RANDOM} or lower."
+            f"The model draws random numbers at {some(nodes)}, which onnxruntime cannot do at "
+            f"opset {graph.opset}. Use --opset {NEWEST_RANDOM_OPSET} or lower."
         )
 
 

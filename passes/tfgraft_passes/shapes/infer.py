@@ -7,21 +7,12 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.evaluate import evaluate
 from tfgraft_passes.graphs import scopes, subgraphs, walk
-from tfgraft_passes.protos import (
-    opset_imports,
-)
+from tfgraft_passes.protos import opset_imports
 from tfgraft_passes.records import PassError
 from tfgraft_passes.shapes.dims import ShapeError, is_made_up
 from tfgraft_passes.shapes.node import NodeInference, Type, common, type_of
 from tfgraft_passes.shapes.values import is_partial, is_small, partial_values, tracked
-from tfgraft_passes.tensors import (
-    Array,
-    Dim,
-    Shape,
-    is_sequence,
-    is_standard,
-    operand,
-)
+from tfgraft_passes.tensors import Array, Dim, Shape, is_sequence, is_standard, operand
 
 
 class Inference(NodeInference):
@@ -84,8 +75,9 @@ class Inference(NodeInference):
             tensor.dtype = found.dtype
             tensor.type = "sequence_type" if found.sequence else "tensor_type"
         shape = None if is_sequence(tensor) else _fill(found.shape, self._declared.get(id(tensor)))
+        named = self.dims.named
         tensor.shape = shape and [
-            self.dims.named((id(tensor), axis)) if dim is None else dim for axis, dim in enumerate(shape)
+            named((id(tensor), i)) if dim is None else dim for i, dim in enumerate(shape)
         ]
 
     def _give_up(self, node: gs.Node) -> None:

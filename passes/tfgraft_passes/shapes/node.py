@@ -70,11 +70,8 @@ class NodeInference:
         """ONNX's own inference for one node. Networks repeat themselves, hence the cache."""
         unknown = [Type()] * len(node.outputs)
         given = {i: t for i, t in enumerate(node.inputs) if operand(node, i) is not None}
-        data = {
-            i: value
-            for i, value in enumerate(values)
-            if value is not None and not is_partial(value) and node.op not in BROADCASTING
-        }
+        needed = [] if node.op in BROADCASTING else values
+        data = {i: value for i, value in enumerate(needed) if value is not None and not is_partial(value)}
         types = tuple((i, type_of(tensor)) for i, tensor in given.items())
         if any(found.dtype is None for _, found in types):
             return unknown

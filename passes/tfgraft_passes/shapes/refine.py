@@ -64,11 +64,8 @@ def _reshape(site: Site) -> Shape | None:
     open_axes = [i for i, dim in enumerate(target) if dim in (-1, None)]
     rest = site.dims.product(dim for i, dim in enumerate(target) if i not in open_axes)
     missing = site.dims.quotient(total, rest) if len(open_axes) == 1 else None
-    if (
-        isinstance(total, int)
-        and isinstance(rest, int)
-        and (total % (rest or 1) if open_axes else total != rest)
-    ):
+    is_known = isinstance(total, int) and isinstance(rest, int)
+    if is_known and (total % (rest or 1) if open_axes else total != rest):  # type: ignore[operator]
         raise ShapeError(f"{total} elements do not fit the shape {target}")
     return [missing if i in open_axes else dim for i, dim in enumerate(target)]
 

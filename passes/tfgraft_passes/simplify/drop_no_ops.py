@@ -7,14 +7,7 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
 from tfgraft_passes.op_kinds import RESHAPES
-from tfgraft_passes.tensors import (
-    constant_operand,
-    dtype_of,
-    operand,
-    perm_of,
-    same_dims,
-    value_of,
-)
+from tfgraft_passes.tensors import constant_operand, dtype_of, operand, perm_of, same_dims, value_of
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
 

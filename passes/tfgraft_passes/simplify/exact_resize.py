@@ -9,7 +9,7 @@ import onnx_graphsurgeon as gs
 from tfgraft_passes.editor import Editor, Step, rewrite, rule
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.records import Edit
-from tfgraft_passes.targets.openvino.resize import gather_pixels
+from tfgraft_passes.simplify.gathered_resize import gather_pixels
 from tfgraft_passes.tensors import Array, Dim, operand
 
 _ROUNDING = {"asymmetric": "floor", "align_corners": "round_prefer_ceil", "half_pixel": "round_prefer_ceil"}
@@ -34,13 +34,8 @@ class ExactResize:
 @rule("Resize")
 def _repair(node: gs.Node, editor: Editor) -> bool:
     before, after = node.inputs[0].shape, node.outputs[0].shape
-    if (
-        operand(node, 3) is None
-        or "axes" in node.attrs
-        or before is None
-        or after is None
-        or len(before) != 4
-    ):
+    has_sizes = operand(node, 3) is not None and "axes" not in node.attrs
+    if not has_sizes or before is None or after is None or len(before) != 4:
         return False
     sizes = [_numbers(editor, before[axis], after[axis]) for axis in (2, 3)]
     grid, mode = node.attrs.get("coordinate_transformation_mode"), node.attrs.get("mode", "nearest")

@@ -4,6 +4,7 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
 from tfgraft_passes.op_kinds import REDUCTIONS, RESHAPES
+from tfgraft_passes.origins import swap_names
 from tfgraft_passes.simplify.layout.transposes import moves_data
 from tfgraft_passes.tensors import Array, Shape, axes_of, ints, perm_of, rank_of, same_dims
 
@@ -77,7 +78,7 @@ def keep_reduced_axes(node: gs.Node, editor: Editor) -> bool:
         return False
     if not same_dims([1 if axis in axes else dim for axis, dim in enumerate(shape)], node.outputs[0].shape):
         return False
-    editor.take_name(node, reduce)
+    swap_names(node, reduce)
     return editor.become(node, reduce.op, *reduce.inputs, **{**reduce.attrs, "keepdims": 1})
 
 
@@ -93,7 +94,7 @@ def multiply_without_flattening(node: gs.Node, editor: Editor) -> bool:
         return False
     if not same_dims([*source.shape[:-1], weights.shape[1]], node.outputs[0].shape):
         return False
-    editor.take_name(node, matmul)
+    swap_names(node, matmul)
     return editor.become(node, "MatMul", source, weights)
 
 

@@ -53,13 +53,10 @@ def name_dynamic_dims(graph: gs.Graph) -> None:
     for tensor in graph.inputs:
         stem = "".join(c if c.isascii() and c.isalnum() else "_" for c in tensor.name)
         prefix = f"{stem}_" if len(graph.inputs) > 1 else ""
-        if tensor.shape:
-            tensor.shape = [
-                dim
-                if _is_size(dim) or _is_name(dim)
-                else names.claim(prefix + (f"dim{axis}" if axis else "batch"))
-                for axis, dim in enumerate(tensor.shape)
-            ]
+        tensor.shape = tensor.shape and list(tensor.shape)
+        for axis, dim in enumerate(tensor.shape or ()):
+            if not (_is_size(dim) or _is_name(dim)):
+                tensor.shape[axis] = names.claim(prefix + (f"dim{axis}" if axis else "batch"))
 
 
 def _is_size(dim: Dim) -> bool:

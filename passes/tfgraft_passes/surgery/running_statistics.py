@@ -18,10 +18,5 @@ def use_running_statistics(graph: gs.Graph) -> Iterator[Edit]:
             for output, running in zip(updated, node.inputs[3:], strict=False):
                 replace_uses(graph, output, running)
             stored = " and ".join(x.name for x in node.inputs[3:])
-            yield Edit(
-                "batch_norm",
-                node.name,
-                "batch statistics",
-                stored,
-                claim=RunningStatistics(node.outputs[0].name),
-            )
+            claim = RunningStatistics(node.outputs[0].name)
+            yield Edit("batch_norm", node.name, "batch statistics", stored, claim=claim)

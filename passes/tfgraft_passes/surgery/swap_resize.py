@@ -40,9 +40,7 @@ class SwapResize:
         sites = resize_sites(graph)
         for glob, _ in self.rules:
             if not any(matches(node.name, glob) for node in sites):
-                known = (
-                    f"Its sites are: {', '.join(node.name for node in sites)}." if sites else "Drop --resize."
-                )
+                known = f"Its sites are: {', '.join(x.name for x in sites)}." if sites else "Drop --resize."
                 which = "" if glob == "*" else f" that matches {glob!r}"
                 raise PassError(f"--resize has nothing to change: the model has no resize op{which}. {known}")
         for node in sites:
@@ -53,22 +51,18 @@ class SwapResize:
             if modes[-1] == before:
                 yield Skip(node.name, f"it is {before} already")
             elif dtype is not None and dtype.kind != "f":
-                yield Skip(
-                    node.name, f"it resizes {dtype} values, such as labels, which cannot be interpolated"
-                )
+                yield Skip(node.name, f"it resizes {dtype} values, which cannot be interpolated")
             else:
                 grid = grid_of(node)
                 node.attrs = {key: value for key, value in node.attrs.items() if key not in _MODE_ATTRS}
-                node.attrs |= {"mode": modes[-1], GRID: grid, **_kernel(modes[-1], grid)}
-                yield Edit(
-                    "resize", node.name, before, modes[-1], claim=Resize(modes[-1], node.outputs[0].name)
-                )
+                node.attrs |= resize_attributes(modes[-1], grid)
+                claim = Resize(modes[-1], node.outputs[0].name)
+                yield Edit("resize", node.name, before, claim.mode, claim=claim)
 
 
-def _kernel(mode: str, grid: str) -> dict[str, Any]:
-    if mode == "nearest":
-        return {"nearest_mode": "floor" if grid == "asymmetric" else "round_prefer_ceil"}
-    if mode == "cubic":
-        is_keys = "half_pixel" in grid
-        return {"cubic_coeff_a": -0.5 if is_keys else -0.75, "exclude_outside": int(is_keys)}
-    return {}
+def resize_attributes(mode: str, grid: str) -> dict[str, Any]:
+    """Those with which ONNX's Resize has TensorFlow's kernel."""
+    is_keys = "half_pixel" in grid
+    nearest = {"nearest_mode": "floor" if grid == "asymmetric" else "round_prefer_ceil"}
+    cubic = {"cubic_coeff_a": -0.5 if is_keys else -0.75, "exclude_outside": int(is_keys)}
+    return {"mode": mode, GRID: grid, **(nearest if mode == "nearest" else cubic if mode == "cubic" else {})}

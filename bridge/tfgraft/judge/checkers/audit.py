@@ -8,16 +8,17 @@ from tfgraft.graph.ir import Node, node_of
 from tfgraft.graph.scopes import Scopes
 from tfgraft.graph.signature import dtype_of
 from tfgraft.judge.checkers.live import live_nodes
-from tfgraft.judge.original.intended import Intended, Site, mend_frozen_updates
+from tfgraft.judge.original.intended import Intended, Site, Stored, mend_frozen_updates
 from tfgraft.judge.original.select import runnable
 from tfgraft.judge.original.start import start_part
-from tfgraft.judge.original.stored import Stored
 from tfgraft.judge.reference import refuted
 from tfgraft.plan import Plan
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Array
 from tfgraft_passes.claims import State
 from tfgraft_passes.records import Skip
+
+_SCALARS = (), (1,)
 
 
 class Probe(NamedTuple):
@@ -41,9 +42,10 @@ class Audit:
         outputs = {name: tensor for name, tensor in plan.outputs.items() if name not in state}
         self.model = Intended(stored.graph.copy(), {}, outputs)
         for name, tensor in [*((name, port.tensor) for name, port in plan.inputs.items()), *outputs.items()]:
-            if name not in state and (
-                node_of(tensor) not in stored.graph.nodes or tensor not in stored.declared.get(name, [tensor])
-            ):
+            is_stored = node_of(tensor) in stored.graph.nodes and tensor in stored.declared.get(
+                name, [tensor]
+            )
+            if name not in state and not is_stored:
                 raise refuted(name, f"it is not the model's tensor {tensor}")
         for name, port in plan.inputs.items():
             if name not in state:
@@ -60,9 +62,7 @@ class Audit:
     @cached_property
     def data(self) -> set[str]:
         """The nodes whose values depend on the inputs. A scalar input that stays, such as a rate, is no data."""
-        arrays = [
-            x for name, x in self.model.inputs.items() if self.plan.inputs[name].shape not in ((), (1,))
-        ]
+        arrays = [x for name, x in self.model.inputs.items() if self.plan.inputs[name].shape not in _SCALARS]
         return self.model.graph.value_dependents(map(node_of, arrays))
 
     def assume(self, node: str, what: str) -> None:

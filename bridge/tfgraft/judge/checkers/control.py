@@ -62,9 +62,8 @@ def compute_both_branches(audit: Audit, claim: Coin) -> None:
     graph = audit.model.graph
     join = graph.nodes[claim.join]
     if join.op in kinds.IFS:
-        yes, no = (
-            move_in(graph, join, join.bodies[x], join.inputs[1:]) for x in ("then_branch", "else_branch")
-        )
+        bodies = join.bodies["then_branch"], join.bodies["else_branch"]
+        yes, no = (move_in(graph, join, body, join.inputs[1:]) for body in bodies)
         dtypes, site = join.attr("Tout"), Site(graph, join.output)
         choices = [
             site.node("SelectV2", join.inputs[0], *pair, T=x)
@@ -80,6 +79,4 @@ def compute_both_branches(audit: Audit, claim: Coin) -> None:
         raise refuted(claim.join, "it does not join the two branches of a conditional")
     coin = graph.producer(gates[1][0]).inputs[1]
     graph.add(Node(claim.join, "SelectV2", [coin, gates[1][1], gates[0][1]]).set(T=join.attr("T")))
-    redirect(
-        graph, {f"{name}:{port}": graph.nodes[name].inputs[0] for name in claim.switches for port in (0, 1)}
-    )
+    redirect(graph, {f"{x}:{port}": graph.nodes[x].inputs[0] for x in claim.switches for port in (0, 1)})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import NEXT_ITERATION, Graph, Node, node_of
+from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.graph.scopes import Scopes, outer_tensors
 from tfgraft.judge.checkers.pointwise import NotPointwiseError, Region
 from tfgraft.judge.original.intended import Intended
@@ -14,14 +14,11 @@ Evaluate = Callable[[Intended, list[str]], list[Array]]
 
 def live_nodes(intended: Intended, evaluate: Evaluate) -> list[Node]:
     """The nodes that the outputs read, less the branches that a constant rules out."""
-    probed = Intended(
-        intended.graph.part([*intended.inputs.values(), *intended.outputs.values()]), intended.inputs, {}
-    ).copy()
+    needed = intended.graph.part([*intended.inputs.values(), *intended.outputs.values()])
+    probed = Intended(needed, intended.inputs, {}).copy()
     scopes, probes = Scopes(probed.graph), {}
     varying = probed.graph.downstream(map(node_of, intended.inputs.values()))
-    varying |= probed.graph.value_dependents(
-        n.name for n in probed.graph.nodes.values() if n.op in kinds.RANDOM
-    )
+    varying |= probed.graph.value_dependents(probed.graph.names_of(kinds.RANDOM))
     varying |= probed.graph.downstream(n.name for n in probed.graph.nodes.values() if n.op == "Switch")
     for node in list(probed.graph.walk()):
         if node.op in kinds.SWITCHES | kinds.IFS | kinds.SELECTS:
@@ -47,7 +44,7 @@ def _reachable(graph: Graph, results: list[str], taken: dict[str, bool]) -> Iter
     for node in graph.sorted_nodes():
         inputs = [tensor for tensor in node.inputs if not is_dead(tensor)]
         if node.op in kinds.MERGES:
-            is_off = all(graph.producer(tensor).op in NEXT_ITERATION for tensor in inputs)
+            is_off = all(graph.producer(tensor).op in kinds.NEXT_ITERATION for tensor in inputs)
         else:
             is_off = len(inputs) < len(node.inputs) or not dead.isdisjoint(node.controls)
         if is_off:
@@ -59,7 +56,7 @@ def _reachable(graph: Graph, results: list[str], taken: dict[str, bool]) -> Iter
         elif node.bodies:
             inputs = _inputs_read(node)
         view.add(Node(node.name, node.op, inputs))
-    for name in view.upstream(map(node_of, results)):
+    for name in view.behind(results):
         node = graph.nodes[name]
         yield node
         for key, body in node.bodies.items():
@@ -72,14 +69,10 @@ def _inputs_read(node: Node) -> list[str]:
     ignored, read = set[str](), set[str]()
     for body in node.bodies.values():
         outer = outer_tensors(node, body)
-        computed = [
-            x for x in body.results if node.op not in kinds.WHILES or body.origin(x).output not in outer
-        ]
+        is_loop = node.op in kinds.WHILES
+        computed = [x for x in body.results if not is_loop or body.origin(x).output not in outer]
         needed = {inner.output for inner in _reachable(body, computed, {})}
         ignored |= set(outer.values())
-        read |= {
-            tensor
-            for arg, tensor in zip(body.args[::-1], node.inputs[::-1], strict=False)
-            if arg in needed or arg not in outer
-        }
+        given = zip(body.args[::-1], node.inputs[::-1], strict=False)
+        read |= {tensor for arg, tensor in given if arg in needed or arg not in outer}
     return [x for index, x in enumerate(node.inputs) if x in read or x not in ignored or index == 0]

@@ -13,7 +13,7 @@ from tfgraft.judge.checkers.audit import Audit, Probe
 from tfgraft.judge.checkers.pointwise import QUANTILES, NotPointwiseError, Region
 from tfgraft.judge.original.intended import Site
 from tfgraft.judge.reference import refuted
-from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.arrays import Array, is_half
 from tfgraft_passes.claims import Dropout, FixedNoise, Noise
 from tfgraft_passes.globs import matches
 
@@ -36,9 +36,8 @@ def remove(audit: Audit, node: str, claim: Dropout) -> None:
     probe, roots = region.copy(claim.output), list(map(scopes.root, inputs))
     if not region.noise or not set(roots) <= region.local_names.keys():
         raise refuted(node, "it is not a random function of its input")
-    objection = (
-        _is_alpha_dropout if claim.law == "alpha" else _has_mean(np.tensordot(claim.weights, grids, 1))
-    )
+    mean = np.tensordot(claim.weights, grids, 1)
+    objection = _is_alpha_dropout if claim.law == "alpha" else _has_mean(mean)
     audit.probes.append(Probe(node, [probe], objection))
 
     scope, terms = scopes.home(claim.output), [region.local_names[root] for root in roots]
@@ -69,7 +68,7 @@ def check_what_stays(audit: Audit) -> dict[str, str]:
 
 def _precision(values: Array) -> float:
     """What rounding in the region may come to, in single or in half precision."""
-    return 1e-5 if values.itemsize >= 4 else 1e-2
+    return 1e-2 if is_half(values) else 1e-5
 
 
 def _has_mean(wanted: Array) -> Callable[[Array], str | None]:
@@ -78,14 +77,11 @@ def _has_mean(wanted: Array) -> Callable[[Array], str | None]:
             return "its output does not depend on its input"
         wide = values.astype(np.float64)
         # A threshold may fall up to one point of the grid from where it should.
-        allowed = (
-            np.ptp(wide, axis=1, keepdims=True) / len(QUANTILES) + _precision(values) * np.abs(_VALUES).max()
-        )
+        allowed = np.ptp(wide, axis=1, keepdims=True) / len(QUANTILES)
+        allowed += _precision(values) * np.abs(_VALUES).max()
         mean = wide.mean(axis=1, keepdims=True)
         if not np.all(np.abs(mean - wanted) <= allowed):
-            return (
-                f"over the noise, an input of {_VALUES[-1].item():g} gives {mean[-1].mean():.6g} on average"
-            )
+            return f"over the noise, {_VALUES[-1].item():g} becomes {mean[-1].mean():.6g} on average"
         return None
 
     return objection
@@ -106,9 +102,8 @@ def _is_alpha_dropout(values: Array) -> str | None:
     if values.ndim == 3 and _is_affine(values):
         slope, offset = _line(values)
         moments = [offset.mean(), (slope**2 + offset**2).mean()]
-        if len(np.unique(slope.round(2))) == 2 and np.allclose(
-            moments, [0, 1], atol=1e-3 + _precision(values)
-        ):
+        has_two_slopes = len(np.unique(slope.round(2))) == 2
+        if has_two_slopes and np.allclose(moments, [0, 1], atol=1e-3 + _precision(values)):
             return None
     return "it does not keep the mean and variance of a standard normal input"
 
@@ -119,7 +114,7 @@ def _is_training_noise(audit: Audit, name: str) -> bool:
     scopes = Scopes(probed.graph)
     scope, probes = scopes.home(f"{name}:0"), []
     data = scopes.top.value_dependents(map(node_of, probed.inputs.values()))
-    near = scope.downstream([name], stop=lambda node: node.op not in kinds.ELEMENTWISE | kinds.RESHAPERS)
+    near = scope.downstream([name], through=kinds.ELEMENTWISE | kinds.RESHAPERS)
     for node in [node for node in scope.nodes.values() if node.name in near][:_NEAREST]:
         if node.op in ("Floor", "Ceil", "Round", "Sign", *kinds.COMPARISONS):
             with suppress(NotPointwiseError):
@@ -129,6 +124,5 @@ def _is_training_noise(audit: Audit, name: str) -> bool:
             if scopes.producer(scopes.root(tensor)).op != "Const":
                 with suppress(NotPointwiseError):
                     probes.append(Region(scopes, data, {tensor: _VALUES}).copy(node.output))
-    return bool(probes) and any(
-        _has_mean(_VALUES)(values) is None and _is_affine(values) for values in audit.evaluate(probed, probes)
-    )
+    results = audit.evaluate(probed, probes) if probes else []
+    return any(_has_mean(_VALUES)(values) is None and _is_affine(values) for values in results)

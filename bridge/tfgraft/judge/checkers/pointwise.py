@@ -95,9 +95,8 @@ class Region:
         if node.op in kinds.ELEMENTWISE:
             copies = [self._copy(other, depth) for other in node.inputs]
             op = "SelectV2" if node.op == "Select" else node.op
-            return self._add(Node("", op, [copy for copy, _ in copies], node.attrs)), any(
-                x for _, x in copies
-            )
+            inputs, are_given = zip(*copies, strict=True)
+            return self._add(Node("", op, list(inputs), node.attrs)), any(are_given)
         return self._stored(node, tensor), False
 
     def _new_value(self, update: Node, depth: int) -> tuple[str, bool]:

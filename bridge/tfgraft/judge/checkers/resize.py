@@ -25,9 +25,8 @@ def replace_repeats(audit: Audit, node: str, claim: Upsampling) -> None:
         return None if is_right else f"it does not repeat each pixel {rows}x{columns}"
 
     audit.probes.append(Probe(node, [claim.input, site.keep(site.scope.nodes[node])], objection))
-    old = site.add(
-        "Slice", site.add("Shape", claim.input, T=DType.float32), [1], [2], T=DType.int32, Index=DType.int32
-    )
+    shape = site.add("Shape", claim.input, T=DType.float32)
+    old = site.add("Slice", shape, [1], [2], T=DType.int32, Index=DType.int32)
     size = site.add("Mul", old, claim.factors, T=DType.int32)
     site.become(RESIZE_OPS["nearest"], claim.input, size, T=DType.float32, half_pixel_centers=True)
 

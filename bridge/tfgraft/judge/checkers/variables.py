@@ -76,22 +76,13 @@ def _check_name(audit: Audit, node: str, statistic: str, key: str) -> None:
     if batch.op in kinds.FUSED_BATCH_NORMS:
         is_variance = port_of(statistic) == 2
     else:
-        arithmetic = kinds.ELEMENTWISE | kinds.RESHAPERS
-        reductions = [
-            x
-            for x in graph.part([statistic], lambda x: x.op not in arithmetic).nodes.values()
-            if x.op in ("Mean", "Sum")
-        ]
+        region = graph.part([statistic], through=kinds.ELEMENTWISE | kinds.RESHAPERS)
+        reductions = region.nodes_of(("Mean", "Sum"))
         is_variance = any(graph.origin(x.inputs[0]).op in _SQUARES for x in reductions)
     if ("var" if is_variance else "mean") not in leaf.lower():
         raise refuted(node, f"{statistic} is a {'variance' if is_variance else 'mean'}, and {key} is not")
-    layer = graph.downstream([node], stop=lambda x: x.op not in kinds.ARITHMETIC)
-    members = layer | {
-        graph.origin(tensor).name
-        for name in layer
-        for tensor in graph.nodes[name].inputs
-        if node_of(tensor) not in audit.data
-    }
+    layer = graph.downstream([node], through=kinds.ARITHMETIC)
+    members = layer | {graph.origin(x).name for x in graph.read_by(layer) if node_of(x) not in audit.data}
     if scope and not any(name.startswith(f"{scope}/") for name in members):
         raise refuted(node, f"{key} belongs to another layer")
 

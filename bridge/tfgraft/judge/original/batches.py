@@ -44,29 +44,23 @@ class BakedBatch:
             return
         count = len(samples[0][self.inputs[0]])
         if count * len(samples) <= self.size:
-            answers = run(
-                self.fill({name: np.concatenate([x[name] for x in samples]) for name in self.inputs})
-            )
+            joined = {name: np.concatenate([sample[name] for sample in samples]) for name in self.inputs}
+            answers = run(self.fill(joined))
             for index, feeds in enumerate(samples):
                 own = {name: self._joined([value], count, index * count) for name, value in answers.items()}
                 self._shared.append((feeds, own))
 
     def recall(self, feeds: Mapping[str, Array]) -> Values | None:
-        known = (
-            own for fed, own in self._shared if all(np.array_equal(fed[name], feeds[name]) for name in fed)
-        )
+        known = (own for fed, own in self._shared if all(np.array_equal(fed[x], feeds[x]) for x in fed))
         return next(known, None)
 
     def _joined(self, parts: list[Array], count: int, start: int = 0) -> Array:
         """`count` samples' rows, along the axis that has the batch's size or a multiple of it."""
         shape = parts[0].shape
-        axes = [
-            axis for axis, dim in enumerate(shape[:2]) if dim == self.size and axis < max(1, len(shape) - 1)
-        ]
+        axes = [axis for axis, dim in enumerate(shape[: 2 if len(shape) > 2 else 1]) if dim == self.size]
         axes = axes or [axis for axis, dim in enumerate(shape[:1]) if dim % self.size == 0]
         if not axes:
             return parts[0]
         each = shape[axes[0]] // self.size
-        return np.take(
-            np.concatenate(parts, axes[0]), np.arange(start * each, (start + count) * each), axes[0]
-        )
+        rows = np.arange(start * each, (start + count) * each)
+        return np.take(np.concatenate(parts, axes[0]), rows, axes[0])

@@ -35,9 +35,8 @@ def _spread_filter(graph: Graph, node: Node) -> None:
     rates = dilations[2:] if node.attr("data_format") in _LAST else dilations[1:-1]
     add = partial(Site(graph, node.output, beside=weights).add, T=node.attr("T"))
     # Each tap heads a block of its own, and the other members of the block are zeros.
-    blocks = add(
-        "Pad", add("ExpandDims", weights, 0), [[0, math.prod(rates) - 1]] + [[0, 0]] * len(dilations)
-    )
+    padding = [[0, math.prod(rates) - 1]] + [[0, 0]] * len(dilations)
+    blocks = add("Pad", add("ExpandDims", weights, 0), padding)
     spread = add("BatchToSpaceND", blocks, rates, [[0, rate - 1] for rate in rates])
     node.inputs[1] = add("Squeeze", spread, squeeze_dims=[0])
     node.set(dilations=[1] * len(dilations))
@@ -54,9 +53,8 @@ def _channels_last(graph: Graph, node: Node) -> None:
         inner.set(explicit_paddings=[pads[2 * axis + end] for axis in to_last for end in (0, 1)])
     inner.inputs[image] = site.add("Transpose", node.inputs[image], to_last, T=dtype)
     if image:
-        inner.inputs[0] = site.add(
-            "Gather", node.inputs[0], to_last, Tparams=DType.int32, Tindices=DType.int32
-        )
+        whole = {"Tparams": DType.int32, "Tindices": DType.int32}
+        inner.inputs[0] = site.add("Gather", node.inputs[0], to_last, **whole)
     site.become("Transpose", site.keep(inner), [0, rank - 1, *range(1, rank - 1)], T=dtype)
 
 

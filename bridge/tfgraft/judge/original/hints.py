@@ -6,16 +6,15 @@ from tfgraft.judge.original.intended import value_of
 from tfgraft.runtimes.arrays import Array
 from tfgraft.samples.sample import Hint
 
-_KEEPS_VALUES = (
-    kinds.RESHAPERS | kinds.SWITCHES | kinds.SELECTS | {"Cast", "Enter", "Transpose", "Tile", "IdentityN"}
-)
+_KEEPS_VALUES = kinds.named("Cast Enter Transpose Tile IdentityN") | kinds.RESHAPERS | kinds.SWITCHES
+_KEEPS_VALUES |= kinds.SELECTS
 _KEEPS_VALUES |= {"StridedSlice", "Slice", "Unpack", "Pack", "Split", "SplitV", "ConcatV2", "ReverseV2"}
 _KEEPS_VALUES |= {"StringLower", "StringStrip", "StaticRegexReplace", "StringSplitV2", "StringSplit", "Max"}
 
 
 def hint_for(stored: Graph, graph: Graph, tensor: str) -> Hint:
     """`graph` is the part of the `stored` one that the outputs need."""
-    carriers = graph.downstream([node_of(tensor)], stop=lambda node: node.op not in _KEEPS_VALUES)
+    carriers = graph.downstream([node_of(tensor)], through=_KEEPS_VALUES)
     readers, limits, hint = graph.consumers(), [], Hint()
     for name in sorted(carriers):
         for node in readers[name]:
@@ -48,9 +47,7 @@ def _rows(graph: Graph, gather: Node) -> int | None:
 
 def _keys(graph: Graph, table: str) -> Array | None:
     for fill in graph.nodes.values():
-        if (
-            fill.op in kinds.TABLE_FILLS - kinds.FILE_TABLE_FILLS
-            and graph.origin(fill.inputs[0]).name == table
-        ):
+        is_fill = fill.op in kinds.TABLE_FILLS - kinds.FILE_TABLE_FILLS
+        if is_fill and graph.origin(fill.inputs[0]).name == table:
             return value_of(graph.origin(fill.inputs[1]))
     return None

@@ -1,6 +1,8 @@
 """The model that the user means: their own nodes, with stand-ins where a claim says so."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from tfgraft.graph import kinds
@@ -8,6 +10,26 @@ from tfgraft.graph.ir import Graph, Node, constant, make_node, node_of
 from tfgraft.graph.signature import dtype_of, output_dtypes
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
+
+
+@dataclass
+class Stored:
+    """A model as its file or its function has it."""
+
+    graph: Graph
+    # Gives what TensorFlow's loader takes to open it whole: a serialised GraphDef, or a SavedModel's folder and tags.
+    whole: Callable[[], object] | None = None
+    # The tensors behind the names of the interface that it declares.
+    declared: dict[str, set[str]] = field(default_factory=dict)
+    checkpoint: str | None = None
+    # The Saver's restore op and the tensor that gives it the prefix; then a SavedModel's main op.
+    restore_op: str = ""
+    prefix_tensor: str = ""
+    main_op: str = ""
+    # The folder that tables may be read from.
+    assets: Path | None = None
+    # A traced function's live variables, by the name of their node.
+    variables: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -56,19 +78,15 @@ class Site:
 
     def read(self, variable: Node) -> str:
         dtype = variable.attr("dtype")
-        return (
-            self.add("ReadVariableOp", variable.output, dtype=dtype)
-            if variable.op == "VarHandleOp"
-            else variable.output
-        )
+        is_handle = variable.op == "VarHandleOp"
+        return self.add("ReadVariableOp", variable.output, dtype=dtype) if is_handle else variable.output
 
     def assign(self, variable: Node, value: str) -> str:
         """Returns the name of the assignment's node."""
         if variable.op == "VarHandleOp":
             return node_of(self.add("AssignVariableOp", variable.output, value, dtype=variable.attr("dtype")))
-        return node_of(
-            self.add("Assign", variable.output, value, T=variable.attr("dtype"), validate_shape=False)
-        )
+        dtype = variable.attr("dtype")
+        return node_of(self.add("Assign", variable.output, value, T=dtype, validate_shape=False))
 
     def become(self, op: str, *inputs: Any, **attrs: Any) -> str:
         return self.stand_in(self.node(op, *inputs, **attrs))
@@ -91,11 +109,8 @@ def redirect(scope: Graph, moved: dict[str, str]) -> None:
 def pin(graph: Graph, tensor: str, value: Any) -> None:
     """A variable is pinned where it is read."""
     node = graph.producer(tensor)
-    reads = (
-        [x.output for x in graph.consumers()[node.name] if x.op == "ReadVariableOp"]
-        if node.op == "VarHandleOp"
-        else [tensor]
-    )
+    readers = [x.output for x in graph.consumers()[node.name] if x.op == "ReadVariableOp"]
+    reads = readers if node.op == "VarHandleOp" else [tensor]
     for read in reads:
         dtype = dtype_of(graph, read)
         Site(graph, read).stand_in(constant("", value, dtype))
@@ -103,11 +118,8 @@ def pin(graph: Graph, tensor: str, value: Any) -> None:
 
 def skip_assignment(graph: Graph, update: Node) -> None:
     """The variable stays as it is, and a TensorFlow 1 assignment still hands it on."""
-    kept = (
-        make_node("", "Identity", update.inputs[0], T=update.attr("T"))
-        if output_dtypes(update)
-        else Node("", "NoOp")
-    )
+    has_result = bool(output_dtypes(update))
+    kept = make_node("", "Identity", update.inputs[0], T=update.attr("T")) if has_result else Node("", "NoOp")
     graph.add(replace(kept, name=update.name, controls=update.controls))
 
 
@@ -115,10 +127,8 @@ def mend_frozen_updates(graph: Graph) -> None:
     """Freezing leaves ops that take a variable's reference and now get a constant, which TensorFlow will not import."""
     for node in list(graph.nodes.values()):
         is_carrier = node.op in ("RefSwitch", "RefEnter", "RefIdentity")
-        if (is_carrier or node.op in kinds.ASSIGNMENTS) and graph.origin(node.inputs[0]).op in (
-            "Const",
-            "Placeholder",
-        ):
+        holder = graph.origin(node.inputs[0]).op if is_carrier or node.op in kinds.ASSIGNMENTS else None
+        if holder in ("Const", "Placeholder"):
             if is_carrier:
                 node.op = node.op.removeprefix("Ref")
             else:

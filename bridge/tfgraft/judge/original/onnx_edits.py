@@ -15,9 +15,7 @@ from tfgraft.runtimes.onnxruntime import tensors_read
 
 def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
-    for attribute in (
-        attribute for node in graph.node for attribute in node.attribute if attribute.HasField("g")
-    ):
+    for attribute in (x for node in graph.node for x in node.attribute if x.HasField("g")):
         yield from _graphs(attribute.g)
 
 
@@ -26,16 +24,12 @@ class OnnxEdits:
 
     def __init__(self, model: onnx.ModelProto, plan: Plan) -> None:
         self.model, graph = model, model.graph
-        typed = (
-            x
-            for scope in _graphs(onnx.shape_inference.infer_shapes(model).graph)
-            for x in (*scope.input, *scope.value_info, *scope.output)
-        )
-        self._types = {x.name: x.type.tensor_type.elem_type for x in typed} | {
-            x.name: x.data_type for x in graph.initializer
-        }
+        scopes = _graphs(onnx.shape_inference.infer_shapes(model).graph)
+        typed = (x for scope in scopes for x in (*scope.input, *scope.value_info, *scope.output))
+        self._types = {x.name: x.type.tensor_type.elem_type for x in typed}
+        self._types |= {x.name: x.data_type for x in graph.initializer}
         self._makers = {
-            name: (scope, node) for scope in _graphs(graph) for node in scope.node for name in node.output
+            x: (scope, node) for scope in _graphs(graph) for node in scope.node for x in node.output
         }
         for field in ("input", "output", "value_info"):
             graph.ClearField(field)  # type: ignore[arg-type,unused-ignore]
@@ -81,13 +75,9 @@ class OnnxEdits:
     def set_attributes(self, output: str, **values: Any) -> None:
         """A value of None removes the attribute."""
         attributes = self.maker(output).attribute
-        for index in reversed(
-            [index for index, attribute in enumerate(attributes) if attribute.name in values]
-        ):
+        for index in reversed([index for index, x in enumerate(attributes) if x.name in values]):
             del attributes[index]
-        attributes.extend(
-            helper.make_attribute(key, value) for key, value in values.items() if value is not None
-        )
+        attributes.extend(helper.make_attribute(key, x) for key, x in values.items() if x is not None)
 
     def runnable(self) -> onnx.ModelProto:
         """A copy without the nodes that the outputs do not need, since those may read inputs that are gone."""

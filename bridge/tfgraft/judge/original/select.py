@@ -18,17 +18,10 @@ def select(graph: Graph, roots: Iterable[str], unwanted: Callable[[Node], bool] 
     roots, part = [*map(node_of, graph.args), *roots], Graph()
     for node in graph.upstream(roots, controls=True).values():
         if is_observer(node):
-            node = replace(
-                identity(node.name, node.inputs[0], dtype_of(graph, node.inputs[0])), controls=node.controls
-            )
+            plain = identity(node.name, node.inputs[0], dtype_of(graph, node.inputs[0]))
+            node = replace(plain, controls=node.controls)
         bodies = {
-            key: select(
-                body,
-                [
-                    *map(node_of, body.results),
-                    *(x.name for x in body.nodes.values() if x.op == kinds.SIDE_EFFECTS),
-                ],
-            )
+            key: select(body, [*map(node_of, body.results), *body.names_of({kinds.SIDE_EFFECTS})])
             for key, body in node.bodies.items()
         }
         part.add(Node(node.name, node.op, [*node.inputs], {**node.attrs}, node.controls, bodies, node.value))
@@ -70,19 +63,14 @@ def runnable(
 
 def _leave_blank(graph: Graph, node: Node) -> None:
     """Zeros stand for the node, within its own branch. If they are ever used, the outputs will differ."""
-    blanks, dtypes, gate, site = (
-        [],
-        output_dtypes(node),
-        gate_of(graph, node.output),
-        Site(graph, node.output),
-    )
+    blanks, dtypes = [], output_dtypes(node)
+    gate, site = gate_of(graph, node.output), Site(graph, node.output)
     if not dtypes or DType.variant in dtypes:
         return
     for port, dtype in enumerate(dtypes):
         if dtype == DType.resource:
-            blank = site.add(
-                "VarHandleOp", dtype=DType.float32, shape=None, shared_name=f"{node.name}/blank_{port}"
-            )
+            name = f"{node.name}/blank_{port}"
+            blank = site.add("VarHandleOp", dtype=DType.float32, shape=None, shared_name=name)
         else:
             zero = site.constant(b"" if dtype == DType.string else 0, dtype)
             blank = site.add("PlaceholderWithDefault", zero, dtype=dtype, shape=None)
@@ -94,6 +82,6 @@ def _leave_blank(graph: Graph, node: Node) -> None:
 
 def gate_of(graph: Graph, tensor: str) -> str | None:
     """The output of a TensorFlow 1 Switch that decides whether the tensor is computed."""
-    branch = graph.part([tensor], stop=lambda node: node.op in _BOUNDS).nodes.values()
+    branch = graph.part([tensor], until=_BOUNDS).nodes.values()
     reads = [tensor, *(x for node in branch if node.op not in _BOUNDS for x in node.inputs)]
     return next((x for x in reads if graph.producer(x).op in kinds.SWITCHES), None)

@@ -7,12 +7,11 @@ from pathlib import Path
 
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import is_observer, is_unsafe, require_safe
-from tfgraft.graph.ir import Graph, Node, node_of
+from tfgraft.graph.ir import Graph, Node
 from tfgraft.graph.run import open_session
 from tfgraft.judge.original.cpu import for_any_cpu
-from tfgraft.judge.original.intended import Site, redirect, value_of
+from tfgraft.judge.original.intended import Site, Stored, redirect, value_of
 from tfgraft.judge.original.select import select
-from tfgraft.judge.original.stored import Stored
 from tfgraft.plan import Original, Plan, TracedFunction
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Array
@@ -28,22 +27,19 @@ _ASSIGNS = ("Assign", "AssignVariableOp")
 def start_whole(original: Original, stored: Stored, plan: Plan, recipe: Recipe) -> Iterator[Run | None]:
     """The model exactly as TensorFlow loads it; None if that would change state or reach beyond its checkpoint."""
     graph = stored.graph
-    called = Graph(graph.upstream(map(node_of, plan.outputs.values()), controls=True))
-    fills = [] if stored.main_op else [x.name for x in graph.nodes.values() if x.op in kinds.TABLE_FILLS]
-    set_up = graph.upstream(
-        filter(graph.nodes.__contains__, [stored.restore_op, stored.main_op]), controls=True
-    )
+    called = Graph(graph.behind(plan.outputs.values(), controls=True))
+    fills = [] if stored.main_op else graph.names_of(kinds.TABLE_FILLS)
+    set_up = graph.upstream(graph.nodes.keys() & {stored.restore_op, stored.main_op}, controls=True)
     ran = Graph(called.nodes | set_up)
     has_saver = stored.checkpoint and stored.restore_op in graph.nodes
 
     def is_harmless(node: Node) -> bool:
         if node.op in kinds.RESTORES and node.name in set_up:
-            return (
-                graph.origin(node.inputs[0]).output == stored.prefix_tensor and node.name not in called.nodes
-            )
+            reads_prefix = graph.origin(node.inputs[0]).output == stored.prefix_tensor
+            return reads_prefix and node.name not in called.nodes
         return not (is_unsafe(node) or is_observer(node))
 
-    if not all(map(is_harmless, ran.walk())) or any(node.op in kinds.ASSIGNMENTS for node in called.walk()):
+    if not all(map(is_harmless, ran.walk())) or called.holds(kinds.ASSIGNMENTS):
         yield None
     elif isinstance(original, TracedFunction):
         from tfgraft.judge.original.traced import model_call
@@ -72,9 +68,8 @@ def start_part(stored: Stored, graph: Graph, recipe: Recipe) -> Iterator[PlainSe
     values = _values_by_name(stored, wanted, recipe, has_saver=bool(restores))
     loads = [x.name for x in restores if (target := _target(whole, x)) in wanted and target not in values]
 
-    set_up = select(
-        Graph(whole.upstream([*loads, *chosen, *values])), [*loads, *chosen, *values], lambda _: False
-    )
+    roots = [*loads, *chosen, *values]
+    set_up = select(Graph(whole.upstream(roots)), roots, lambda _: False)
     confined, feeds = _confine_to_own_files(stored, set_up), {}
     for name, value in values.items():
         site, variable = Site(set_up, f"{name}:0"), set_up.nodes[name]
@@ -82,10 +77,8 @@ def start_part(stored: Stored, graph: Graph, recipe: Recipe) -> Iterator[PlainSe
         loads.append(site.assign(variable, fed))
     set_up = Graph(set_up.upstream([*loads, *chosen], controls=True))
     require_safe(set_up, lambda node: node.name in confined)
-    graph = Graph(
-        graph.nodes
-        | {name: x for name, x in set_up.nodes.items() if name not in graph.nodes or name in confined}
-    )
+    added = {name: x for name, x in set_up.nodes.items() if name not in graph.nodes or name in confined}
+    graph = Graph(graph.nodes | added)
     for_any_cpu(graph)
     with open_session(graph, recipe.time_limit) as session:
         session.run([], feeds, loads)
@@ -109,11 +102,7 @@ def _set_up_ops(stored: Stored) -> tuple[list[Node], list[Node]]:
 
     restores = [x for x in under(stored.restore_op) if x.op in _ASSIGNS]
     restores = restores or [x for x in graph.nodes.values() if x.op in _ASSIGNS and is_restored(x)]
-    fills = [
-        x
-        for x in graph.nodes.values()
-        if x.op in kinds.TABLE_FILLS and (stored.checkpoint or not is_restored(x))
-    ]
+    fills = [x for x in graph.nodes_of(kinds.TABLE_FILLS) if stored.checkpoint or not is_restored(x)]
     return restores if stored.checkpoint else [], fills
 
 
@@ -143,9 +132,7 @@ def _confine_to_own_files(stored: Stored, graph: Graph) -> set[str]:
                 node.inputs[1:] = [site.add("Gather", texts, ports, **types) for texts in node.inputs[1:]]
                 node.set(dtypes=[dtypes[port] for port in ports])
                 if ports != list(range(len(ports))):
-                    redirect(
-                        graph, {f"{node.name}:{old}": f"{node.name}:{new}" for new, old in enumerate(ports)}
-                    )
+                    redirect(graph, {f"{node.name}:{x}": f"{node.name}:{i}" for i, x in enumerate(ports)})
             confined.add(node.name)
         elif node.op in kinds.FILE_TABLE_FILLS and (path := _asset(stored, node.inputs[1])):
             node.inputs[1] = site.constant(os.fsencode(path), DType.string)
@@ -156,9 +143,7 @@ def _confine_to_own_files(stored: Stored, graph: Graph) -> set[str]:
 def _asset(stored: Stored, tensor: str) -> Path | None:
     graph, holder = stored.graph, stored.graph.origin(tensor)
     if holder.op in kinds.VARIABLES:  # TensorFlow 2 hands the path on through one
-        given = (
-            x.inputs[1] for x in graph.nodes.values() if x.op in _ASSIGNS and _target(graph, x) == holder.name
-        )
+        given = (x.inputs[1] for x in graph.nodes_of(_ASSIGNS) if _target(graph, x) == holder.name)
         holder = next(map(graph.origin, given), holder)
     if stored.assets is None or (value := value_of(holder)) is None or value.size != 1:
         return None

@@ -1,37 +1,17 @@
 """Opens the user's own bytes, and finds there how the model is set up."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, assert_never
 
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, as_tensor, constant, node_of
+from tfgraft.graph.ir import as_tensor, node_of
+from tfgraft.judge.original.intended import Stored
 from tfgraft.judge.original.unfold import unfold
 from tfgraft.plan import Address, GraphFile, SavedModelFolder, TensorFlowOriginal, TracedFunction
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow_protos import AssetFileDef, GraphDef, MetaGraphDef, SavedModel
-
-
-@dataclass
-class Stored:
-    """A model as its file or its function has it."""
-
-    graph: Graph
-    # Gives what TensorFlow's loader takes to open it whole: a serialised GraphDef, or a SavedModel's folder and tags.
-    whole: Callable[[], object] | None = None
-    # The tensors behind the names of the interface that it declares.
-    declared: dict[str, set[str]] = field(default_factory=dict)
-    checkpoint: str | None = None
-    # The Saver's restore op and the tensor that gives it the prefix; then a SavedModel's main op.
-    restore_op: str = ""
-    prefix_tensor: str = ""
-    main_op: str = ""
-    # The folder that tables may be read from.
-    assets: Path | None = None
-    # A traced function's live variables, by the name of their node.
-    variables: dict[str, Any] = field(default_factory=dict)
 
 
 def open_stored(original: TensorFlowOriginal, names: Mapping[Address, str]) -> Stored:
@@ -71,9 +51,8 @@ def _open_saved_model(original: SavedModelFolder, names: Mapping[Address, str]) 
         tensors = [info.name, *sparse, *(part.name for part in info.composite_tensor.components)]
         declared.setdefault(name, set()).update(map(as_tensor, filter(None, tensors)))
     main_ops = [info.name for info in meta.signature_def["__saved_model_init_op"].outputs.values()]
-    main_ops += [
-        x for key in ("saved_model_main_op", "legacy_init_op") for x in collections[key].node_list.value
-    ]
+    for key in ("saved_model_main_op", "legacy_init_op"):
+        main_ops += collections[key].node_list.value
     main_op = node_of(as_tensor(next(iter(main_ops), "")))
 
     roots = None
@@ -84,7 +63,7 @@ def _open_saved_model(original: SavedModelFolder, names: Mapping[Address, str]) 
     packed = collections["saved_model_assets"].any_list.value
     for asset in meta.asset_file_def or [AssetFileDef.FromString(item.value) for item in packed]:
         path = folder / "assets" / PureWindowsPath(asset.filename).name
-        graph.add(constant(node_of(as_tensor(asset.tensor_info.name)), os.fsencode(path), DType.string))
+        graph.const(node_of(as_tensor(asset.tensor_info.name)), os.fsencode(path), DType.string)
     has_variables = any(node.op in kinds.VARIABLES for node in graph.nodes.values())
     is_own = original.checkpoint == str(folder / "variables" / "variables") or not has_variables
     whole = (lambda: (str(folder), original.tags)) if is_own else None

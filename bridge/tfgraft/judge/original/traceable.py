@@ -16,19 +16,15 @@ def traceable(model: Intended, own_nodes: Container[str]) -> Iterator[tuple[str,
     """
     graph, inputs = model.graph, set(model.inputs.values())
     data = graph.value_dependents(map(node_of, inputs))
-    needed = graph.upstream(map(node_of, model.outputs.values()))
-    fetchable = {
-        node.name for node in always_computed(graph) if node.name in own_nodes or node.output in inputs
-    }
+    needed = graph.behind(model.outputs.values())
+    fetchable = {x.name for x in always_computed(graph) if x.name in own_nodes or x.output in inputs}
     read = {*model.outputs.values(), *(tensor for node in needed.values() for tensor in node.inputs)}
     behind: dict[str, tuple[str, ...]] = {}
     traced: set[str] = set()
     for node in graph.sorted_nodes():
         if node.name not in data or node.name not in needed:
             continue
-        sources = (
-            [tensor] if tensor in traced else behind.get(node_of(tensor), ()) for tensor in node.inputs
-        )
+        sources = ([x] if x in traced else behind.get(node_of(x), ()) for x in node.inputs)
         behind[node.name] = tuple(dict.fromkeys(tensor for tensors in sources for tensor in tensors))
         for port, dtype in enumerate(output_dtypes(node) if node.name in fetchable else ()):
             tensor = f"{node.name}:{port}"

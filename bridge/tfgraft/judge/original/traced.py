@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfgraft.errors import gist
-from tfgraft.graph.ir import constant, identity, make_node
+from tfgraft.graph.ir import identity, make_node
 from tfgraft.graph.scopes import Scopes
-from tfgraft.judge.original.stored import Stored
+from tfgraft.judge.original.intended import Stored
 from tfgraft.judge.original.unfold import unfold
 from tfgraft.plan import Address, Plan, TracedFunction
 from tfgraft.runtimes.arrays import Array
@@ -27,13 +27,10 @@ def open_function(function: Any, names: Mapping[Address, str]) -> Stored:
     graph, results = stored.graph, function.structured_outputs
     if isinstance(results, Mapping):
         flat = [key for key in sorted(results) for _ in tf.nest.flatten(results[key])]
-        stored.declared = {
-            key: {x.name} for key, x in zip(flat, function.outputs, strict=False) if flat.count(key) == 1
-        }
+        named = zip(flat, function.outputs, strict=False)
+        stored.declared = {key: {output.name} for key, output in named if flat.count(key) == 1}
     for output in function.outputs:
-        graph.producer(output.name).controls += [
-            operation.name for operation in function.graph.control_outputs
-        ]
+        graph.producer(output.name).controls += [x.name for x in function.graph.control_outputs]
     variables, scopes = {id(variable.handle): variable for variable in function.variables}, Scopes(graph)
     lookups = {scopes.root(node.inputs[0]): node for node in graph.walk() if node.op == "LookupTableFindV2"}
     for captured, inner in zip(function.captured_inputs[::-1], function.inputs[::-1], strict=False):
@@ -42,27 +39,18 @@ def open_function(function: Any, names: Mapping[Address, str]) -> Stored:
             if id(captured) in variables:
                 own, value = names[name, "variable"], variables[id(captured)].value()
                 stored.variables[own], dtype = np.asarray(value), DType(value.dtype.as_datatype_enum)
-                handle = make_node(
-                    own, "VarHandleOp", dtype=dtype, shape=value.shape.as_list(), shared_name=own
-                )
+                shape = value.shape.as_list()
+                handle = make_node(own, "VarHandleOp", dtype=dtype, shape=shape, shared_name=own)
                 graph.add(identity(name, graph.add(handle), DType.resource))
             elif lookup := lookups.get(inner.name):
                 keys, values = lookup.attr("Tin"), lookup.attr("Tout")
-                held = tf.raw_ops.LookupTableExportV2(
-                    table_handle=captured, Tkeys=int(keys), Tvalues=int(values)
-                )
-                table = graph.add(
-                    make_node(name, "HashTableV2", shared_name=name, key_dtype=keys, value_dtype=values)
-                )
-                parts = [
-                    graph.add(constant(f"{name}/{i}", x.numpy(), (keys, values)[i]))
-                    for i, x in enumerate(held)
-                ]
-                graph.add(
-                    make_node(f"{name}/fill", "LookupTableImportV2", table, *parts, Tin=keys, Tout=values)
-                )
+                types = {"Tkeys": int(keys), "Tvalues": int(values)}
+                held = tf.raw_ops.LookupTableExportV2(table_handle=captured, **types)
+                table = graph.make(name, "HashTableV2", shared_name=name, key_dtype=keys, value_dtype=values)
+                parts = [graph.const(f"{name}/{i}", x.numpy(), (keys, values)[i]) for i, x in enumerate(held)]
+                graph.make(f"{name}/fill", "LookupTableImportV2", table, *parts, Tin=keys, Tout=values)
             elif captured.dtype != tf.resource:
-                graph.add(constant(name, captured.numpy(), DType(captured.dtype.as_datatype_enum)))
+                graph.const(name, captured.numpy(), DType(captured.dtype.as_datatype_enum))
     return stored
 
 
@@ -84,7 +72,6 @@ def _call(
             results = tf.nest.flatten(traced.model(inputs, training=False), expand_composites=True)
     except (tf.errors.OpError, ValueError, TypeError) as error:
         raise RunError(gist(error)) from error
-    by_tensor = dict(
-        zip([x.name for x in traced.function.outputs], [x for x in results if x is not None], strict=True)
-    )
+    names = [output.name for output in traced.function.outputs]
+    by_tensor = dict(zip(names, (result for result in results if result is not None), strict=True))
     return [np.asarray(by_tensor[tensor]) for tensor in tensors]

@@ -65,9 +65,7 @@ class _Library:
         for arg in function.signature.input_arg:
             tensors[arg.name] = body.add(placeholder(self._name(*address, arg.name), DType(arg.type), None))
         body.args = list(tensors.values())
-        nodes = {
-            x.name: Node(self._name(*address, x.name), x.op, attrs=dict(x.attr)) for x in function.node_def
-        }
+        nodes = {x.name: Node(self._name(*address, x.name), x.op, [], {**x.attr}) for x in function.node_def}
         for name, node in nodes.items():
             body.add(node)
             callee = self._functions.get(node.op)

@@ -21,14 +21,9 @@ _PLAIN = {f"Ref{op}": op for op in (*DATAFLOW_OPS, "Identity")}
 
 def functional(graph: Graph, results: list[str]) -> Graph:
     """What `results` need of the graph, in running order, with functional control flow only."""
-    nodes = {
-        name: replace(
-            node,
-            op=_PLAIN.get(node.op, node.op),
-            bodies={key: functional(body, body.results) for key, body in node.bodies.items()},
-        )
-        for name, node in graph.nodes.items()
-    }
+    nodes = {name: replace(node, op=_PLAIN.get(node.op, node.op)) for name, node in graph.nodes.items()}
+    for node in nodes.values():
+        node.bodies = {key: functional(body, body.results) for key, body in node.bodies.items()}
     if any(node.op == "Merge" for node in nodes.values()):
         _Frames(nodes).collapse()
     _start_flows_at_handles(nodes)
@@ -59,12 +54,8 @@ def _start_flows_at_handles(nodes: dict[str, Node]) -> None:
     """A TensorArray's contents travel in its flow, which before V3 began as an unrelated 0."""
     inner = [n for node in nodes.values() for body in node.bodies.values() for n in body.walk()]
     everything = {**{node.name: node for node in inner}, **nodes}
-    starts = {
-        arg: tensor
-        for node in everything.values()
-        if "body" in node.bodies
-        for arg, tensor in zip(node.bodies["body"].args, node.inputs, strict=False)
-    }
+    loops = [node for node in everything.values() if "body" in node.bodies]
+    starts = {arg: x for loop in loops for arg, x in zip(loop.bodies["body"].args, loop.inputs, strict=False)}
 
     def origin(tensor: str) -> Node | None:
         node = everything.get(node_of(tensor))
@@ -172,10 +163,8 @@ class _Frames:
             steps.append(self.nodes[node_of(step)].inputs[0])
             del members[merge.name]
         args = [f"{merge.name}:0" for merge in merges]
-        bodies = {
-            "cond": self._closure(context, args, test.inputs),
-            "body": self._closure(context, args, steps),
-        }
+        cond, body = self._closure(context, args, test.inputs), self._closure(context, args, steps)
+        bodies = {"cond": cond, "body": body}
         loop = Node(f"{test.name}__while", "While", starts, {}, bodies=bodies)
         self._add(context, loop, [(end, args.index(end.inputs[0])) for end in exits])
 
@@ -185,9 +174,8 @@ class _Frames:
         branches = [context, (*context[:-1], (predicate, 1))]
         groups: list[tuple[set[str], list[tuple[Node, list[str]]]]] = []
         for merge, pair in self.joins[context]:
-            work = {
-                n for side, y in zip(branches, pair, strict=True) for n in _needed(self.members[side], [y])
-            }
+            sides = zip(branches, pair, strict=True)
+            work = {name for side, result in sides for name in _needed(self.members[side], [result])}
             joins = [(merge, pair)]
             for group in [group for group in groups if not work.isdisjoint(group[0])]:
                 groups.remove(group)

@@ -58,9 +58,6 @@ class Unwritten(TensorList):
     def parts(self) -> list[Tensor]:
         return [self.size]
 
-    def rebuild(self, parts: Sequence[Tensor]) -> "Unwritten":
-        return replace(self, size=parts[0])
-
     def length(self) -> Tensor:
         return self.size
 
@@ -117,12 +114,6 @@ class Stacked(TensorList):
 
     stack: Tensor
 
-    def parts(self) -> list[Tensor]:
-        return [self.stack]
-
-    def rebuild(self, parts: Sequence[Tensor]) -> "Stacked":
-        return Stacked(*parts)
-
     def stacked(self) -> Tensor:
         return self.stack
 
@@ -132,7 +123,7 @@ class Stacked(TensorList):
     def write_all(self, indices: Tensor, values: Tensor, grows: bool) -> "Stacked":
         stack = self.stack
         if any(
-            not n or n != values.known(axis) for axis in range(1, stack.rank) for n in [stack.known(axis)]
+            not stack.known(axis) or stack.known(axis) != values.known(axis) for axis in range(1, stack.rank)
         ):
             # This settles the sizes that began as 1. A Loop of no turns gives values of no true shape.
             sizes = (values.dim(0) > 0).where(values.sizes().slice(1), 1)

@@ -1,6 +1,5 @@
 """Lists whose elements differ in their first dimension, as lists that get concatenated may."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,13 +25,6 @@ class Ragged(TensorList):
         flat, owners = b.constant([], unwritten.element_type), b.constant([], np.int64)
         return cls(unwritten.size, flat, owners, b.vector([n or 0 for n in row_shape or ()]), row_shape)
 
-    def parts(self) -> list[Tensor]:
-        return [self.size, self.flat, self.owners, self.row_shape]
-
-    def rebuild(self, parts: Sequence[Tensor]) -> "Ragged":
-        size, flat, owners, row_shape = parts
-        return Ragged(size, flat, owners, row_shape, self.static_row_shape)
-
     def blank(self, unwritten: Unwritten) -> "Ragged":
         return Ragged.empty(unwritten, self.static_row_shape)
 
@@ -56,19 +48,17 @@ class Ragged(TensorList):
     def write(self, index: Tensor, value: Tensor, grows: bool) -> "Ragged":
         b = index.builder
         kept = (~self.owners.equals(index)).apply("NonZero").flat()
+        size = self.size.maximum(index + 1) if grows else self.size
+        values = b.concat([self._rows().gather(kept).flat(), value.flat()])
+        owners = b.concat([self.owners.gather(kept), index.expand([value.dim(0)])])
         return Ragged(
-            self.size.maximum(index + 1) if grows else self.size,
-            b.concat([self._rows().gather(kept).flat(), value.flat()]),
-            b.concat([self.owners.gather(kept), index.expand([value.dim(0)])]),
-            value.sizes().slice(1),
-            tuple(value.known(axis) for axis in range(1, value.rank)),
+            size, values, owners, value.sizes().slice(1), tuple(map(value.known, range(1, value.rank)))
         )
 
     def resized(self, length: Tensor) -> "Ragged":
         kept = (self.owners < length).apply("NonZero").flat()
-        return self.rebuild(
-            [length, self._rows().gather(kept).flat(), self.owners.gather(kept), self.row_shape]
-        )
+        values = self._rows().gather(kept).flat()
+        return self.rebuild([length, values, self.owners.gather(kept), self.row_shape])
 
     def joined(self) -> list[Tensor]:
         b = self.size.builder

@@ -2,30 +2,21 @@
 
 from collections.abc import Callable
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.lookup import equal_strings
-from tfgraft.translate.registry import handles
+from tfgraft.translate.registry import handle_each, handles
 from tfgraft.translate.tensor import Tensor
 
 _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Elu Erf Exp Floor Greater
     Less Log Mul Neg Pow Reciprocal Round Selu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Tan
     Tanh"""
-_RENAMED = {
-    "AddV2": "Add",
-    "GreaterEqual": "GreaterOrEqual",
-    "Inv": "Reciprocal",
-    "LessEqual": "LessOrEqual",
-    "LogicalAnd": "And",
-    "LogicalNot": "Not",
-    "LogicalOr": "Or",
-    "Maximum": "Max",
-    "Minimum": "Min",
-    "Rint": "Round",
-    "SelectV2": "Where",
-}
+_RENAMED = {"AddV2": "Add", "Inv": "Reciprocal", "Maximum": "Max", "Minimum": "Min", "Rint": "Round"}
+_RENAMED |= {"GreaterEqual": "GreaterOrEqual", "LessEqual": "LessOrEqual", "SelectV2": "Where"}
+_RENAMED |= {f"Logical{op}": op for op in ("And", "Not", "Or")}
 
 
 @handles(" ".join([_SAME_NAME, *_RENAMED]))
@@ -61,11 +52,6 @@ def equal(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return same if b.node.op == "Equal" else ~same
 
 
-@handles("ApproximateEqual")
-def approximate_equal(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return abs(x - y) < float(b.attr("tolerance"))
-
-
 @handles("Select")
 def select(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """A vector condition picks whole rows."""
@@ -79,26 +65,11 @@ def select(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return condition.where(x, y)
 
 
-@handles("AddN AccumulateNV2")
-def add_n(b: Builder, *inputs: Tensor) -> Tensor:
-    return reduce(Tensor.__add__, inputs)
-
-
 @handles("BiasAdd BiasAddV1")
 def bias_add(b: Builder, x: Tensor, bias: Tensor) -> Tensor:
     if b.attr("data_format") == "NCHW":
         bias = bias.unsqueeze(*range(1, x.rank - 1))
     return x + bias
-
-
-@handles("Div RealDiv")
-def divide(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return x / y if x.is_float else truncate_div(b, x, y)
-
-
-@handles("FloorDiv")
-def floor_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return (x / y).floor() if x.is_float else (x - x % y) / y
 
 
 @handles("FloorMod")
@@ -125,24 +96,16 @@ def truncate_mod(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     return (rest.equals(0) | (x < 0).equals(y < 0)).where(rest, rest - y)
 
 
-def _is_infinite(x: Tensor) -> Tensor:
-    return abs(x).equals(np.inf)
-
-
-def _relu(x: Tensor) -> Tensor:
-    return x.apply("Relu") if x.is_float else x.maximum(0)
-
-
 _FORMULAS: dict[str, Callable[..., Tensor]] = {
     "ClipByValue": lambda x, low, high: x.minimum(high).maximum(low),
     "DivNoNan": lambda x, y: y.equals(0).where(0, x / y),
     "IsFinite": lambda x: abs(x) < np.inf,
-    "IsInf": _is_infinite,
+    "IsInf": lambda x: abs(x).equals(np.inf),
     "IsNan": lambda x: x.apply("IsNaN"),
     "L2Loss": lambda x: (x.wide() * x.wide()).reduce("Sum") * 0.5,
     "LogSoftmax": lambda x: x.apply("LogSoftmax", axis=-1),
     "MulNoNan": lambda x, y: y.equals(0).where(0, x * y),
-    "Relu": _relu,
+    "Relu": lambda x: x.apply("Relu") if x.is_float else x.maximum(0),
     "Relu6": lambda x: x.apply("Clip", 0, 6),
     "Rsqrt": lambda x: x.sqrt().apply("Reciprocal"),
     "Softmax": lambda x: x.apply("Softmax", axis=-1),
@@ -166,16 +129,13 @@ _FORMULAS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-@handles(" ".join(_FORMULAS))
-def formula(b: Builder, *inputs: Tensor) -> Tensor:
-    return _FORMULAS[b.node.op](*inputs)
-
-
-@handles("LeakyRelu")
-def leaky_relu(b: Builder, x: Tensor) -> Tensor:
-    return x.apply("LeakyRelu", alpha=b.attr("alpha"))
-
-
-@handles("LeakyReluGrad")
-def leaky_relu_grad(b: Builder, grad: Tensor, x: Tensor) -> Tensor:
-    return (x > 0).where(grad, grad * b.attr("alpha"))
+_ONE_LINERS: dict[str, Any] = {
+    "ApproximateEqual": lambda b, x, y: abs(x - y) < float(b.attr("tolerance")),
+    "AddN AccumulateNV2": lambda b, *inputs: reduce(Tensor.__add__, inputs),
+    "Div RealDiv": lambda b, x, y: x / y if x.is_float else truncate_div(b, x, y),
+    "FloorDiv": lambda b, x, y: (x / y).floor() if x.is_float else (x - x % y) / y,
+    " ".join(_FORMULAS): lambda b, *inputs: _FORMULAS[b.node.op](*inputs),
+    "LeakyRelu": lambda b, x: x.apply("LeakyRelu", alpha=b.attr("alpha")),
+    "LeakyReluGrad": lambda b, grad, x: (x > 0).where(grad, grad * b.attr("alpha")),
+}
+handle_each(_ONE_LINERS)

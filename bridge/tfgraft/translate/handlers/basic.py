@@ -6,7 +6,7 @@ import numpy as np
 
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.composite import Complex
-from tfgraft.translate.registry import COMPLEX_HANDLERS, handles
+from tfgraft.translate.registry import COMPLEX_HANDLERS, handle_each, handles
 from tfgraft.translate.tensor import Tensor
 
 _IDENTITIES = """Identity IdentityN RefIdentity StopGradient PreventGradient Snapshot CheckNumerics
@@ -19,8 +19,6 @@ def const(b: Builder) -> Tensor | Complex:
     value = np.asarray(b.node.value)
     if value.dtype.kind == "c":
         return Complex(b.constant(value.real), b.constant(value.imag))
-    if value.dtype.names:  # a quantised type
-        value = value[value.dtype.names[0]]
     return b.constant(value, object if value.dtype.kind in "SU" else None)
 
 
@@ -28,11 +26,6 @@ def const(b: Builder) -> Tensor | Complex:
 @handles(_IDENTITIES, COMPLEX_HANDLERS)
 def identity(b: Builder, *inputs: Any) -> tuple[Any, ...]:
     return inputs
-
-
-@handles("Print")
-def first_input(b: Builder, x: Tensor, *printed: Tensor) -> Tensor:
-    return x
 
 
 @handles("Cast")
@@ -43,34 +36,9 @@ def cast(b: Builder, x: Tensor) -> Tensor:
     return x.cast(dtype)
 
 
-@handles("Shape ShapeN")
-def shape(b: Builder, *inputs: Tensor) -> list[Tensor]:
-    return [x.sizes() for x in inputs]
-
-
-@handles("Size")
-def size(b: Builder, x: Tensor) -> Tensor:
-    return x.apply("Size") if x.sizes().value is None else x.sizes().reduce("Prod")
-
-
-@handles("Rank")
-def rank(b: Builder, x: Tensor) -> Tensor:
-    return x.sizes().dim(0)
-
-
-@handles("Fill")
-def fill(b: Builder, dims: Tensor, value: Tensor) -> Tensor:
-    return value.scalar().expand(dims)
-
-
 @handles("ZerosLike OnesLike")
 def constant_like(b: Builder, x: Tensor) -> Tensor:
     return b.full(x.sizes(), b"" if x.dtype.kind == "O" else b.node.op == "OnesLike", x.dtype)
-
-
-@handles("Empty")
-def empty(b: Builder, dims: Tensor) -> Tensor:
-    return b.full(dims, 0, b.result_types[0].dtype)
 
 
 @handles("Range")
@@ -107,3 +75,14 @@ def broadcast_gradient_args(b: Builder, first: Tensor, second: Tensor) -> list[T
         same = np.array_equal(first.value, second.value)
         return [b.constant(axes[:0] if same else axes) for axes in ones]
     return [dims.equals(1).apply("NonZero").flat() for dims in shapes]
+
+
+_ONE_LINERS: dict[str, Any] = {
+    "Print": lambda b, x, *printed: x,
+    "Shape ShapeN": lambda b, *inputs: [x.sizes() for x in inputs],
+    "Size": lambda b, x: x.apply("Size") if x.sizes().value is None else x.sizes().reduce("Prod"),
+    "Rank": lambda b, x: x.sizes().dim(0),
+    "Fill": lambda b, dims, value: value.scalar().expand(dims),
+    "Empty": lambda b, dims: b.full(dims, 0, b.result_types[0].dtype),
+}
+handle_each(_ONE_LINERS)

@@ -1,20 +1,12 @@
 """Bitwise ops."""
 
+from typing import Any
+
 import numpy as np
 
 from tfgraft.translate.builder import Builder
-from tfgraft.translate.registry import handles
+from tfgraft.translate.registry import handle_each, handles
 from tfgraft.translate.tensor import Tensor
-
-
-@handles("BitwiseAnd BitwiseOr BitwiseXor")
-def bitwise(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return x.apply(b.node.op, y)
-
-
-@handles("Invert")
-def invert(b: Builder, x: Tensor) -> Tensor:
-    return b.constant(~np.zeros((), x.dtype)) - x
 
 
 @handles("LeftShift RightShift")
@@ -35,3 +27,10 @@ def shift(b: Builder, x: Tensor, distance: Tensor) -> Tensor:
 def population_count(b: Builder, x: Tensor) -> Tensor:
     powers = np.uint64(1) << np.arange(8 * x.dtype.itemsize, dtype=np.uint64)
     return (x.cast(np.uint64).unsqueeze(-1) / powers % 2).cast(np.int32).reduce("Sum", -1)
+
+
+_ONE_LINERS: dict[str, Any] = {
+    "BitwiseAnd BitwiseOr BitwiseXor": lambda b, x, y: x.apply(b.node.op, y),
+    "Invert": lambda b, x: b.constant(~np.zeros((), x.dtype)) - x,
+}
+handle_each(_ONE_LINERS)

@@ -2,14 +2,9 @@
 
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.cancelling import cancelled
+from tfgraft.translate.handlers import windows
 from tfgraft.translate.handlers.layout import mirror_pad
-from tfgraft.translate.handlers.windows import (
-    Window,
-    from_channels_first,
-    is_channels_first,
-    spatial,
-    to_channels_first,
-)
+from tfgraft.translate.handlers.windows import Window, from_channels_first, spatial, to_channels_first
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Tensor
 
@@ -72,7 +67,7 @@ def transposed_convolution(b: Builder, sizes: Tensor, kernel: Tensor, x: Tensor)
     weights, kernel_shape = _onnx_weights(b, kernel.hint([None] * rank), b.node.op)
     wanted, groups = sizes.long().unstack(), 1
     if len(wanted) == rank:
-        channels = wanted[1 if is_channels_first(b) else -1].value
+        channels = wanted[1 if windows.is_channels_first(b) else -1].value
         groups = 1 if channels is None else int(channels) // weights.static(1)
         wanted = spatial(b, wanted)
     if b.node.op.startswith("Depthwise"):

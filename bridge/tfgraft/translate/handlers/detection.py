@@ -46,15 +46,8 @@ def _overlaps(boxes: Tensor, chosen: Tensor) -> Tensor:
 
 
 @handles("NonMaxSuppression NonMaxSuppressionV2 NonMaxSuppressionV3 NonMaxSuppressionV4 NonMaxSuppressionV5")
-def suppress(
-    b: Builder,
-    boxes: Tensor,
-    scores: Tensor,
-    limit: Tensor,
-    overlap: Tensor | None = None,
-    least: Tensor | None = None,
-    sigma: Tensor | None = None,
-) -> list[Tensor]:
+def suppress(b: Builder, boxes: Tensor, scores: Tensor, limit: Tensor, *later: Tensor) -> list[Tensor]:
+    overlap, least, sigma = (*later, None, None, None)[:3]
     most = overlap or b.constant(b.attr("iou_threshold"), np.float32)
     boxes, scores = boxes.hint([None, 4]), scores.hint([None])
     if sigma is None or least is None or sigma.value == 0:
@@ -85,15 +78,8 @@ def suppress_by_overlaps(
 
 
 @handles("CombinedNonMaxSuppression")
-def combined(
-    b: Builder,
-    boxes: Tensor,
-    scores: Tensor,
-    per_class: Tensor,
-    total: Tensor,
-    overlap: Tensor,
-    least: Tensor,
-) -> list[Tensor]:
+def combined(b: Builder, boxes: Tensor, scores: Tensor, *limits: Tensor) -> list[Tensor]:
+    per_class, total, overlap, least = limits
     boxes, scores = boxes.hint([None, None, None, 4]), scores.transpose([0, 2, 1])
     batch, classes, count = scores.dims()
     is_shared = boxes.known(2) == 1

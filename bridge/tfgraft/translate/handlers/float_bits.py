@@ -57,9 +57,8 @@ def bitcast(b: Driver, x: Tensor) -> Tensor:
             return sign  # as in every Keras 3 argmax
         return _magnitude_bits(x).cast(signed) + sign
     bits = x.cast(signed).long()
-    return _from_magnitude_bits((bits < 0).where(bits - lowest, bits), dtype) * (
-        1 - (bits < 0).cast(dtype).wide() * 2
-    )
+    magnitude = _from_magnitude_bits((bits < 0).where(bits - lowest, bits), dtype)
+    return magnitude * (1 - (bits < 0).cast(dtype).wide() * 2)
 
 
 @handles("NextAfter")

@@ -43,9 +43,8 @@ def hash_bucket(b: Builder, text: Tensor) -> Tensor:
         powers = (length - start - 1).unsqueeze(-1) - np.arange(count)
         digit = magnitude.unsqueeze(-1) / b.constant(_POWERS_OF_TEN).gather(powers.clip(0, 19)) % 10
         codes = (powers >= digits.unsqueeze(-1)).where(ord("-"), digit.long() + ord("0")).cast(np.uint64)
-        weighted = (codes * np.array([1 << 8 * i for i in range(count)], np.uint64)).hint(
-            [None] * numbers.rank + [count]
-        )
+        places = np.array([1 << 8 * i for i in range(count)], np.uint64)
+        weighted = (codes * places).hint([None] * numbers.rank + [count])
         first, *rest = weighted.unstack(-1)  # onnxruntime's ReduceSum would round
         return sum(rest, first)
 

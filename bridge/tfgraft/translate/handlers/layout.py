@@ -1,21 +1,13 @@
 """Reshaping, joining, splitting and padding."""
 
+from typing import Any
+
 import numpy as np
 
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.folding import entries
-from tfgraft.translate.registry import handles
+from tfgraft.translate.registry import handle_each, handles
 from tfgraft.translate.tensor import Dim, Tensor
-
-
-@handles("Reshape")
-def reshape(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
-    return x.reshape(shape.flat())
-
-
-@handles("ExpandDims")
-def expand_dims(b: Builder, x: Tensor, axis: Tensor) -> Tensor:
-    return x.apply("Unsqueeze", axis.flat().long())
 
 
 @handles("Squeeze")
@@ -28,16 +20,6 @@ def squeeze(b: Builder, x: Tensor) -> Tensor:
 def transpose(b: Builder, x: Tensor, perm: Tensor) -> Tensor:
     order = perm.constant("permutation")
     return x.transpose([axis % len(order) for axis in order])
-
-
-@handles("BroadcastTo")
-def broadcast_to(b: Builder, x: Tensor, shape: Tensor) -> Tensor:
-    return x.expand(shape)
-
-
-@handles("Tile")
-def tile(b: Builder, x: Tensor, multiples: Tensor) -> Tensor:
-    return x if x.shape == () else x.apply("Tile", multiples.long())
 
 
 @handles("Concat ConcatV2")
@@ -57,16 +39,6 @@ def concat_offset(b: Builder, axis: Tensor, *shapes: Tensor) -> list[Tensor]:
     for shape in shapes[:-1]:
         offsets.append(offsets[-1] + shape * along)
     return offsets
-
-
-@handles("Pack")
-def pack(b: Builder, *inputs: Tensor) -> Tensor:
-    return b.stack(inputs, b.attr("axis"))
-
-
-@handles("Unpack")
-def unpack(b: Builder, x: Tensor) -> list[Tensor]:
-    return [x.gather(i, b.attr("axis")) for i in range(b.attr("num"))]
 
 
 def _split(b: Builder, x: Tensor, sizes: Tensor, axis: int) -> list[Tensor]:
@@ -159,3 +131,14 @@ def permute_vector(b: Builder, x: Tensor) -> Tensor:
     if x.static(0) < len(source):
         source, target = ([c for c in layout if c not in "NC"] for layout in (source, target))
     return x.gather([source.index(letter) for letter in target])
+
+
+_ONE_LINERS: dict[str, Any] = {
+    "Reshape": lambda b, x, shape: x.reshape(shape.flat()),
+    "ExpandDims": lambda b, x, axis: x.apply("Unsqueeze", axis.flat().long()),
+    "BroadcastTo": lambda b, x, shape: x.expand(shape),
+    "Tile": lambda b, x, multiples: x if x.shape == () else x.apply("Tile", multiples.long()),
+    "Pack": lambda b, *inputs: b.stack(inputs, b.attr("axis")),
+    "Unpack": lambda b, x: [x.gather(i, b.attr("axis")) for i in range(b.attr("num"))],
+}
+handle_each(_ONE_LINERS)

@@ -87,9 +87,8 @@ def least_squares(b: Builder, matrix: Tensor, right: Tensor, regularizer: Tensor
 @handles("TridiagonalSolve")
 def tridiagonal_solve(b: Builder, diagonals: Tensor, right: Tensor) -> Tensor:
     numbers = offsets(diagonals.dim(-1), diagonals.dim(-1))
-    above, main, below = (
-        numbers.equals(1 - i).where(diagonals.gather(i, -2).unsqueeze(-1), 0) for i in range(3)
-    )
+    bands = [diagonals.gather(i, -2).unsqueeze(-1) for i in range(3)]
+    above, main, below = (numbers.equals(1 - i).where(band, 0) for i, band in enumerate(bands))
     return _eliminate(above + main + below, right)[0]
 
 
@@ -179,9 +178,8 @@ def _eigen(matrix: Tensor, descending: bool) -> list[Tensor]:
     own = b.range(size)
 
     def entries(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-        return (
-            x.reshape([x.sizes().slice(0, -2), size * size]).gather(rows * size + columns, -1).unsqueeze(-2)
-        )
+        flat = x.reshape([x.sizes().slice(0, -2), size * size])
+        return flat.gather(rows * size + columns, -1).unsqueeze(-2)
 
     def step(turn: Tensor, x: Tensor, vectors: Tensor) -> list[Tensor]:
         other = (turn - own) % size
@@ -216,10 +214,8 @@ def svd(b: Builder, matrix: Tensor) -> list[Tensor]:
     if b.attr("compute_uv") and b.attr("full_matrices") and (rows is None or rows != columns):
         raise CannotTranslateError("full_matrices is supported for square matrices only")
     is_wide = columns is None if rows is None or columns is None else rows < columns
-    tall, rank = (
-        (_transposed(matrix) if is_wide else matrix).cast(np.float64),
-        matrix.dim(-2).minimum(matrix.dim(-1)),
-    )
+    tall = (_transposed(matrix) if is_wide else matrix).cast(np.float64)
+    rank = matrix.dim(-2).minimum(matrix.dim(-1))
     squares, short = (x.slice(0, rank, -1) for x in _eigen(_transposed(tall) @ tall, descending=True))
     values = squares.maximum(0).sqrt()
     if not b.attr("compute_uv"):

@@ -9,7 +9,7 @@ from tfgraft.translate.builder import Builder
 from tfgraft.translate.control.lists import Recording, Stacked, TensorList, Unwritten, element_shape
 from tfgraft.translate.control.ragged import Ragged
 from tfgraft.translate.driver import Driver
-from tfgraft.translate.registry import handles
+from tfgraft.translate.registry import handle_each, handles
 from tfgraft.translate.tensor import Tensor
 
 
@@ -50,16 +50,6 @@ def reserve(b: Builder, shape: Tensor, count: Tensor) -> TensorList:
     return Unwritten(size, b.attr("element_dtype").numpy, element_shape(shape))
 
 
-@handles("TensorListFromTensor")
-def from_tensor(b: Builder, x: Tensor, shape: Tensor) -> TensorList:
-    return Stacked(x)
-
-
-@handles("TensorListGetItem TensorListGather")
-def get_items(b: Builder, items: Any, indices: Tensor, shape: Tensor) -> Tensor:
-    return _list(items, shape).read(indices)
-
-
 @handles("TensorListSetItem")
 def set_item(b: Driver, items: Any, index: Tensor, value: Tensor) -> TensorList:
     return _write(b, items, index, value, b.attr("resize_if_index_out_of_bounds"))
@@ -78,26 +68,6 @@ def pop_back(b: Builder, items: Any, shape: Tensor) -> list[Any]:
     return [Stacked(stack.slice(0, -1)), stack.gather(-1)]
 
 
-@handles("TensorListStack")
-def stack(b: Builder, items: Any, shape: Tensor) -> Tensor:
-    return _list(items, shape).stacked()
-
-
-@handles("TensorListLength")
-def length(b: Builder, items: Any) -> Tensor:
-    return _list(items).length()
-
-
-@handles("TensorListElementShape")
-def shape_of_elements(b: Builder, items: Any) -> Tensor:
-    return _list(items).stacked().sizes().slice(1)
-
-
-@handles("TensorListResize")
-def resize(b: Builder, items: Any, size: Tensor) -> TensorList:
-    return _list(items).resized(size.long())
-
-
 @handles("TensorListScatter TensorListScatterV2")
 def scatter(b: Builder, x: Tensor, indices: Tensor, shape: Tensor, count: Tensor | None = None) -> TensorList:
     size = count.long().maximum(0) if count else b.constant(0)
@@ -109,27 +79,12 @@ def scatter_into(b: Builder, items: Any, x: Tensor, indices: Tensor) -> TensorLi
     return _list(items).write_all(indices.long(), x, True)
 
 
-@handles("TensorListConcat TensorListConcatV2")
-def concat(b: Builder, items: Any, *shapes: Tensor) -> list[Tensor]:
-    return _list(items, *shapes[:1]).joined()
-
-
-@handles("TensorListSplit")
-def split(b: Builder, x: Tensor, shape: Tensor, lengths: Tensor) -> TensorList:
-    return _split(b, x, lengths)
-
-
 @handles(_versions("TensorArray"))
 def array(b: Builder, size: Tensor) -> list[TensorList]:
     dims = b.attr("element_shape")
     shape = None if dims is None else b.constant([-1 if n is None else n for n in dims], np.int64)
     items = Unwritten(size.long(), b.attr("dtype").numpy, shape, b.attr("dynamic_size"))
     return [items, items]
-
-
-@handles("TensorArrayFlow")
-def array_flow(b: Builder, handle: Any) -> TensorList:
-    return _list(handle)
 
 
 def _grows(handle: Any) -> bool:
@@ -151,26 +106,20 @@ def array_scatter(b: Builder, handle: Any, indices: Tensor, values: Tensor, flow
     return _list(flow).write_all(indices.long(), values, _grows(handle))
 
 
-@handles("TensorArrayUnpack")
-def array_unpack(b: Builder, handle: Any, values: Tensor, flow: Any) -> TensorList:
-    return Stacked(values)
-
-
-@handles("TensorArrayPack")
-def array_pack(b: Builder, handle: Any, flow: Any) -> Tensor:
-    return _list(flow).stacked()
-
-
-@handles(_versions("TensorArraySize"))
-def array_size(b: Builder, handle: Any, flow: Any) -> Tensor:
-    return _list(flow).length()
-
-
-@handles(_versions("TensorArrayConcat"))
-def array_concat(b: Builder, handle: Any, flow: Any) -> list[Tensor]:
-    return _list(flow).joined()
-
-
-@handles(_versions("TensorArraySplit"))
-def array_split(b: Builder, handle: Any, values: Tensor, lengths: Tensor, flow: Any) -> TensorList:
-    return _split(b, values, lengths)
+_ONE_LINERS: dict[str, Any] = {
+    "TensorListFromTensor": lambda b, x, shape: Stacked(x),
+    "TensorListGetItem TensorListGather": lambda b, items, indices, shape: _list(items, shape).read(indices),
+    "TensorListStack": lambda b, items, shape: _list(items, shape).stacked(),
+    "TensorListLength": lambda b, items: _list(items).length(),
+    "TensorListElementShape": lambda b, items: _list(items).stacked().sizes().slice(1),
+    "TensorListResize": lambda b, items, size: _list(items).resized(size.long()),
+    "TensorListConcat TensorListConcatV2": lambda b, items, *shapes: _list(items, *shapes[:1]).joined(),
+    "TensorListSplit": lambda b, x, shape, lengths: _split(b, x, lengths),
+    "TensorArrayFlow": lambda b, handle: _list(handle),
+    "TensorArrayUnpack": lambda b, handle, values, flow: Stacked(values),
+    "TensorArrayPack": lambda b, handle, flow: _list(flow).stacked(),
+    _versions("TensorArraySize"): lambda b, handle, flow: _list(flow).length(),
+    _versions("TensorArrayConcat"): lambda b, handle, flow: _list(flow).joined(),
+    _versions("TensorArraySplit"): lambda b, handle, values, lengths, flow: _split(b, values, lengths),
+}
+handle_each(_ONE_LINERS)

@@ -175,7 +175,7 @@ class _Loop:
         misuses = arguments[i].misuses
         if misuses or not isinstance(result, Recording) or result.misuses is not misuses:
             return False
-        if result.value is None or self.test.args[i] in _reads(self.test):
+        if result.value is None or self.test.args[i] in self.test.read_by(self.test.nodes):
             return False
         index = result.index
         return index is None or index.value is not None or self._never_repeats(index, arguments)
@@ -215,7 +215,3 @@ class _Loop:
 
     def _from_zero(self) -> list[int]:
         return [i for i, step in self.steps.items() if step == 1 and self.starts[i].value == 0]
-
-
-def _reads(graph: Graph) -> set[str]:
-    return {tensor for node in graph.nodes.values() for tensor in node.inputs}

@@ -31,9 +31,8 @@ def fused_batch_norm(
     count = x.sizes().gather(axes).reduce("Prod").cast(scale.dtype)
     updated = [batch_mean, spread * (count / (count - 1).maximum(1))]
     if (factor := b.attr("exponential_avg_factor")) != 1:
-        updated = [
-            old * (1 - factor) + new * factor for old, new in zip((mean, variance), updated, strict=True)
-        ]
+        pairs = zip((mean, variance), updated, strict=True)
+        updated = [old * (1 - factor) + new * factor for old, new in pairs]
     return [y, *updated, batch_mean, spread]
 
 
@@ -69,7 +68,6 @@ def local_response_norm(b: Builder, x: Tensor) -> Tensor:
     # onnxruntime's LRN takes positive coefficients only.
     places = b.range(x.dim(-1))
     near = abs(places - places.unsqueeze(1)) <= radius
-    scale: Tensor = (((x * x) @ near.cast(x.dtype)) * float(alpha) + float(bias)).apply(
-        "Pow", np.float32(-beta)
-    )
+    energy: Tensor = ((x * x) @ near.cast(x.dtype)) * float(alpha) + float(bias)
+    scale = energy.apply("Pow", np.float32(-beta))
     return x * scale

@@ -8,14 +8,9 @@ import numpy as np
 
 from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
+from tfgraft.translate.handlers import windows
 from tfgraft.translate.handlers.convolution import spread_back
-from tfgraft.translate.handlers.windows import (
-    Window,
-    from_channels_first,
-    is_channels_first,
-    spatial,
-    to_channels_first,
-)
+from tfgraft.translate.handlers.windows import Window, from_channels_first, spatial, to_channels_first
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Tensor
 
@@ -39,7 +34,7 @@ def max_pool_window(window: Window, x: Tensor) -> Tensor:
 @handles("MaxPool MaxPool3D MaxPoolV2")
 def max_pool(b: Builder, x: Tensor, *sizes: Tensor) -> Tensor:
     kernel, strides = [v.constant("window") for v in sizes] or map(b.attr, ("ksize", "strides"))
-    if kernel[-1] == strides[-1] == math.prod(kernel) > 1 and not is_channels_first(b):
+    if kernel[-1] == strides[-1] == math.prod(kernel) > 1 and not windows.is_channels_first(b):
         return x.reshape([*x.dims()[:-1], -1, kernel[-1]]).reduce("Max", -1)
     y = max_pool_window(_window(b, kernel, strides), to_channels_first(b, x, len(kernel)))
     return from_channels_first(b, b.principal(y))

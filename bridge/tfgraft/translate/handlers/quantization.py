@@ -54,24 +54,20 @@ def quantize_and_dequantize(
     b: Builder, x: Tensor, low: Tensor, high: Tensor, bits: Tensor | None = None
 ) -> Tensor:
     count = 1 << int(bits.constant("number of bits") if bits else b.attr("num_bits"))
-    first, last = (
-        (b.attr("narrow_range") - count // 2, count // 2 - 1) if b.attr("signed_input") else (0, count - 1)
-    )
+    signed = b.attr("narrow_range") - count // 2, count // 2 - 1
+    first, last = signed if b.attr("signed_input") else (0, count - 1)
     if b.attr("range_given"):
         low, high = _per_axis(b, x, low), _per_axis(b, x, high)
     else:
         others = [axis for axis in range(x.rank) if axis != b.attr("axis")]
         low, high = (x.reduce(kind, *others, keep=True) if others else x for kind in ("Min", "Max"))
     largest = float(np.finfo(x.dtype).max)
-    from_low, from_high = (
-        (low * first > 0).where(first / low, largest),
-        (high * last > 0).where(last / high, largest),
-    )
+    from_low = (low * first > 0).where(first / low, largest)
+    from_high = (high * last > 0).where(last / high, largest)
     step: Tensor = (from_low < from_high).where(low / (first or 1), high / last)
     if b.attr("range_given"):
-        x = x.clip(
-            (from_low < from_high).where(low, step * first), (from_low < from_high).where(step * last, high)
-        )
+        is_low = from_low < from_high
+        x = x.clip(is_low.where(low, step * first), is_low.where(step * last, high))
     scaled: Tensor = x * from_low.minimum(from_high)
     return ((scaled + 0.5).floor() if b.attr("round_mode") == "HALF_UP" else scaled.apply("Round")) * step
 

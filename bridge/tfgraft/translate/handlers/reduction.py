@@ -1,12 +1,13 @@
 """Reductions, running totals and order statistics."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.arithmetic import truncate_div
-from tfgraft.translate.registry import handles
+from tfgraft.translate.registry import handle_each, handles
 from tfgraft.translate.tensor import Tensor
 
 
@@ -19,11 +20,6 @@ def _reduce(b: Builder, kind: str, x: Tensor, axes: Tensor) -> Tensor:
     if x.shape is not None:
         chosen = sorted({axis % x.rank for axis in chosen if x.rank})
     return x.reduce(kind, *chosen, keep=keep) if chosen else x
-
-
-@handles("Sum Prod Max Min")
-def plain(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
-    return _reduce(b, b.node.op, x, axes)
 
 
 @handles("Mean")
@@ -46,11 +42,6 @@ def logical(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
 def euclidean_norm(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
     x = x.wide()
     return _reduce(b, "Sum", x * x, axes).sqrt()
-
-
-@handles("ArgMax ArgMin")
-def arg_extreme(b: Builder, x: Tensor, axis: Tensor) -> Tensor:
-    return x.apply(b.node.op, axis=axis.scalar().constant("axis"), keepdims=0)
 
 
 @handles("Cumsum")
@@ -100,16 +91,6 @@ def top(x: Tensor, count: Tensor, largest: bool = True) -> list[Tensor]:
     return b.ops("TopK", 2, x, b.vector([count]), axis=-1, largest=int(largest))
 
 
-@handles("TopK TopKV2")
-def top_k(b: Builder, x: Tensor, count: Tensor | None = None) -> list[Tensor]:
-    return top(x, count or b.constant(b.attr("k")))
-
-
-@handles("NthElement")
-def nth_element(b: Builder, x: Tensor, n: Tensor) -> Tensor:
-    return top(x, n + 1, b.attr("reverse"))[0].gather(-1, -1)
-
-
 @handles("InTopK InTopKV2")
 def in_top_k(b: Builder, scores: Tensor, targets: Tensor, count: Tensor | None = None) -> Tensor:
     targets = targets.long()
@@ -133,3 +114,12 @@ def sparse_cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> list[Ten
     loss = -log_probabilities.apply("GatherElements", labels, axis=1).squeeze(1)
     hot = labels.equals(b.range(logits.dim(1))).cast(logits.dtype)
     return [loss, log_probabilities.exp() - hot]
+
+
+_ONE_LINERS: dict[str, Any] = {
+    "Sum Prod Max Min": lambda b, x, axes: _reduce(b, b.node.op, x, axes),
+    "ArgMax ArgMin": lambda b, x, axis: x.apply(b.node.op, axis=axis.scalar().constant("axis"), keepdims=0),
+    "TopK TopKV2": lambda b, x, count=None: top(x, count or b.constant(b.attr("k"))),
+    "NthElement": lambda b, x, n: top(x, n + 1, b.attr("reverse"))[0].gather(-1, -1),
+}
+handle_each(_ONE_LINERS)

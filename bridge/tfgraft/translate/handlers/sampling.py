@@ -45,9 +45,8 @@ def crop_and_resize(b: Builder, images: Tensor, boxes: Tensor, batch: Tensor, si
         start, stop = boxes.slice(axis, axis + 1, 1), boxes.slice(axis + 2, axis + 3, 1)
         last, count = (images.dim(axis + 1) - 1).cast(np.float32), size.gather(axis)
         step = (stop - start) * last / (count - 1).maximum(1).cast(np.float32)
-        return (count > 1).where(
-            start * last + b.range(count).cast(np.float32) * step, (start + stop) * 0.5 * last
-        )
+        spread = start * last + b.range(count).cast(np.float32) * step
+        return (count > 1).where(spread, (start + stop) * 0.5 * last)
 
     y, x = coordinates(0).unsqueeze(2), coordinates(1).unsqueeze(1)
     crops = _interpolated(_pixels(images, batch), y, x, b.attr("method") == "nearest")

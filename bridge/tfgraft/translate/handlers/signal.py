@@ -40,13 +40,10 @@ def _native_transform(parts: list[Tensor], inverse: bool) -> list[Tensor]:
     if length.value is None or int(length.value).bit_count() != 1:
         signal = signal.cast(np.float64)  # onnxruntime's single-precision error grows with the length
     flags = {"inverse": int(inverse)}
-    spectrum = (
-        signal.apply("DFT", None, np.int64(1), **flags) if b.opset >= 20 else signal.apply("DFT", **flags)
-    )
+    spectrum = signal.apply("DFT", None, np.int64(1) if b.opset >= 20 else None, **flags)
     bins = length / 2 + 1 if len(parts) == 1 else length
-    return [
-        spectrum.gather(i, 2).slice(0, bins, 1).cast(parts[0].dtype).reshape([batch, bins]) for i in (0, 1)
-    ]
+    halves = [spectrum.gather(i, 2).slice(0, bins, 1) for i in (0, 1)]
+    return [half.cast(parts[0].dtype).reshape([batch, bins]) for half in halves]
 
 
 def _fitted(x: Tensor, axis: int, length: Tensor) -> Tensor:
@@ -109,9 +106,8 @@ def audio_spectrogram(b: Builder, audio: Tensor) -> Tensor:
 def _mel_filters(bins: int, rate: int, count: int, low: float, high: float) -> Array:
     """TensorFlow's triangular filters, as a [bins, count] matrix."""
     hertz_per_bin = 0.5 * rate / (bins - 1)
-    mel, (first, last) = (
-        1127 * np.log1p(f / 700) for f in (np.arange(bins) * hertz_per_bin, np.array([low, high]))
-    )
+    hertz = np.arange(bins) * hertz_per_bin, np.array([low, high])
+    mel, (first, last) = (1127 * np.log1p(frequencies / 700) for frequencies in hertz)
     spacing = (last - first) / (count + 1)
     centres = first + spacing * np.arange(1, count + 1)
     filters: Array = (1 - abs(mel[:, None] - centres) / spacing).clip(min=0)

@@ -79,9 +79,8 @@ def _is_gelu_argument(x: Tensor) -> bool:
         op = op.inputs[0].producer
     if op is None or op.op not in ("Mul", "Div"):
         return False
-    factors = [
-        abs(float(y.value.flat[0])) for y in op.inputs if y and y.value is not None and y.value.size == 1
-    ]
+    values = [y.value for y in op.inputs if y and y.value is not None]
+    factors = [abs(float(value.item())) for value in values if value.size == 1]
     return any(math.isclose(f, 0.5**0.5 if op.op == "Mul" else 2**0.5, rel_tol=1e-2) for f in factors)
 
 
@@ -140,9 +139,8 @@ def digamma(x: Tensor) -> Tensor:
     z = (x < 0).where(1 - x, x)
     w = z + _SHIFT
     inverse = 1 / (w * w)
-    total = (
-        w.log() - 0.5 / w - inverse * polynomial(inverse, [n / (2 * k) for k, n in enumerate(BERNOULLI, 1)])
-    )
+    series = polynomial(inverse, [n / (2 * k) for k, n in enumerate(BERNOULLI, 1)])
+    total = w.log() - 0.5 / w - inverse * series
     for k in range(_SHIFT):
         total = total - 1 / (z + k)
     angle = (x - x.apply("Round")) * math.pi

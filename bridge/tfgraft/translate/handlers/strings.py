@@ -93,11 +93,8 @@ def regex_replace(b: Builder, x: Tensor) -> Tensor:
     if b.attr("replace_global") and "\\" not in rewrite:
         if _LITERAL.fullmatch(pattern):
             return _replaced(x, [pattern], rewrite)
-        if (
-            pattern.isascii()
-            and _CHARACTER_CLASS.fullmatch(pattern)
-            and not (rewrite and pattern[-2:] == "]+")
-        ):
+        is_class = pattern.isascii() and _CHARACTER_CLASS.fullmatch(pattern)
+        if is_class and not (rewrite and pattern[-2:] == "]+"):
             targets = [c for c in map(chr, range(1, 128)) if re.fullmatch(pattern, c)]
             if len(rewrite) <= 1 or not set(rewrite) & set(targets):
                 return _replaced(x, targets, rewrite)

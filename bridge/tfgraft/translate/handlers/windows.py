@@ -59,10 +59,8 @@ class Window:
         if self.padding != "SAME":
             return b.vector(self.explicit)
         totals = [
-            b.constant(extent - 1)
-            if stride == 1 or extent == 1
-            else (extent - 1 - (size - 1) % stride).maximum(0)
-            for size, extent, stride in zip(sizes, self.extents, self.strides, strict=True)
+            b.constant(extent - 1) if 1 in (step, extent) else (extent - 1 - (size - 1) % step).maximum(0)
+            for size, extent, step in zip(sizes, self.extents, self.strides, strict=True)
         ]
         return b.vector([total / 2 for total in totals] + [total - total / 2 for total in totals])
 

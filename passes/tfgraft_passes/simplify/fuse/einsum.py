@@ -5,6 +5,7 @@ import string
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
+from tfgraft_passes.origins import swap_names
 from tfgraft_passes.simplify.reshapes import reshape_target
 from tfgraft_passes.tensors import Dim, Shape, is_float, rank_of, same_dims
 
@@ -78,5 +79,5 @@ def einsum_to_matmul(node: gs.Node, editor: Editor) -> bool:
     ]
     matmul = editor.add_node("MatMul", f"{node.name}__result", operands, {}, [f"{node.name}__product"])
     product = reshaped(matmul.outputs[0], steps[2])
-    editor.take_name(matmul, node)
+    swap_names(matmul, node)
     return editor.become(node, "Transpose", product, perm=[*map(order.index, result)])

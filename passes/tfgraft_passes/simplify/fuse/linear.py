@@ -6,6 +6,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, Operand, rule
+from tfgraft_passes.origins import swap_names
 from tfgraft_passes.tensors import (
     Array,
     constant_operand,
@@ -109,7 +110,7 @@ def fold_into_layer(node: gs.Node, editor: Editor) -> bool:
         bias = None if bias is None else bias * affine.scale
     if affine.shift is not None:
         bias = affine.shift if bias is None else bias + affine.shift
-    editor.take_name(node, layer)
+    swap_names(node, layer)
     op = "Gemm" if layer.op == "MatMul" else layer.op
     return editor.become(node, op, layer.inputs[0], weights, bias, **attrs)
 
@@ -136,11 +137,11 @@ def scale_matmul(node: gs.Node, editor: Editor) -> bool:
     if (weights := _scaled_weights(matmul, affine.scale, editor)) is None:
         return False
     if bias is None:
-        editor.take_name(node, matmul)
+        swap_names(node, matmul)
         return editor.become(node, "MatMul", matmul.inputs[0], weights)
     name = f"{node.name}__unbiased"
     scaled = editor.add_node("MatMul", name, [matmul.inputs[0], weights], {}, [name])
-    editor.take_name(scaled, matmul)
+    swap_names(scaled, matmul)
     return editor.become(node, "Add", scaled.outputs[0], bias * affine.scale)
 
 
@@ -174,10 +175,8 @@ def shift_before_scale(node: gs.Node, editor: Editor) -> bool:
     scale = product and _affine(product, -1)
     if shift is None or scale is None or scale.scale is None:
         return False
-    if (
-        any(each.op != "Conv" for each in editor.readers(reader.outputs[0]))
-        or np.abs(scale.scale).min() < 1e-6
-    ):
+    feeds_convolutions = all(each.op == "Conv" for each in editor.readers(reader.outputs[0]))
+    if not feeds_convolutions or np.abs(scale.scale).min() < 1e-6:
         return False
     shifted = editor.add("Add", f"{node.name}__unscaled", scale.source, shift.shift / scale.scale)
     return editor.become(node, "Mul", shifted, scale.scale)
@@ -205,9 +204,8 @@ def fold_preprocessing(node: gs.Node, editor: Editor) -> bool:
         if affine is None or affine.scale is None or np.abs(affine.scale).max() > 1:
             return False
         source, weights = affine.source, weights * affine.scale.reshape(-1, *[1] * (weights.ndim - 2))
-    return editor.set_inputs(
-        node, editor.transpose(f"{source.name}__nchw", source, perm), weights, *node.inputs[2:]
-    )
+    moved = editor.transpose(f"{source.name}__nchw", source, perm)
+    return editor.set_inputs(node, moved, weights, *node.inputs[2:])
 
 
 @rule("Add")

@@ -10,6 +10,7 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
 from tfgraft_passes.op_kinds import RESHAPES
+from tfgraft_passes.origins import swap_names
 from tfgraft_passes.simplify.fuse.algebra import bounded, lines, power_of
 from tfgraft_passes.tensors import (
     Array,
@@ -184,12 +185,9 @@ def fuse_batch_norm_of_rows(node: gs.Node, editor: Editor) -> bool:
         return False
     if not _is_filled_with(gamma, 1, editor) or not _is_filled_with(beta, 0, editor):
         return False
-    ones, zeros, epsilon = (
-        np.ones(width, np.float32),
-        np.zeros(width, np.float32),
-        norm.attrs.get("epsilon", 1e-5),
-    )
-    editor.take_name(node, norm)
+    ones, zeros = np.ones(width, np.float32), np.zeros(width, np.float32)
+    epsilon = norm.attrs.get("epsilon", 1e-5)
+    swap_names(node, norm)
     return editor.become(node, "LayerNormalization", source, ones, zeros, axis=-1, epsilon=epsilon)
 
 
@@ -200,15 +198,12 @@ def fold_into_layer_norm(node: gs.Node, editor: Editor) -> bool:
     norm = found and editor.private(found[0], "LayerNormalization")
     if found is None or norm is None or len(norm.outputs) > 1 or not is_float32(found[0]):
         return False
-    gamma, beta, vector = (
-        value_of(norm.inputs[1]),
-        value_of(operand(norm, 2)),
-        per_channel(found[1], found[0].shape, -1),
-    )
+    gamma, beta = value_of(norm.inputs[1]), value_of(operand(norm, 2))
+    vector = per_channel(found[1], found[0].shape, -1)
     if gamma is None or beta is None or vector is None or not np.isfinite(vector).all():
         return False
     gamma, beta = (gamma * vector, beta * vector) if node.op == "Mul" else (gamma, beta + vector)
-    editor.take_name(node, norm)
+    swap_names(node, norm)
     return editor.become(node, "LayerNormalization", norm.inputs[0], gamma, beta, **norm.attrs)
 
 

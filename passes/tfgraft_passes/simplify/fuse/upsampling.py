@@ -21,9 +21,8 @@ def repeat_to_resize(node: gs.Node, editor: Editor) -> bool:
         return False
     axis, scales = axes[0], repeats[1:].tolist()
     image = [*source.shape[:axis], *source.shape[axis + 1 :]]
-    if not same_dims(
-        [*map(editor.shapes.dims.product, zip(image, scales, strict=True))], node.outputs[0].shape
-    ):
+    scaled = [editor.shapes.dims.product(pair) for pair in zip(image, scales, strict=True)]
+    if not same_dims(scaled, node.outputs[0].shape):
         return False
     squeezed = editor.add("Squeeze", f"{node.name}__image", source, ints([axis]))
     return editor.become(node, "Resize", squeezed, None, np.array(scales, np.float32), **_REPEAT)

@@ -4,16 +4,8 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
-from tfgraft_passes.tensors import (
-    Array,
-    axes_of,
-    is_float32,
-    operand,
-    perm_of,
-    rank_of,
-    scalar_of,
-    value_of,
-)
+from tfgraft_passes.origins import swap_names
+from tfgraft_passes.tensors import Array, axes_of, is_float32, operand, perm_of, rank_of, scalar_of, value_of
 
 
 def _zero_pads(pad: gs.Node) -> Array | None:
@@ -76,5 +68,5 @@ def fuse_global_pool(node: gs.Node, editor: Editor) -> bool:
         return editor.become(node, "GlobalAveragePool", source)
     names = [f"{node.outputs[0].name}__nchw"]
     pool = editor.add_node("GlobalAveragePool", f"{node.name}__flatten", [source], {}, names)
-    editor.take_name(pool, node)
+    swap_names(pool, node)
     return editor.become(node, "Flatten", pool.outputs[0])

@@ -7,6 +7,7 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, Operand, rule
 from tfgraft_passes.op_kinds import ELEMENTWISE, REDUCTIONS
+from tfgraft_passes.origins import swap_names
 from tfgraft_passes.simplify.layout.flip import data_inputs, flip, layout_rank, untransposed, without_axes
 from tfgraft_passes.tensors import Shape, axes_of, ints, perm_of, rank_of, value_of, with_rank
 
@@ -66,7 +67,7 @@ def swap_matmul_operands(node: gs.Node, editor: Editor) -> bool:
     if not all(editor.private(t, "Transpose") and rank_of(t) == len(perm) for t in matmul.inputs):
         return False
     left, right = (editor.transpose(f"{tensor.name}__swapped", tensor, perm) for tensor in matmul.inputs)
-    editor.take_name(node, matmul)
+    swap_names(node, matmul)
     return editor.become(node, "MatMul", right, left)
 
 
@@ -92,10 +93,8 @@ def transpose_before_preprocessing(node: gs.Node, editor: Editor) -> bool:
         return False
     if not isinstance(shape[-1], int) or shape[-1] > _COLOURS:
         return False
-    editor.take_name(node, step)
-    return editor.become(
-        node, step.op, *(untransposed(tensor, [0, 2, 3, 1], editor) for tensor in step.inputs)
-    )
+    swap_names(node, step)
+    return editor.become(node, step.op, *(untransposed(x, [0, 2, 3, 1], editor) for x in step.inputs))
 
 
 # TensorFlow runs a 1-D convolution as Unsqueeze -> 2-D convolution -> Squeeze.

@@ -87,11 +87,8 @@ def _lstm(h: Atom, updates: dict[Atom, Form]) -> Iterator[Cell]:
             continue
         for keep, write, candidate in permutations(_activations(updates[c]), 3):
             fits = _is(updates[c], (1, {keep, c}), (1, {write, candidate}))
-            if (
-                fits
-                and keep.kind == write.kind == show.kind
-                and (gates := _gates(h, write, show, keep, candidate))
-            ):
+            is_uniform = fits and keep.kind == write.kind == show.kind
+            if is_uniform and (gates := _gates(h, write, show, keep, candidate)):
                 yield Cell("LSTM", [h.source, c.source], gates, [keep.kind, candidate.kind, squashed.kind])
 
 

@@ -11,6 +11,7 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rewrite, rule
 from tfgraft_passes.graphs import walk
+from tfgraft_passes.origins import swap_names
 from tfgraft_passes.records import Edit
 from tfgraft_passes.simplify.recurrent.cells import Cell, find_cell
 from tfgraft_passes.simplify.recurrent.forms import (
@@ -107,9 +108,8 @@ def _layers(body: gs.Graph, uniform: Callable[[gs.Tensor], float | None]) -> tup
             return layers, reading
         cell, state = found
         mask = masks.get(state.source)
-        if any(masks.get(position) != mask for position in cell.states) or (
-            layers and layers[0].mask != mask
-        ):
+        is_masked_alike = all(masks.get(position) == mask for position in cell.states)
+        if not is_masked_alike or (layers and layers[0].mask != mask):
             return [], reading
         atom = Atom("input", state.width)
         atom.source = layer = _Layer(cell, mask, Form.of(atom))
@@ -154,11 +154,8 @@ class _Emitter:
             return None
         update: Value = self.reading[self.body.outputs[atom.source + 1]]
         holds = isinstance(update, Masked) and update.mask == self.mask and update.active is layer.output
-        return (
-            atom.source
-            if holds and isinstance(update, Masked) and update.otherwise is value.otherwise
-            else None
-        )
+        is_kept = holds and isinstance(update, Masked) and update.otherwise is value.otherwise
+        return atom.source if is_kept else None
 
     def _within_turns(self, sequence: gs.Tensor) -> gs.Tensor:
         turns = value_of(self.turns)
@@ -176,9 +173,8 @@ class _Emitter:
         assert self.mask is not None
         source = self.reading.masks[self.mask.source]
         if self.mask.is_lengths:
-            return self.step(
-                "Less", self._times, self.step("Unsqueeze", self.step("Cast", source, **_INT64), ints([1]))
-            )
+            lengths = self.step("Unsqueeze", self.step("Cast", source, **_INT64), ints([1]))
+            return self.step("Less", self._times, lengths)
         mask = self._within_turns(source)
         return mask if len(source.shape) == 3 else self.step("Unsqueeze", mask, ints([2]))
 
@@ -211,27 +207,21 @@ class _Emitter:
         cell, step = layer.cell, self.step
         weights = np.concatenate([gate.weights.T for gate in cell.gates])
         recurrent = np.concatenate([gate.recurrent.T for gate in cell.gates])
-        bias = np.concatenate(
-            [gate.bias for gate in cell.gates] + [gate.recurrent_bias for gate in cell.gates]
-        )
+        bias = np.concatenate([x.bias for x in cell.gates] + [x.recurrent_bias for x in cell.gates])
         # Runtimes differ on rows of no steps, so those take one, which is then ignored.
-        lengths = self.mask and step(
-            "Cast", step("Max", step("Squeeze", self._lengths, ints([1])), np.int64(1)), **_INT32
-        )
+        counts = self.mask and step("Max", step("Squeeze", self._lengths, ints([1])), np.int64(1))
+        lengths = counts and step("Cast", counts, **_INT32)
         starts = [self.starts[position] for position in cell.states]
         initial = [None if _uniform(self.editor, x) == 0 else step("Unsqueeze", x, ints([0])) for x in starts]
-        attrs: dict[str, Any] = {
-            "hidden_size": recurrent.shape[1],
-            "activations": cell.activations,
-            **cell.attrs,
-        }
+        attrs: dict[str, Any] = {"hidden_size": recurrent.shape[1], "activations": cell.activations}
+        attrs |= cell.attrs
         if hard := cell.activations.count("HardSigmoid"):
             attrs |= {"activation_alpha": [1.0] * hard, "activation_beta": [0.0] * hard}
         inputs = [self._input(cell.gates[0].x), weights[None], recurrent[None], bias[None], lengths, *initial]
         name = f"{self.loop.name}__{cell.op.lower()}"
         node = self.editor.add_node(cell.op, name, inputs, attrs, [name] * (len(starts) + 1))
         if layer is self.layers[0]:
-            self.editor.take_name(node, self.loop)
+            swap_names(node, self.loop)
         layer.results = list(node.outputs)
         return layer.results
 
@@ -242,9 +232,8 @@ class _Emitter:
         final = self.step("Squeeze", self._results(layer)[which + 1], ints([0]))
         if self.mask is None:
             return final
-        return self.step(
-            "Where", self.step("Greater", self._lengths, np.int64(0)), final, self.starts[position]
-        )
+        has_steps = self.step("Greater", self._lengths, np.int64(0))
+        return self.step("Where", has_steps, final, self.starts[position])
 
     def _spread(self, layer: _Layer, start: gs.Tensor) -> gs.Tensor:
         """At each time the latest output, and `start` before the first."""

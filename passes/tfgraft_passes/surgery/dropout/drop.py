@@ -13,8 +13,7 @@ from tfgraft_passes.graphs import scopes, tidy, walk
 from tfgraft_passes.origins import helper, origin_of
 from tfgraft_passes.records import Edit, PassError
 from tfgraft_passes.surgery.dropout.pointwise import Pointwise
-from tfgraft_passes.surgery.dropout.recognise import Site, find_sites
-from tfgraft_passes.surgery.dropout.samples import is_wanted
+from tfgraft_passes.surgery.dropout.recognise import Site, find_sites, is_wanted
 from tfgraft_passes.tensors import dtype_of, is_random
 
 
@@ -55,9 +54,7 @@ class DropDropout:
         for name, value in switches.items():
             yield Edit("switch", name, "rate input", f"pinned to {value:g}", claim=Rate(name, value))
         for site in sites:
-            yield _record(
-                site, gone, is_switched=bool(site.settings) and site.settings.keys() <= switches.keys()
-            )
+            yield _record(site, gone, bool(site.settings) and site.settings.keys() <= switches.keys())
         yield from self._what_stays(graph)
 
     def _is_kept(self, node: gs.Node) -> bool:
@@ -80,13 +77,9 @@ def _use_expectation(scope: gs.Graph, site: Site) -> None:
     for index, (tensor, weight) in enumerate(zip(site.inputs, site.weights, strict=True)):
         if weight != 1:
             name = f"{last.name}__term{index}"
-            factor, term = (
-                gs.Constant(f"{name}_weight", np.array(weight, dtype)),
-                helper(gs.Variable(f"{name}:0", dtype)),
-            )
-            scope.nodes.append(
-                helper(gs.Node("Mul", name, inputs=[tensor, factor], outputs=[term]), origin_of(last))
-            )
+            factor = gs.Constant(f"{name}_weight", np.array(weight, dtype))
+            term = helper(gs.Variable(f"{name}:0", dtype))
+            scope.nodes.append(helper(gs.Node("Mul", name, {}, [tensor, factor], [term]), origin_of(last)))
             tensor = term
         terms.append(tensor)
     last.op, last.inputs = "Identity" if len(terms) == 1 else "Add", terms
@@ -100,9 +93,6 @@ def _record(site: Site, gone: set[str], is_switched: bool) -> Edit:
     inputs, noise = tuple(tensor.name for tensor in site.inputs), (origin_of(site.source),)
     claim = Dropout(inputs, site.weights, site.output.name, law.kind, law.keep, noise, is_switched)
     before = law.form if law.keep is None else f"{law.form}, keep {law.keep:g}"
-    after = (
-        "removed"
-        if site.weights == (1.0,)
-        else f"its mean, times {' and '.join(f'{w:g}' for w in site.weights)}"
-    )
+    factors = " and ".join(f"{weight:g}" for weight in site.weights)
+    after = "removed" if site.weights == (1.0,) else f"its mean, times {factors}"
     return Edit("dropout", site.nodes[0].name, before, after, tuple(dict.fromkeys(removed)), claim)

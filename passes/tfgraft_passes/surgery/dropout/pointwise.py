@@ -9,23 +9,13 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.evaluate import ELEMENTWISE, compute
 from tfgraft_passes.graphs import walk
+from tfgraft_passes.op_kinds import RESHAPES
 from tfgraft_passes.surgery.dropout.laws import normal_quantiles
 from tfgraft_passes.tensors import Array, as_dtype, is_standard
 
 SOURCES = {"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli"}
 # These rearrange their first input, so they leave the law of its elements as it is.
-MOVES = {
-    "Reshape",
-    "Expand",
-    "Tile",
-    "Squeeze",
-    "Unsqueeze",
-    "Transpose",
-    "Flatten",
-    "Slice",
-    "Split",
-    "Gather",
-}
+MOVES = RESHAPES | {"Expand", "Tile", "Transpose", "Slice", "Split", "Gather"}
 LAYERS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"}
 LINEAR = {"Add", "Sub", "Mul", "Div", "Neg", "Sum", "Where", "Identity", "Cast"}
 # What goes through a periodic function is an angle or a position, and no noise on the data.

@@ -1,4 +1,4 @@
-"""Finds where noise meets data, and what the region round each meeting computes."""
+"""Finds where noise meets data, what the region round each meeting computes, and which noise is a sample."""
 
 import itertools
 from collections.abc import Iterator, Mapping
@@ -9,10 +9,11 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.graphs import scopes, walk
 from tfgraft_passes.origins import is_helper
-from tfgraft_passes.surgery.dropout.laws import Law, Noisy, law_of, two_outcomes
+from tfgraft_passes.surgery.dropout.laws import GRID, Law, Noisy, law_of, two_outcomes
 from tfgraft_passes.surgery.dropout.pointwise import (
     LAYERS,
     LINEAR,
+    MOVES,
     NotPointwiseError,
     Pointwise,
     Role,
@@ -81,10 +82,8 @@ def _site_at(
 ) -> Site | None:
     """The smallest region that leaves its input as it is on average; failing that, the meeting alone."""
     source = view.source(noise)
-    starts, ends = (
-        list(_scaled_from(view, data[0], covered)),
-        list(_continued(view, meeting, source, results)),
-    )
+    starts = list(_scaled_from(view, data[0], covered))
+    ends = list(_continued(view, meeting, source, results))
     pairs = sorted(itertools.product(range(len(starts)), range(len(ends))), key=lambda pair: pair[::-1])
     fallback = None
     for x, y in ((starts[i], ends[j]) for i, j in pairs):
@@ -139,9 +138,7 @@ def _examine(view: Pointwise, source: gs.Node, x: gs.Tensor, y: gs.Tensor) -> Si
     except NotPointwiseError:
         return None
     law = laws[0]
-    if law is None or any(
-        other is None or (other.kind, other.weight) != (law.kind, law.weight) for other in laws
-    ):
+    if law is None or any(x is None or (x.kind, x.weight) != (law.kind, law.weight) for x in laws):
         return None
     settings = {}
     for values in itertools.product((1.0, 0.0), repeat=min(len(parameters), 4)) if parameters else ():
@@ -160,9 +157,7 @@ def _blend(view: Pointwise, source: gs.Node, choice: gs.Node) -> Site | None:
     mask, *arms = choice.inputs
     nodes, parameters = view.region(choice.outputs[0], arms)
     try:
-        outcomes = (
-            None if parameters else two_outcomes(lambda _, quantiles: view.evaluate(mask, {}, quantiles))
-        )
+        outcomes = None if parameters else two_outcomes(lambda _, grid: view.evaluate(mask, {}, grid))
     except NotPointwiseError:
         return None
     if outcomes is None:
@@ -200,3 +195,42 @@ def _origins(tensor: gs.Tensor) -> frozenset[int]:
         else:
             stack += operands(node)
     return frozenset(found)
+
+
+_PROBABILITIES = {"Sigmoid", "Softmax", "HardSigmoid", "CumSum"}
+
+
+def is_wanted(view: Pointwise, source: gs.Node) -> bool:
+    """Whether a random op that belongs to no site draws a sample: no mask, and no augmentation."""
+    stack, seen = list(source.outputs), set[int]()
+    trial = dict.fromkeys(view.parameters, 0.3)
+    while stack:
+        tensor = stack.pop()
+        if id(tensor) in seen or view.role(tensor) is not Role.NOISE:
+            continue
+        seen.add(id(tensor))
+        try:
+            values = view.evaluate(tensor, trial, GRID)
+        except NotPointwiseError:
+            return False
+        if len(np.unique(values)) < len(GRID) // 8:
+            return False
+        # Normal, Gumbel and the like are drawn as samples. Uniform noise has many other uses.
+        is_uniform = np.allclose(np.diff(values, 2), 0, atol=1e-9 * np.ptp(values))
+        for reader in tensor.outputs:
+            is_read = any(x is tensor for x in operands(reader))
+            leaves = is_read and view.role(reader.outputs[0]) is not Role.NOISE
+            if leaves and is_uniform and not _samples_with(view, reader):
+                return False
+            stack += reader.outputs
+    return True
+
+
+def _samples_with(view: Pointwise, reader: gs.Node) -> bool:
+    """A layer that takes noise as its input, or a draw against probabilities that the model computed."""
+    data = [tensor for tensor in reader.inputs if view.role(tensor) is Role.DATA]
+    node = producer(data[0]) if data else None
+    while node is not None and node.op in MOVES | LINEAR:
+        node = next((producer(x) for x in operands(node) if view.role(x) is Role.DATA), None)
+    is_drawn_against = node is not None and node.op in _PROBABILITIES and reader.op != "Mul"
+    return is_drawn_against or reader.op in (*LAYERS, "Concat")

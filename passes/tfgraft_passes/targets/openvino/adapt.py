@@ -7,13 +7,12 @@ from tfgraft_passes.graphs import scopes
 from tfgraft_passes.simplify.fold_constants import fold_constants
 from tfgraft_passes.targets.openvino import quirks
 from tfgraft_passes.targets.openvino.division import divide_exactly
-from tfgraft_passes.targets.openvino.resize import resize_by_gathering
 
 
 def adapt_for_openvino(graph: gs.Graph) -> bool:
     """Returns whether `graph` may now differ from the file that it came from."""
     with editing(graph) as editor:
-        editor.sweep(resize_by_gathering, divide_exactly, *quirks.RULES)
+        editor.sweep(quirks.resize_by_gathering, divide_exactly, *quirks.RULES)
         if editor.changed:
             editor.sweep(fold_constants)
         editor.sweep(quirks.compute_empty_constants)

@@ -11,7 +11,7 @@ import onnx_graphsurgeon as gs
 from tfgraft_passes.editor import Editor, Step, rule
 from tfgraft_passes.tensors import dtype_of, is_float32, scalar_of
 
-_CARRIERS = (
+_CARRIERS = {
     "Add",
     "Sub",
     "Mul",
@@ -24,7 +24,7 @@ _CARRIERS = (
     "Reshape",
     "Unsqueeze",
     "Concat",
-)
+}
 _DEPTH = 3
 _SPLITTER = 2**12 + 1  # parts a float32 into two halves whose products are exact
 
@@ -32,9 +32,8 @@ _SPLITTER = 2**12 + 1  # parts a float32 into two halves whose products are exac
 def _is_rounded(tensor: gs.Tensor, editor: Editor, depth: int) -> bool:
     for reader in editor.readers(tensor):
         dtype = dtype_of(reader.outputs[0])
-        if reader.op in ("Floor", "Ceil", "Round") or (
-            reader.op == "Cast" and dtype is not None and dtype.kind in "iu"
-        ):
+        truncates = reader.op == "Cast" and dtype is not None and dtype.kind in "iu"
+        if truncates or reader.op in ("Floor", "Ceil", "Round"):
             return True
         if depth and reader.op in _CARRIERS and _is_rounded(reader.outputs[0], editor, depth - 1):
             return True

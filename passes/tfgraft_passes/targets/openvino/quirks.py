@@ -6,6 +6,8 @@ import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
 from tfgraft_passes.simplify.fuse.algebra import close
+from tfgraft_passes.simplify.gathered_resize import gather_pixels
+from tfgraft_passes.surgery.swap_resize import GRID
 from tfgraft_passes.tensors import axes_of, dtype_of, ints, is_float32, operand, value_of
 
 _FAR = 2**30  # past any axis, and still within the 32 bits that OpenVINO computes in
@@ -89,9 +91,7 @@ def gather_instead_of_reversing(node: gs.Node, editor: Editor) -> bool:
     if starts is None or ends is None or steps is None or source.shape is None:
         return False
     axes = axes_of(node, len(source.shape), 3) if operand(node, 3) else list(range(len(steps)))
-    backwards = [
-        i for i, axis in enumerate(axes or ()) if steps[i] < 0 and isinstance(source.shape[axis], str)
-    ]
+    backwards = [i for i, x in enumerate(axes or ()) if steps[i] < 0 and isinstance(source.shape[x], str)]
     if axes is None or not backwards:
         return False
     step, index = editor.stepper(node), backwards[0]
@@ -116,3 +116,13 @@ RULES = (
     compare_instead_of_casting,
     spell_out_hard_sigmoid,
 )
+
+
+@rule("Resize")
+def resize_by_gathering(node: gs.Node, editor: Editor) -> bool:
+    """OpenVINO ignores `exclude_outside` and `antialias`, and rejects `tf_crop_and_resize`."""
+    attrs = node.attrs
+    is_misread = attrs.get("mode", "nearest") != "nearest" and (
+        attrs.get("exclude_outside") or attrs.get("antialias")
+    )
+    return bool(is_misread or attrs.get(GRID) == "tf_crop_and_resize") and gather_pixels(node, editor)

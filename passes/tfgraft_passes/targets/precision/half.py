@@ -60,9 +60,8 @@ def compute_in_half(graph: gs.Graph, allowed: Container[str], peaks: Mapping[str
         if node.op not in WEIGHTED and not any(half_of(tensor, editor) for tensor in node.inputs):
             return False
         floats = [tensor for tensor in (*node.inputs, *outputs) if is_float32(tensor)]
-        if not all(
-            fits_half(peak_of(t.values) if isinstance(t, gs.Constant) else peaks[t.name]) for t in floats
-        ):
+        largest = (peak_of(x.values) if isinstance(x, gs.Constant) else peaks[x.name] for x in floats)
+        if not all(map(fits_half, largest)):
             out_of_range.append(node.name)
             return False
         inputs = [narrowed(tensor, editor) for tensor in node.inputs]

@@ -4,7 +4,6 @@ Runtimes fold Cast and Mul of constants as they load, which they do not do for D
 """
 
 from collections.abc import Container
-from typing import Literal
 
 import numpy as np
 import onnx
@@ -49,11 +48,8 @@ def as_int8(value: Array, shared_axes: tuple[int, ...]) -> tuple[Array, Array]:
 def _stored(tensor: gs.Constant, reader: gs.Node, precision: str, editor: Editor) -> gs.Tensor:
     value, name, to_float = tensor.values, f"{tensor.name}__widened", {"to": onnx.TensorProto.FLOAT}
     if precision == "fp16":
-        return (
-            editor.add("Cast", name, value.astype(np.float16), **to_float)
-            if fits_half(peak_of(value))
-            else tensor
-        )
+        is_small = fits_half(peak_of(value))
+        return editor.add("Cast", name, value.astype(np.float16), **to_float) if is_small else tensor
     axes = _channel_axes(reader, value)
     if axes is None or not np.isfinite(value).all():
         return tensor
@@ -61,7 +57,7 @@ def _stored(tensor: gs.Constant, reader: gs.Node, precision: str, editor: Editor
     return editor.add("Mul", f"{tensor.name}__scaled", editor.add("Cast", name, whole, **to_float), scale)
 
 
-def store_weights(graph: gs.Graph, allowed: Container[str], precision: Literal["fp16", "int8"]) -> None:
+def store_weights(graph: gs.Graph, allowed: Container[str], precision: str) -> None:
     """Shrink the weights of the `allowed` nodes. Those of a loop are widened once, before it."""
 
     @rule()

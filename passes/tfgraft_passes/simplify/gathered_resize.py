@@ -1,29 +1,15 @@
-"""Resize as a weighted sum of gathered pixels.
-
-OpenVINO ignores `exclude_outside` and `antialias`, and rejects `tf_crop_and_resize`.
-"""
+"""Resize as a weighted sum of gathered pixels, for the forms that a runtime gets wrong."""
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from tfgraft_passes.editor import Editor, Step, rule
+from tfgraft_passes.editor import Editor, Step
+from tfgraft_passes.surgery.swap_resize import GRID
 from tfgraft_passes.tensors import ints, is_float32, operand, value_of
 
 _FLOAT, _WHOLE = {"to": onnx.TensorProto.FLOAT}, {"to": onnx.TensorProto.INT64}
 _CROP = "tf_crop_and_resize"
-
-
-def _grid(node: gs.Node) -> str:
-    return str(node.attrs.get("coordinate_transformation_mode", "half_pixel"))
-
-
-@rule("Resize")
-def resize_by_gathering(node: gs.Node, editor: Editor) -> bool:
-    attrs = node.attrs
-    is_smooth = attrs.get("mode", "nearest") != "nearest"
-    is_misread = is_smooth and (attrs.get("exclude_outside") or attrs.get("antialias"))
-    return bool(is_misread or _grid(node) == _CROP) and gather_pixels(node, editor)
 
 
 def gather_pixels(node: gs.Node, editor: Editor) -> bool:
@@ -38,7 +24,9 @@ def gather_pixels(node: gs.Node, editor: Editor) -> bool:
     image, shape, box = source, step("Shape", source), value_of(operand(node, 1))
     for index, axis in enumerate(axes):
         scales = value_of(operand(node, 2))
-        is_whole = _grid(node) != _CROP or (box is not None and list(box[index :: len(axes)]) == [0, 1])
+        is_whole = node.attrs.get(GRID, "half_pixel") != _CROP or (
+            box is not None and list(box[index :: len(axes)]) == [0, 1]
+        )
         is_unscaled = scales is None or not scales.size or scales[index] == 1
         if source.shape[axis] == result.shape[axis] and is_whole and is_unscaled:
             continue
@@ -49,7 +37,7 @@ def gather_pixels(node: gs.Node, editor: Editor) -> bool:
         trailing = ints([0, -1] + [1] * (rank - axis - 1))
         weighted = step("Mul", step("Gather", image, inside, axis=axis), step("Reshape", weights, trailing))
         image = step("ReduceSum", weighted, ints([axis + 1]), keepdims=0)
-        if _grid(node) == _CROP:
+        if node.attrs.get(GRID, "half_pixel") == _CROP:
             outside = step("Or", step("Less", centres, 0), step("Greater", centres, step("Sub", size, 1)))
             fill = attrs.get("extrapolation_value", 0.0)
             image = step("Where", step("Reshape", outside, trailing[1:]), fill, image)
@@ -66,7 +54,10 @@ def _centres(
     else:
         scale = step("Gather", node.inputs[2], np.int64(index))
         count = step("Floor", step("Mul", size, scale))
-    pixels, grid = step("Unsqueeze", step("Range", 0, count, 1), ints([1])), _grid(node)
+    pixels, grid = (
+        step("Unsqueeze", step("Range", 0, count, 1), ints([1])),
+        node.attrs.get(GRID, "half_pixel"),
+    )
     is_single, last = step("Less", count, 2), step("Sub", size, 1)
     if grid == "asymmetric":
         return step("Div", pixels, scale), scale
@@ -89,12 +80,9 @@ def _taps(
     """[pixels, taps] of input positions, and of their weights."""
     mode = node.attrs.get("mode", "nearest")
     if mode == "nearest":
-        op, shift = {
-            "floor": ("Floor", 0),
-            "ceil": ("Ceil", 0),
-            "round_prefer_ceil": ("Floor", 0.5),
-            "round_prefer_floor": ("Ceil", -0.5),
-        }[node.attrs.get("nearest_mode", "round_prefer_floor")]
+        steps = {"floor": ("Floor", 0.0), "ceil": ("Ceil", 0.0)}
+        steps |= {"round_prefer_ceil": ("Floor", 0.5), "round_prefer_floor": ("Ceil", -0.5)}
+        op, shift = steps[node.attrs.get("nearest_mode", "round_prefer_floor")]
         return step(op, step("Add", centres, shift)), step("Add", step("Mul", centres, 0), 1)
     narrowing = step("Min", scale, 1) if node.attrs.get("antialias") else 1
     reach = step("Ceil", step("Div", 2 if mode == "cubic" else 1, narrowing))
@@ -108,9 +96,8 @@ def _taps(
     else:
         weights = step("Relu", step("Sub", 1, distance))
     if node.attrs.get("exclude_outside"):
-        weights = step(
-            "Where", step("Or", step("Less", taps, 0), step("GreaterOrEqual", taps, size)), 0, weights
-        )
+        is_outside = step("Or", step("Less", taps, 0), step("GreaterOrEqual", taps, size))
+        weights = step("Where", is_outside, 0, weights)
     return taps, step("Div", weights, step("ReduceSum", weights, ints([1])))
 
 
