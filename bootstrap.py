@@ -21,7 +21,8 @@ def install() -> None:
     if stamp.exists() and stamp.read_text() == wanted:
         return
     print("Installing into .venv; this takes a few minutes, once.", file=sys.stderr)
-    venv.create(TOOLS.parent, with_pip=True)
+    if not stamp.exists():  # the Python that runs this may be the one in .venv
+        venv.create(TOOLS.parent, with_pip=True)
     pip = [TOOLS / "python", "-m", "pip", "install", "--quiet", "--no-deps", "-r", lock, "-e", ROOT]
     if subprocess.call(pip, stdout=sys.stderr):
         sys.exit("The install failed; pip says why above.")

@@ -24,6 +24,7 @@ from tfgraft.request.job import Job
 from tfgraft.results import Result
 from tfgraft.runtimes.plain_sessions import start_child
 from tfgraft.samples.files import stored_ranks
+from tfgraft.sources import keras_model
 from tfgraft.sources.formats import read_source
 from tfgraft.sources.source import OnnxSource
 from tfgraft.targets.known import target_of, wanted_by
@@ -37,8 +38,8 @@ from tfgraft_passes.simplify.sweeps import simplify
 
 def _intended_model(job: Job) -> Draft:
     """Read, prepare, translate and operate: from the user's file to the ONNX graph that they mean."""
-    if job.recipe.verify:
-        start_child()
+    if job.recipe.verify and getattr(job.model, "reader", keras_model.__name__) != keras_model.__name__:
+        start_child()  # a Keras or live model is judged in this process
     with own_faults():
         source = read_source(job)
         if isinstance(source, OnnxSource):
@@ -65,9 +66,10 @@ def convert(job: Job) -> Result:
 
     result = Result(job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped)
     judge = Judge(job, draft.plan, result)
-    with reporting_failure(judge), ThreadPoolExecutor(2) as pool:
-        # TensorFlow loads and runs the model while the file is simplified and written.
-        started = pool.submit(judge.start, bounds) if recipe.verify else None
+    with reporting_failure(judge), ThreadPoolExecutor(1) as aside, ThreadPoolExecutor() as pool:
+        # TensorFlow loads and runs the model while the file is simplified, written and opened.
+        if recipe.verify:
+            loaded, started = aside.submit(lambda: judge.reference), aside.submit(judge.start, bounds)
         job.progress("Simplifying")
         with pass_errors():
             simplify(graph := draft.graph)
@@ -76,9 +78,11 @@ def convert(job: Job) -> Result:
         loops = has_loops(graph)
         del graph, draft.graph  # frees the weights
         files = dict(zip(targets, pool.map(lambda target: target.export(onnx), targets), strict=True))
-        if started:
+        if recipe.verify:
+            loaded.result()
+            converted = [judge.open(target, file, loops, onnx) for target, file in files.items()]
             started.result()
-            judge.check([judge.open(target, file, loops, onnx) for target, file in files.items()])
+            judge.check(converted)
             if recipe.precision != "fp32":
                 result.precision = reduce_precision(files, recipe, judge.kept_samples(), job.progress)
     deliver_result(judge, [path for target, file in files.items() for path in target.files(file)])

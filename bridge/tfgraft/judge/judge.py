@@ -35,7 +35,7 @@ class Judge:
         self.profile: list[tuple[str, float]] = []
 
     @cached_property
-    def _reference(self) -> Reference:
+    def reference(self) -> Reference:
         original = self._plan.original
         if isinstance(original, OnnxFile):
             from tfgraft.judge.onnx_reference import OnnxReference
@@ -47,12 +47,12 @@ class Judge:
         """Check the claims and get the first answers. `budget` is for a file whose precision is reduced already."""
         job = self.job
         keep = job.recipe.precision != "fp32" and not budget
-        self._parity = Parity(Feeder(self._reference, self._plan, job.recipe, job.data, bounds, keep), budget)
+        self._parity = Parity(Feeder(self.reference, self._plan, job.recipe, job.data, bounds, keep), budget)
         self._parity.feeder.run_ahead()
 
     def open(self, target: Target, file: Path, has_loops: bool, onnx: Path | None = None) -> Converted:
         """Where randomness stays, what runs is a copy of `onnx` that draws the reference's numbers."""
-        name, noise = file.name, self._reference.noise
+        name, noise = file.name, self.reference.noise
         if noise:
             if onnx is None and target.suffix != ".onnx":
                 raise ParityError(
@@ -70,7 +70,7 @@ class Judge:
         job, result, parity = self.job, self.result, self._parity
         job.progress("Verifying")
         self.trials = parity.check(files, job.progress)
-        result.checks, result.assumed = list(map(parity.verdict, self.trials)), self._reference.assumed
+        result.checks, result.assumed = list(map(parity.verdict, self.trials)), self.reference.assumed
         failed = [trial for trial, check in zip(self.trials, result.checks, strict=True) if not check.passed]
         if failed or job.recipe.report:
             job.progress("Tracing both sides")
@@ -82,7 +82,7 @@ class Judge:
             raise ParityError(*explain_failure(result, job.recipe))
         result.verdict = "verified"
         if self._plan.claims(Resize):
-            result.drift = self._reference.drift(parity.feeder.model_feeds(parity.feeder.first[0].feeds))
+            result.drift = self.reference.drift(parity.feeder.model_feeds(parity.feeder.first[0].feeds))
 
     def kept_samples(self) -> list[tuple[Values, Values]]:
         """The samples with the reference's answers, by the names and in the layouts of the first file checked."""

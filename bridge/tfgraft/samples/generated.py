@@ -19,7 +19,7 @@ Bounds = Mapping[tuple[str, int], tuple[int, int]]
 
 # Zeros and negatives first; then the ranges of images; then values for models that are hard to please.
 _STYLES = ("normal", "0..255", "0..1", "small", "wide", "ones")
-_SIZES = (32, 16, 64, 8, 96, 128, 224, 256, 299, 384, 512, 1024, 4, 3, 2, 1, 4096, 16000)
+_SIZES = (32, 16, 64, 8, 4, 3, 2, 1, 96, 128, 224, 256, 299, 384, 512, 1024, 4096, 16000)
 _MOST_ELEMENTS = 2**20
 _WORDS = np.array([b"the cat", b"Hello, World!", b"a", b"", b"one two  three", "café".encode()], object)
 

@@ -1,10 +1,16 @@
 """Keras models in `.h5` and `.keras` files, or unzipped into a folder."""
 
+import sys
+from importlib import import_module
 from pathlib import Path
 
+from tfgraft.files import staging
 from tfgraft.request.job import Job, Located
 from tfgraft.sources.archive import zip_names
 from tfgraft.sources.source import Source
+
+# Keras would spend a second on importing these, for data loaders and wrappers that no model file uses.
+_SLOW_EXTRAS = ("scipy.signal", "sklearn", "pandas", "matplotlib")
 
 
 def recognise(path: Path, head: bytes) -> Located | None:
@@ -14,6 +20,11 @@ def recognise(path: Path, head: bytes) -> Located | None:
 
 
 def read(model: Located, job: Job) -> Source:
+    if staging.scratch and "tensorflow" not in sys.modules:  # this process is our own
+        sys.modules.update(dict.fromkeys(_SLOW_EXTRAS))  # type: ignore[arg-type]
+        import_module("tensorflow")
+        for name in _SLOW_EXTRAS:
+            del sys.modules[name]
     import h5py
 
     from tfgraft.sources.keras_file import load_keras_file

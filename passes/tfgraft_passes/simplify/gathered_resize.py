@@ -24,9 +24,7 @@ def gather_pixels(node: gs.Node, editor: Editor) -> bool:
     image, shape, box = source, step("Shape", source), value_of(operand(node, 1))
     for index, axis in enumerate(axes):
         scales = value_of(operand(node, 2))
-        is_whole = node.attrs.get(GRID, "half_pixel") != _CROP or (
-            box is not None and list(box[index :: len(axes)]) == [0, 1]
-        )
+        is_whole = attrs.get(GRID) != _CROP or (box is not None and list(box[index :: len(axes)]) == [0, 1])
         is_unscaled = scales is None or not scales.size or scales[index] == 1
         if source.shape[axis] == result.shape[axis] and is_whole and is_unscaled:
             continue
