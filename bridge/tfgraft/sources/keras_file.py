@@ -4,7 +4,6 @@ import importlib
 import json
 import shutil
 import tempfile
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,15 @@ import tensorflow as tf
 
 from tfgraft.errors import ModelError, TfgraftError, gist
 from tfgraft.sources.archive import unpack
-from tfgraft.sources.keras_safety import CUSTOM_ADVICE, require_no_code, require_self_contained
+from tfgraft.sources.keras_safety import CUSTOM_ADVICE, require_no_code
+from tfgraft.sources.keras_storage import (
+    MAX_COMPRESSION,
+    require_inner_links,
+    require_stored,
+    serialised_objects,
+    stored_weights,
+    weight_budget,
+)
 from tfgraft.sources.locate import Located
 
 _WEIGHTS = "model.weights.h5"
@@ -22,8 +29,7 @@ _WEIGHTS = "model.weights.h5"
 
 def load_keras_file(located: Located, trust_code: bool, custom_objects: Mapping[str, Any]) -> tuple[Any, str]:
     """The model, and the version of Keras that wrote it."""
-    with tempfile.TemporaryDirectory(prefix="tfgraft-") as scratch, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory(prefix="tfgraft-") as scratch:
         try:
             load = _load_hdf5 if located.kind == "hdf5" else _load_archive
             return load(located.path, Path(scratch), trust_code, dict(custom_objects))
@@ -56,13 +62,8 @@ def _keras_for(version: str) -> Any:
     return importlib.import_module("keras" if int(version.split(".")[0]) >= 3 else "tf_keras")
 
 
-def _known(keras: Any, custom_objects: Mapping[str, Any]) -> set[str]:
-    return {*custom_objects, *keras.utils.get_custom_objects()}
-
-
 def _load_hdf5(path: Path, scratch: Path, trust_code: bool, custom_objects: Any) -> tuple[Any, str]:
-    with h5py.File(path) as file:
-        require_self_contained(path, file)
+    with h5py.File(path) as file, weight_budget(path, stored_weights(path, file)):
         if "model_config" not in file.attrs:
             raise ModelError(
                 f"{path} holds weights only, with no architecture. Build the model in Python, call "
@@ -71,37 +72,44 @@ def _load_hdf5(path: Path, scratch: Path, trust_code: bool, custom_objects: Any)
         config, version = json.loads(file.attrs["model_config"]), file.attrs.get("keras_version", "2")
         version = version.decode() if isinstance(version, bytes) else str(version)
         keras = _keras_for(version)
+        objects = serialised_objects(path, config)
         if not trust_code:
-            require_no_code(path, config, _known(keras, custom_objects))
+            require_no_code(path, objects, keras, custom_objects)
         # The loaders behind load_model take an open file, whatever its name ends in.
         if keras.__name__ == "keras":
             legacy = importlib.import_module("keras.src.legacy.saving.legacy_h5_format")
             return legacy.load_model_from_hdf5(file, custom_objects, False, safe_mode=not trust_code), version
-        return keras.models.load_model(file, custom_objects, compile=False), version
+        # Some layers do not hand custom objects down, and Keras 2 would then import the module named.
+        with keras.utils.custom_object_scope(custom_objects):
+            return keras.models.load_model(file, custom_objects, compile=False), version
 
 
 def _load_archive(path: Path, scratch: Path, trust_code: bool, custom_objects: Any) -> tuple[Any, str]:
     folder = path
     if path.is_file():
         unpack(path, folder := scratch / "model")
+        require_stored(path, sum(part.stat().st_size for part in folder.rglob("*")) / MAX_COMPRESSION)
+    elif not trust_code:
+        require_inner_links(folder)
     version = json.loads((folder / "metadata.json").read_bytes())["keras_version"]
     if not (folder / _WEIGHTS).is_file():
         raise ModelError(f"{path} holds no {_WEIGHTS}. Save the model again with model.save.")
     keras = _keras_for(version)
+    # This loader drops the outermost model's optimiser and losses unread.
+    objects = serialised_objects(
+        path, json.loads((folder / "config.json").read_bytes()) | {"compile_config": None}
+    )
     if not trust_code:
-        require_no_code(
-            path, json.loads((folder / "config.json").read_bytes()), _known(keras, custom_objects)
-        )
+        require_no_code(path, objects, keras, custom_objects)
     with h5py.File(folder / _WEIGHTS) as file:
-        require_self_contained(path, file)
+        stored = stored_weights(path, file)
     if keras.__name__ == "tf_keras":
         folder = Path(shutil.copytree(folder, scratch / "renamed"))
         with h5py.File(folder / _WEIGHTS, "r+") as file:
             _rename_layer_groups(file)
         folder = Path(shutil.make_archive(str(folder), "zip", folder)).rename(scratch / "model.keras")
-    return keras.models.load_model(
-        str(folder), custom_objects, compile=False, safe_mode=not trust_code
-    ), version
+    with weight_budget(path, stored):
+        return keras.models.load_model(str(folder), custom_objects, False, safe_mode=not trust_code), version
 
 
 def _rename_layer_groups(group: Any) -> None:
