@@ -10,6 +10,7 @@ import numpy as np
 from tfgraft.request.recipe import Threshold
 from tfgraft.results import OutputCheck
 from tfgraft.runtimes.arrays import Array, comparable, is_inexact
+from tfgraft.samples.accuracy import Accuracy
 
 # Bins of log10(error / largest value); the first also counts exact matches.
 HISTOGRAM_EDGES = np.arange(-9, 1.5, 0.5)
@@ -45,6 +46,11 @@ def ratios(error: Array, allowed: Array) -> Array:
         return np.where(error == 0, 0.0, error / allowed)
 
 
+def _dot(a: Array, b: Array) -> float:
+    """The real part, for float64 or complex128. `np.dot` would keep BLAS threads spinning."""
+    return float(np.einsum("i,i", a.view("f8"), b.view("f8")))
+
+
 def mismatch(got: Array, want: Array) -> str | None:
     if got.shape != want.shape:
         return f"shape {list(got.shape)}, expected {list(want.shape)}"
@@ -68,6 +74,7 @@ class Tally:
         self._worst_rows: list[tuple[float, str]] = []
         self._extremes: dict[str, float] = {}
         self._shares: dict[str, tuple[int, int]] = {}
+        self._accuracy: Accuracy | None = None
 
     def add(
         self,
@@ -114,14 +121,15 @@ class Tally:
         self.histogram += np.histogram(logs, HISTOGRAM_EDGES)[0]
         finite = np.isfinite(want) & np.isfinite(got)
         a, b = (np.where(finite, side, 0).ravel().astype(np.result_type(side, "f8")) for side in (got, want))
-        norms = float(np.linalg.norm(a) * np.linalg.norm(b))
-        self._extreme("cosine", float(np.vdot(a, b).real) / norms if norms else float(largest == 0), min)
+        norms = math.sqrt(_dot(a, a)) * math.sqrt(_dot(b, b))
+        self._extreme("cosine", _dot(a, b) / norms if norms else float(largest == 0), min)
         if is_image(want):
             squared = float(np.mean(np.abs(a - b) ** 2))
             peak = float(np.ptp(b.real)) or scale
             self._extreme("psnr", 10 * math.log10(peak**2 / squared) if squared else math.inf, min)
 
     def _add_classes(self, got: Array, want: Array, labels: Array | None) -> None:
+        classes = None
         if want.dtype.kind == "f" and want.ndim >= 2 and want.shape[-1] > 1:
             if want.ndim == 4 and want.shape[1] * want.shape[2] > 1:
                 self._share("pixel_agreement", got.argmax(-1) == want.argmax(-1))
@@ -130,12 +138,12 @@ class Tally:
                 if want.shape[-1] > 5:
                     chosen = np.take_along_axis(got, want.argmax(-1)[..., None], -1)
                     self._share("top5", (got > chosen).sum(-1) < 5)
-            got, want = got.argmax(-1), want.argmax(-1)
+            got, want, classes = got.argmax(-1), want.argmax(-1), want.shape[-1]
         elif want.dtype.kind == "f":
-            got, want = got > 0.5, want > 0.5
-        if labels is not None and labels.size == want.size:
-            self._share("accuracy_reference", want.ravel() == labels.ravel())
-            self._share("accuracy_converted", got.ravel() == labels.ravel())
+            got, want, classes = got > 0.5, want > 0.5, 2
+        if labels is not None:
+            self._accuracy = self._accuracy or Accuracy(classes)
+            self._accuracy.add(got, want, labels)
 
     def _extreme(self, key: str, value: float, pick: Any) -> None:
         self._extremes[key] = pick(self._extremes.get(key, value), value)
@@ -146,7 +154,13 @@ class Tally:
 
     @property
     def measures(self) -> dict[str, float]:
-        return self._extremes | {key: hits / total for key, (hits, total) in self._shares.items()}
+        shares = {key: hits / total for key, (hits, total) in self._shares.items()}
+        return self._extremes | shares | (self._accuracy.result()[0] if self._accuracy else {})
+
+    @property
+    def notes(self) -> list[str]:
+        reason = self._accuracy and self._accuracy.result()[1]
+        return [f"{self.name} gets no accuracy: {reason}"] if reason else []
 
     def shortfalls(self) -> list[str]:
         """The conditions of the threshold that are not met, in words."""
