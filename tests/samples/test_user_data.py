@@ -45,7 +45,13 @@ def as_records():
     return "data.tfrecord"
 
 
+def as_csv():
+    np.savetxt("data.csv", X, delimiter=",")
+    return "data.csv"
+
+
 FORMS = [
+    as_csv,
     as_npy,
     as_fortran_float64,
     as_npz,
@@ -71,7 +77,7 @@ def test_each_form_gives_every_row_once(form, batch):
 def test_rows_are_counted_and_named_and_labels_give_accuracy():
     _, path = simple_model(shape=(3, 8))
     labels = run_graph(simple_model("free.pb")[0], x=X).argmax(1)
-    labels[0] += 1
+    labels[0] = labels[0] == 0
     Path("labels.txt").write_bytes(b"\xef\xbb\xbf" + "\r\n".join(map(str, labels)).encode())
 
     [check] = tfgraft.convert(path, "out.onnx", data=as_npy(), labels="labels.txt").checks

@@ -14,13 +14,7 @@ from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array
 from tfgraft.samples.piece import LABELS, Piece
 
-SUFFIXES = (".npy", ".npz")
 _PIECE_BYTES = 2 * 2**20
-
-
-def holds_arrays(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return file.suffix.lower() in SUFFIXES or stream.read(6).startswith((b"\x93NUMPY", b"PK\x03\x04"))
 
 
 class _Stored:
@@ -45,11 +39,10 @@ class _Stored:
 
 
 def _open(file: Path, stack: ExitStack) -> dict[str, _Stored]:
-    """Arrays named `out:...` are expected outputs that were saved beside the inputs."""
     if not zipfile.is_zipfile(file):
         return {file.stem: _Stored(stack.enter_context(file.open("rb")))}
     archive = stack.enter_context(zipfile.ZipFile(file))
-    names = [name for name in archive.namelist() if not name.startswith("out:")]
+    names = archive.namelist()
     return {name.removesuffix(".npy"): _Stored(stack.enter_context(archive.open(name))) for name in names}
 
 

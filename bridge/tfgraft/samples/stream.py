@@ -12,7 +12,9 @@ from tfgraft.request.notation import format_shape
 from tfgraft.request.recipe import Recipe
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, numpy_dtype
-from tfgraft.samples.files import read_labels, read_pieces
+from tfgraft.samples.files import read_pieces
+from tfgraft.samples.images import check_image_options
+from tfgraft.samples.labels import labelled
 from tfgraft.samples.piece import LABELS, Piece
 from tfgraft.samples.sample import Sample
 
@@ -23,20 +25,20 @@ def user_samples(
     """`aliases` maps other names of the inputs to theirs; the inputs in `optional` may be left out."""
     needed = [port for port in ports if port.name not in optional]
     pieces = (
-        read_pieces(Path(data), needed, recipe)
+        read_pieces(Path(data), needed, aliases, recipe)
         if isinstance(data, str | Path)
         else _python_pieces(data, needed)
     )
     samples: Iterator[Sample] = (
-        sample for piece in pieces for sample in _fit(piece, ports, aliases, optional) if sample.names
+        sample for piece in pieces for sample in _fit(piece, ports, aliases, optional, recipe) if sample.names
     )
     if recipe.labels:
-        samples = _labelled(samples, read_labels(recipe.labels))
+        samples = labelled(samples, recipe.labels)
     sizes = {port.shape[0] for port in needed if port.shape}
     has_rows = all(port.shape for port in needed) and any(len(port.shape or ()) > 1 for port in needed)
     fixed = sizes.pop() if len(sizes) == 1 and has_rows else None
     count = 0
-    for count, sample in enumerate(_rebatched(samples, fixed) if isinstance(fixed, int) else samples, 1):  # noqa: B007
+    for count, sample in enumerate(_in_batches(samples, fixed) if isinstance(fixed, int) else samples, 1):  # noqa: B007
         for port in ports:
             if port.name in sample.feeds and not _takes(port.shape, sample.feeds[port.name].shape):
                 raise _wrong_shape(sample.names[0], port, sample.feeds[port.name])
@@ -82,11 +84,9 @@ def _wrong_shape(where: str, port: Port, value: Array) -> RequestError:
 def _by_input(
     piece: Piece, ports: Sequence[Port], aliases: Mapping[str, str], optional: frozenset[str]
 ) -> Values:
-    arrays = {
-        aliases.get(key.removeprefix("in:"), key.removeprefix("in:")): x for key, x in piece.arrays.items()
-    }
+    arrays = {aliases.get(key, key): value for key, value in piece.arrays.items()}
     needed = [port.name for port in ports if port.name not in optional]
-    others = [key for key in arrays if key != LABELS and not key.startswith("out:")]
+    others = [key for key in arrays if key != LABELS]
     if len(needed) == 1 and needed[0] not in arrays and len(others) == 1:
         return {needed[0]: arrays[others[0]]}
     for name in needed:
@@ -115,9 +115,10 @@ def _typed(where: str, port: Port, value: Array) -> Array:
 
 
 def _fit(
-    piece: Piece, ports: Sequence[Port], aliases: Mapping[str, str], optional: frozenset[str]
+    piece: Piece, ports: Sequence[Port], aliases: Mapping[str, str], optional: frozenset[str], recipe: Recipe
 ) -> Iterator[Sample]:
     """A piece may be one sample without a batch axis, a batch, or a stack of whole inputs."""
+    check_image_options(piece, recipe)
     arrays, labels = _by_input(piece, ports, aliases, optional), piece.arrays.get(LABELS)
     given = [port for port in ports if port.name in arrays]
     feeds = {port.name: _typed(piece.name, port, arrays[port.name]) for port in given}
@@ -129,7 +130,7 @@ def _fit(
         for row in range(len(next(iter(feeds.values())))):
             whole = {name: np.asarray(value[row], value.dtype) for name, value in feeds.items()}
             yield Sample(
-                (f"{piece.name}[{piece.start + row}]",), whole, None if labels is None else labels[row]
+                (f"{piece.name}[{piece.start + row}]",), whole, None if labels is None else labels[row][None]
             )
     elif extra - {0}:
         port = next(
@@ -145,15 +146,10 @@ def _fit(
         )
 
 
-def _labelled(samples: Iterable[Sample], labels: Array) -> Iterator[Sample]:
-    start = 0
-    for sample in samples:
-        start, own = start + len(sample.names), labels[start : start + len(sample.names)]
-        yield Sample(sample.names, sample.feeds, own)
-    if start != len(labels):
-        raise RequestError(
-            f"There are {len(labels)} labels for {start} samples. Give one for each, in order."
-        )
+def _in_batches(samples: Iterable[Sample], size: int) -> Iterator[Sample]:
+    """A whole input, which has one name for all its rows, is not taken apart."""
+    for is_whole, run in itertools.groupby(samples, lambda x: len(x.names) < min(map(len, x.feeds.values()))):
+        yield from run if is_whole else _rebatched(run, size)  # noqa: B031
 
 
 def _rebatched(samples: Iterable[Sample], size: int) -> Iterator[Sample]:
