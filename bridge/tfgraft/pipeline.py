@@ -45,7 +45,7 @@ def _intended_model(job: Job) -> Draft:
         if isinstance(source, OnnxSource):
             prepared, draft = None, cut_onnx(source, job.recipe)
         else:
-            prepared = prepare(source, job.recipe, data_ranks=stored_ranks(job.data))
+            prepared = prepare(source, job.recipe, data_ranks=stored_ranks(job.data, job.recipe.labels))
             job.progress("Converting")
             graph = translate_prepared(prepared, job)
             draft = Draft(source.format, graph, prepared.plan, prepared.stored_shapes, prepared.skipped)

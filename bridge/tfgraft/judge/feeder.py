@@ -45,7 +45,7 @@ class Feeder:
         # The output that each state input takes its next value from.
         self.carried = {claim.input: claim.output for claim in plan.claims(State).values()}
         self.evidence = Evidence(name for name in plan.outputs if reference.reads_values(name))
-        self.total = count_samples(data)
+        self.total = count_samples(data, recipe.labels)
         self.first: list[Sample] = []
         self.kept: list[tuple[Values, Values]] = []
         self.notes: list[str] = []

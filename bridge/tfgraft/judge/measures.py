@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tfgraft.judge.accuracy import Accuracy
 from tfgraft.request.recipe import ATOL, RTOL, Threshold
 from tfgraft.results import OutputCheck
 from tfgraft.runtimes.arrays import Array, comparable, is_inexact
-from tfgraft.samples.accuracy import Accuracy
 
 # Bins of log10(error / largest value); the first also counts exact matches.
 HISTOGRAM_EDGES = np.arange(-9, 1.5, 0.5)

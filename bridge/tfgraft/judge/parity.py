@@ -202,7 +202,12 @@ class Parity:
         file = trial.file
         outputs = (*(tally.result() for tally in trial.tallies.values()), *trial.probes)
         samples: Any = "generated" if self.feeder.is_generated else "given"
-        notes = (*file.notes, *self.feeder.notes, *trial.notes)
+        notes = (
+            *file.notes,
+            *self.feeder.notes,
+            *trial.notes,
+            *(x for y in trial.tallies.values() for x in y.notes),
+        )
         sides = file.file, file.runner.runtime, self._reference.against
         return Check(*sides, trial.rows, samples, outputs, notes, trial.problem)
 
