@@ -120,3 +120,22 @@ def test_a_fault_of_ours_is_not_blamed_on_the_file(monkeypatch):
 
     with pytest.raises(tfgraft.TfgraftError, match="a fault in tfgraft"):
         tfgraft.convert(simple_model()[1], "out.onnx")
+
+
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+def test_the_api_is_a_good_guest(library):
+    done = python(f"""import random, warnings, tfgraft, numpy, tensorflow as tf, {library} as keras
+from concurrent.futures import ThreadPoolExecutor
+x = keras.Input((2,))
+keras.Model(x, keras.layers.Dropout(0.5)(keras.layers.Dense(2)(x))).save("m.keras")
+tfgraft.convert("m.keras", "first.onnx")
+state = lambda: (random.getstate(), numpy.random.get_state()[1].tolist(), list(warnings.filters))
+before = state()
+with tf.Graph().as_default() as graph:
+    assert tfgraft.convert("m.keras", "m.onnx").verdict == tfgraft.verify("m.keras", "m.onnx").verdict == "verified"
+    assert not graph.get_operations() and not tf.executing_eagerly()
+with ThreadPoolExecutor(4) as pool:
+    list(pool.map(lambda i: tfgraft.convert("m.keras", f"{{i}}.onnx"), range(8)))
+print([old == new for old, new in zip(before, state())])""")
+
+    assert done.stdout == "[True, True, True]\n", done.stderr

@@ -60,6 +60,8 @@ def bench(
     files = [Path(path) for path in paths]
     if not files or batch < 1 or not 0 < seconds < np.inf or (threads is not None and threads < 1):
         raise RequestError("bench needs at least one file, and --batch, --threads and --seconds above zero.")
+    if device != "CPU" and all(target_of(path) is OnnxRuntime for path in files):
+        raise RequestError("--device is for OpenVINO files, and none was given. Drop it.")
     shapes = dict(map(parse_input, inputs))
     with ExitStack() as stack:
         children, results = [], []

@@ -49,6 +49,7 @@ def _intended_model(job: Job) -> Draft:
             job.progress("Converting")
             graph = translate_prepared(prepared, job)
             draft = Draft(source.format, graph, prepared.plan, prepared.stored_shapes, prepared.skipped)
+    draft.chosen = source.chosen
     operate(draft, job.recipe, prepared)
     return draft
 
@@ -64,7 +65,9 @@ def convert(job: Job) -> Result:
     bounds = bounds_by_axis(draft, recipe)
     draft.run([ExactResize(), *interface_passes(recipe)])
 
-    result = Result(job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped)
+    result = Result(
+        job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped, chosen=draft.chosen
+    )
     judge = Judge(job, draft.plan, result)
     with reporting_failure(judge), ThreadPoolExecutor(1) as aside, ThreadPoolExecutor() as pool:
         # TensorFlow loads and runs the model while the file is simplified, written and opened.
@@ -100,7 +103,9 @@ def verify(job: Job) -> Result:
     draft.run(interface_passes(job.recipe))
     del draft.graph
 
-    result = Result(job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped)
+    result = Result(
+        job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped, chosen=draft.chosen
+    )
     judge = Judge(job, draft.plan, result)
     with reporting_failure(judge):
         converted = judge.open(target, file, contents.has_loops)

@@ -130,6 +130,9 @@ class Result:
     precision: list[PrecisionResult] = field(default_factory=list)
     first_divergence: Divergence | None = None
     files: list[Path] = field(default_factory=list)
+    # Files of an earlier model that lie beside the new ones.
+    stale: list[Path] = field(default_factory=list)
+    chosen: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -169,6 +172,7 @@ class Inspection:
     quantisation: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     command: str = ""
+    chosen: dict[str, str] = field(default_factory=dict)
 
 
 def to_json(value: Any) -> Any:

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from tfgraft.sources.locate import Located
 
 from tfgraft import LimitError, ModelError
 from tfgraft.sources import keras_storage
@@ -27,8 +26,7 @@ both_formats = pytest.mark.parametrize("suffix", [".h5", ".keras"])
 
 
 def load(path, trust_code=False, **custom_objects):
-    kind = "hdf5" if path.suffix == ".h5" else "keras"
-    return load_keras_file(Located(kind, path), trust_code, custom_objects)[0]
+    return load_keras_file(path, h5py.is_hdf5(path), trust_code, custom_objects)[0]
 
 
 def save(library, suffix, layer=None, **input_options):

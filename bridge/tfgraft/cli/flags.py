@@ -24,6 +24,7 @@ _FLAGS = {
     "outputs": _many("--output", "NAME", "Any tensor or layer."),
     "checkpoint": _value("--checkpoint", "PREFIX", "Where the variables' values are.", Path),
     "signature": _value("--signature", "KEY", "Which signature of a SavedModel."),
+    "tags": _many("--tag", "TAG", "Which graph of a SavedModel: all of its tags."),
     "set": _many("--set", "NAME=VALUE", "Pin a tensor, such as a training switch."),
     "trust_code": _switch("--trust-code", "Let the model's stored Python code run."),
     "resize": _many("--resize", "[GLOB=]MODE", "Make resizes nearest, linear or cubic."),
@@ -34,10 +35,8 @@ _FLAGS = {
     "averaged_weights": _switch("--averaged-weights", "Use the weights' moving averages."),
     "opset": _value("--opset", "N", "13 or later; 18 by default.", int),
     "verify": _switch("--verify/--no-verify", "Compare with TensorFlow (the default)."),
-    "data": _value(
-        "--data", "PATH", "Samples: .npz, .npy, TFRecords, or a folder of those or of images.", Path
-    ),
-    "labels": _value("--labels", "FILE", "Class numbers, for accuracy on each side.", Path),
+    "data": _value("--data", "PATH", "Samples: .npz, .npy, CSV, WAV, images, TFRecords, or a folder.", Path),
+    "labels": _value("--labels", "FILE", "Class numbers, names, one-hot rows or a file,label table.", Path),
     "image_size": _value("--image-size", "HxW", "For images, where the model leaves it free."),
     "mean": _value("--mean", "M[,M,M]", "Pixels become (pixel - mean) * scale."),
     "scale": _value("--scale", "S[,S,S]", "See --mean; 1/255 is a valid number."),
@@ -67,7 +66,7 @@ _FLAGS = {
     "json": _switch("--json", "Print one JSON document."),
     "verbose": _switch("--verbose -v", "Show every edit, each rule that fires, and the libraries' logs."),
 }
-_MODEL = "inputs checkpoint signature set trust_code"
+_MODEL = "inputs checkpoint signature tags set trust_code"
 _EDITS = "outputs resize keep_random bypass keep_batch_stats averaged_weights"
 _DATA = "data image_size mean scale bgr time_limit"
 _JUDGING = "labels rtol atol thresholds device recipe report save_failing"

@@ -1,5 +1,6 @@
 """The commands. This module stays light, so that help and usage errors come at once."""
 
+import json
 import sys
 from functools import partial
 from pathlib import Path
@@ -9,7 +10,8 @@ import click
 
 from tfgraft.cli.flags import flags_of
 from tfgraft.cli.foreign_flags import foreign_flag
-from tfgraft.errors import printable
+from tfgraft.cli.streams import steady_streams
+from tfgraft.errors import RequestError, printable
 from tfgraft.version import __version__
 
 
@@ -75,11 +77,20 @@ _add(
 
 
 def main() -> None:
-    if advice := foreign_flag(sys.argv[1:]):
-        print(printable(f"Error: {advice}"), file=sys.stderr)
-        sys.exit(2)
+    steady_streams()
+    words = sys.argv[1:]
     try:
+        if advice := foreign_flag(words):
+            raise click.ClickException(advice)
         sys.exit(app(prog_name="tfgraft", standalone_mode=False))
     except click.ClickException as error:
-        error.show()
+        if "--json" in words:
+            from tfgraft.cli.run import document
+
+            click.echo(json.dumps(document("", RequestError(error.format_message()))))
+        if isinstance(error, click.exceptions.NoArgsIsHelpError):
+            error.show()
+        else:
+            step = " See --help." * isinstance(error, click.UsageError)
+            click.echo(f"Error: {printable(error.format_message())}{step}", err=True)
         sys.exit(2)

@@ -11,6 +11,7 @@ import click
 
 from tfgraft.cli.progress_display import progress_display
 from tfgraft.errors import ParityError, TfgraftError, printable
+from tfgraft.files.staging import STOP_SIGNALS
 from tfgraft.report import terminal
 from tfgraft.request.progress import Progress
 from tfgraft.results import JSON_VERSION, to_json
@@ -23,7 +24,9 @@ _ENVIRONMENT = {"CUDA_VISIBLE_DEVICES": "-1", "KERAS_BACKEND": "tensorflow", "TF
 
 def run(command: str, flags: dict[str, Any]) -> int:
     """Returns the exit code."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for stop in set(STOP_SIGNALS) - {signal.SIGINT}:
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as under nohup
+            signal.signal(stop, lambda number, _: sys.exit(128 + number))
     try:
         with progress_display() as progress:
             outcomes = list(_outcomes(command, flags, progress))
@@ -50,7 +53,7 @@ def _outcomes(command: str, flags: dict[str, Any], progress: Progress) -> Iterat
                 yield type(crash)(f"{crash} Run again with -v for its log.")
 
 
-def _document(command: str, outcome: Any) -> Any:
+def document(command: str, outcome: Any) -> Any:
     if not isinstance(outcome, TfgraftError):
         body = {"files": outcome} if command == "bench" else outcome
         return to_json(body) if command == "get" else {"version": JSON_VERSION, **to_json(body)}
@@ -63,7 +66,7 @@ def _document(command: str, outcome: Any) -> Any:
 def _print(command: str, outcomes: list[Any], flags: dict[str, Any]) -> None:
     is_many, failed = len(outcomes) > 1, []
     if flags["json"]:
-        documents = [_document(command, outcome) for outcome in outcomes]
+        documents = [document(command, outcome) for outcome in outcomes]
         click.echo(json.dumps({"version": JSON_VERSION, "results": documents} if is_many else documents[0]))
     for index, outcome in enumerate(outcomes):
         shown = getattr(outcome, "result", None) if isinstance(outcome, TfgraftError) else outcome

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import traceback
 from functools import cached_property
 from pathlib import Path
@@ -9,13 +10,14 @@ from typing import Any
 
 from tfgraft import errors
 from tfgraft.cli.options import recipe_options
+from tfgraft.cli.streams import steady_streams
 from tfgraft.commands.run import run_scheduled
 from tfgraft.commands.schedule import schedule
-from tfgraft.errors import LimitError, RequestError, TfgraftError
+from tfgraft.errors import LimitError, RequestError, TfgraftError, quoted
 from tfgraft.files.staging import deliver
 from tfgraft.request.job import Job, make_job
 from tfgraft.request.progress import Progress
-from tfgraft.request.recipe_file import recipe_bytes
+from tfgraft.request.recipe_file import load_untrusted_recipe
 from tfgraft.runtimes.child import report_progress
 
 
@@ -48,10 +50,7 @@ class Tasks:
 
             options = {x: flags[x] for x in ("threads", "batch", "seconds", "inputs", "device") if flags[x]}
             return bench(flags["files"], **options, progress=self._progress)
-        job = self._jobs[index]
-        result = run_scheduled(self._command, job)
-        if flags.get("save_recipe") and isinstance(job, Job):
-            deliver({flags["save_recipe"]: recipe_bytes(job.recipe, flags["save_recipe"])})
+        result = run_scheduled(self._command, self._jobs[index])
         if flags.get("npz"):
             from tfgraft.files.npz import npz_bytes
 
@@ -64,22 +63,27 @@ class Tasks:
         models = flags.get("models") or [flags.get("model")]
         if len(models) > 1 and (options.keys() & {"report", "save_failing"} or flags["save_recipe"]):
             raise RequestError("--report, --save-failing and --save-recipe take one model at a time.")
-        if len(models) > 1 and "output" in options and not Path(options["output"]).is_dir():
-            raise RequestError(f"With several models, -o names a folder. Create {options['output']}.")
-        jobs = [self._job(model, options) for model in models]
-        return schedule(self._command, jobs, list(filter(None, [flags.get("save_recipe"), flags.get("npz")])))
+        folder = options.get("output", "./")
+        if len(models) > 1 and not (folder.endswith(("/", os.sep)) or Path(folder).is_dir()):
+            raise RequestError(f"With several models, -o names a folder. Write it as {quoted(folder + '/')}.")
+        return schedule(self._command, [self._job(model, options) for model in models], filter(None, models))
 
     def _job(self, model: Path | None, options: dict[str, Any]) -> Job | TfgraftError:
-        fields = {key: self._flags.get(key) for key in ("names", "converted")} | {"progress": self._progress}
+        fields = {key: self._flags.get(key) for key in ("names", "converted", "save_recipe", "npz")}
+        recipe = self._flags.get("recipe")
         try:
             if model is not None and model.suffix == ".toml":
-                return make_job(None, model, options, **fields)
-            return make_job(model, self._flags.get("recipe"), options, **fields)
+                if recipe:
+                    raise RequestError(f"{model} and --recipe are two recipes. Give one.")
+                recipe, fields["recipe_file"] = load_untrusted_recipe(model), model
+                model = None
+            return make_job(model, recipe, options, **fields, progress=self._progress)
         except TfgraftError as error:
             return error
 
 
 def start(command: str, flags: dict[str, Any]) -> Tasks:
+    steady_streams()
     # Most objects here live to the end, and the collector would scan them again and again.
     gc.set_threshold(200_000, 20, 20)
     if flags["verbose"]:

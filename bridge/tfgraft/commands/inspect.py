@@ -23,7 +23,7 @@ def inspect(job: Job) -> Inspection:
             found.problems.append(f"{error}\nWhat follows describes the first.")
             flags += error.choices[0].flags
             source = read_source(replace(job, recipe=job.recipe.with_choice(error.choices[0])))
-        found.format = source.format
+        found.format, found.chosen = source.format, source.chosen
         if isinstance(source, OnnxSource):
             _inspect_onnx(source, job, found)
             flags += ["-o", f"{Path(job.name).stem}.inference.onnx"]
@@ -40,6 +40,7 @@ def _suggested_command(job: Job, flags: list[str]) -> str:
     given += [word for name, value in recipe.set.items() for word in ("--set", f"{name}={value}")]
     given += ["--checkpoint", str(recipe.checkpoint)] if recipe.checkpoint else []
     given += ["--signature", recipe.signature] if recipe.signature else []
+    given += [word for tag in recipe.tags or () for word in ("--tag", tag)]
     given += ["--trust-code"] if recipe.trust_code else []
     return quoted("tfgraft", "convert", job.name, *given, *flags)
 

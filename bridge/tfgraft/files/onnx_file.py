@@ -11,7 +11,8 @@ import onnx_graphsurgeon as gs
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
-from tfgraft.errors import ModelError
+from tfgraft.errors import LimitError, ModelError
+from tfgraft.request import limits
 from tfgraft.request.limits import OLDEST_OPSET
 from tfgraft.version import __version__
 from tfgraft_passes import protos
@@ -36,9 +37,11 @@ def save_onnx(graph: gs.Graph, path: Path, metadata: Mapping[str, str]) -> list[
     """Write `graph`, and return the files written: the model, then any external data."""
     tidy(graph)
     model = protos.empty_model(protos.opset_imports(graph))
+    model.MergeFrom(vars(graph).get("header", onnx.ModelProto()))
     model.producer_name, model.producer_version = "tfgraft", __version__
     helper.set_model_props(model, dict(sorted(metadata.items())))
     body = protos.graph_proto(graph)
+    body.MergeFrom(onnx.GraphProto(doc_string=graph.doc_string or None))
     for output in body.output:
         if output.type.HasField("tensor_type") and not output.type.tensor_type.HasField("shape"):
             output.type.tensor_type.shape.dim.add()  # ONNX has no way to say that the rank varies
@@ -116,6 +119,7 @@ def load_onnx(path: Path, opset: int = OLDEST_OPSET) -> tuple[gs.Graph, dict[str
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     try:
         if model.functions:
+            limits.check_nodes(_expanded_size(model))
             model = onnx.inliner.inline_local_functions(model, convert_version=True)
         if opsets[0] < opset:
             model = onnx.version_converter.convert_version(model, opset)
@@ -130,12 +134,34 @@ def load_onnx(path: Path, opset: int = OLDEST_OPSET) -> tuple[gs.Graph, dict[str
         _load_weights(graph, path.parent)
     except (PassError, ValueError, TypeError, KeyError, OSError) as error:
         raise ModelError(f"{path} is a damaged ONNX model: {error}") from error
+    described = {key: getattr(model, key) for key in ("doc_string", "domain", "model_version")}
+    graph.header = onnx.ModelProto(**{key: value for key, value in described.items() if value})
     # Nothing may point into the protobuf any more, or all of it would stay in memory.
     graph.import_domains = protos.opset_imports(graph)
     for node in walk(graph):
         for body in node.subgraphs():
             body.import_domains = graph.import_domains
     return graph, metadata
+
+
+def _expanded_size(model: onnx.ModelProto) -> int:
+    """How many nodes the model has once its functions are inlined, found without building any."""
+    functions = {(x.domain, x.name, x.overload): x for x in model.functions}
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def size(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
+        if depth > limits.MAX_NESTING:
+            raise LimitError(
+                f"The model's functions are nested past the limit of {limits.MAX_NESTING} levels."
+            )
+        total = 0
+        for node in nodes:
+            if (key := (node.domain, node.op_type, node.overload)) in functions and key not in sizes:
+                sizes[key] = size(functions[key].node, depth + 1)
+            total += sizes.get(key, 1) + sum(size(x.g.node, depth + 1) for x in node.attribute if x.g.node)
+        return total
+
+    return size(model.graph.node, 0)
 
 
 def _load_weights(graph: gs.Graph, folder: Path) -> None:

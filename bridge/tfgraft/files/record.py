@@ -11,7 +11,7 @@ from tfgraft_passes.records import Edit
 
 KEY, VERSION = "tfgraft", 1
 # What says which model was meant. Paths, tolerances and trust are never stored, and never taken from a file.
-_FIELDS = {"signature", "inputs", "outputs", "set", "averaged_weights", "keep_batch_stats"}
+_FIELDS = {"signature", "tags", "inputs", "outputs", "set", "averaged_weights", "keep_batch_stats"}
 _FIELDS |= {"resize", "keep_dropout", "keep_random", "bypass", "nchw", "image_input", "rename"}
 _FIELDS |= {"opset", "precision", "weights_only"}
 

@@ -6,7 +6,7 @@ import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -34,29 +34,11 @@ def _cannot_write(path: Path, error: OSError) -> RequestError:
     )
 
 
-def require_writable(path: Path, sources: Iterable[Path | None]) -> None:
-    """Refuse a path that cannot be written, or that holds a file which the run reads."""
-    if not path.parent.is_dir():
-        raise RequestError(f"Cannot write {path}: the folder {path.parent} does not exist. Create it first.")
-    if path.exists() and not path.is_file():
-        raise RequestError(f"Cannot write {path}: it is not an ordinary file. Choose another path.")
-    is_ours = path.suffix in (".onnx", ".xml", ".bin", ".html", ".toml")
-    for source in filter(None, sources) if path.exists() else ():
-        target, source = path.resolve(), source.resolve()
-        is_part = target.is_relative_to(source) or (
-            target.parent == source.parent and target.name.startswith(f"{source.name}.")
-        )
-        if (source.exists() and target.samefile(source)) or (is_part and not is_ours):
-            raise RequestError(
-                f"{path} is an input of this run, and would be overwritten. Choose another path."
-            )
-
-
 @contextmanager
 def staged(target: Path) -> Iterator[Path]:
     """A folder on the target's file system, so that a rename can deliver what is written in it."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".tfgraft-", dir=target.parent.absolute()) as folder:
+        with tempfile.TemporaryDirectory(prefix=".tfgraft-", dir=target.resolve().parent) as folder:
             if scratch:
                 with (scratch / _LIST).open("ab") as listed:
                     listed.write(os.fsencode(folder) + b"\0")
@@ -85,9 +67,12 @@ def deliver(files: Mapping[Path, Path | bytes]) -> None:
     """Give each path a staged file or some bytes. If one rename fails, the earlier ones are undone."""
     with ExitStack() as stack:
         moves = {}
-        for target, content in files.items():
+        for path, content in files.items():
+            target = path.resolve()  # a link goes on pointing at the result
             moves[target] = file = stack.enter_context(staged(target)) / "new"
             file.write_bytes(content) if isinstance(content, bytes) else shutil.move(content, file)
+            if target.exists():
+                shutil.copymode(target, file)
         for folder in [target.parent for target in moves][:1]:
             stack.enter_context(_undisturbed(folder))
         with ExitStack() as undo:

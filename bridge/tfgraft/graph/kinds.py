@@ -13,6 +13,11 @@ ASSIGNMENTS = {
     for change, op in (("", None), ("Add", "AddV2"), ("Sub", "Sub"))
     for suffix in ("", "VariableOp")
 }
+# Those, and the ops that change some of a variable's rows.
+WRITES = {
+    *ASSIGNMENTS,
+    *(f"{kind}Scatter{how}" for kind in ("", "Resource") for how in ("Update", "Add", "Sub")),
+}
 # How the key ends under which `tf.train.ExponentialMovingAverage` saves the average of a variable.
 AVERAGE_SUFFIX = "/ExponentialMovingAverage"
 RESTORES = named("Restore RestoreSlice RestoreV2")

@@ -27,6 +27,7 @@ class Draft:
     stored_shapes: dict[str, tuple[Dim, ...] | None]
     skipped: list[Skip] = field(default_factory=list)
     metadata: Metadata = field(default_factory=dict)
+    chosen: dict[str, str] = field(default_factory=dict)
 
     def run(self, passes: Iterable[Pass]) -> None:
         with pass_errors():

@@ -21,7 +21,7 @@ from tfgraft_passes.tensors import dtype_of
 
 def cut_onnx(source: OnnxSource, recipe: Recipe) -> Draft:
     graph = source.graph
-    draft = Draft(source.format, graph, Plan(source.original), {})
+    draft = Draft(source.format, graph, Plan(source.original), {}, metadata=source.metadata)
     draft.run([_Cut(recipe)])
     inputs = {tensor.name: tensor for tensor in graph.inputs}
     asked = {find_onnx_tensor(inputs, spec.name, "--input").name: spec.shape for spec in recipe.input_specs}

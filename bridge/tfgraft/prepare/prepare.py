@@ -20,6 +20,7 @@ from tfgraft.prepare.shapes import settle_shapes
 from tfgraft.prepare.state import expose_state, freeze_quantisation_ranges, reseeded_noise
 from tfgraft.prepare.switches import pin_switches
 from tfgraft.prepare.upsampling import raise_upsampling
+from tfgraft.request import limits
 from tfgraft.request.recipe import Recipe
 from tfgraft.sources.source import Source
 from tfgraft_passes.claims import BatchNorm
@@ -68,6 +69,9 @@ def prepare(
     expose_state(source, done)
     drop_control_edges(graph, done.ports)
     require_safe(graph)
+    limits.check_repeats(
+        sum(x.value.size for x in graph.walk() if x.value is not None and not any(x.value.strides))
+    )
 
     done.reseeded = reseeded_noise(graph)
     done.variables = graph.names_of(kinds.VARIABLES)

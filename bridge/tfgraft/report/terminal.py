@@ -45,6 +45,7 @@ def _edits(edits: Sequence[Edit], is_brief: bool) -> Iterator[str]:
 
 def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
     yield from _block("Model", [f"{result.model} ({result.format})"])
+    yield from _block("Using", map(" ".join, result.chosen.items()))
     yield from _block("Inputs", _ports(result.inputs))
     yield from _block("Outputs", _ports(result.outputs))
     yield from _block("Edits", _edits(result.edits, is_brief))
@@ -71,12 +72,14 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
         kept = [f"  in float: {some(reduced.returned_to_float)}"] if reduced.returned_to_float else []
         yield from _block("Precision", [str(reduced), *kept], "green")
     yield from _block("Wrote", map(str, result.files))
+    yield from _block("Stale", (f"{path} belongs to an earlier model" for path in result.stale), "yellow")
 
 
 def inspection(found: Inspection) -> Iterator[str]:
     writer = f", written by {found.written_by}" if found.written_by else ""
     states = {True: "LIVE", False: "not live", None: "live unless fed off"}
     yield from _block("Model", [f"{found.model} ({found.format}{writer})"])
+    yield from _block("Using", map(" ".join, found.chosen.items()))
     yield from _block("Signatures", [", ".join(found.signatures)] if found.signatures else [])
     yield from _block("Inputs", _ports(found.inputs))
     yield from _block("Outputs", _ports(found.outputs))

@@ -39,6 +39,10 @@ class Job:
     output: Path = Path()
     converted: Path = Path()
     names: Sequence[str] = ()
+    # The file that the recipe came from, and those that the command saves it and `get`'s values to.
+    recipe_file: Path | None = None
+    save_recipe: Path | None = None
+    npz: Path | None = None
 
     @property
     def name(self) -> str:
@@ -51,7 +55,9 @@ def make_job(
     model: Any, recipe: Recipe | str | Path | None, options: Mapping[str, Any], **fields: Any
 ) -> Job:
     """`options` override the recipe."""
-    recipe = load_recipe(Path(recipe)) if isinstance(recipe, str | Path) else recipe or Recipe()
+    if isinstance(recipe, str | Path):
+        fields["recipe_file"], recipe = Path(recipe), load_recipe(Path(recipe))
+    recipe = recipe or Recipe()
     given = {key: x for key, x in (("model", model), ("data", options.get("data"))) if x is not None}
     paths = {key: Path(x) for key, x in given.items() if isinstance(x, str) or hasattr(x, "__fspath__")}
     recipe = recipe.with_options(**{key: x for key, x in options.items() if key != "data"}, **paths)

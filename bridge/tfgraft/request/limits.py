@@ -25,3 +25,19 @@ def check_size(what: str, shape: Sequence[int | str | None], limit: int = MAX_TE
             f"{what} has shape {list(shape)}: {elements:,} elements, past the limit of {limit:,}. "
             "Use a smaller shape."
         )
+
+
+def check_nodes(count: int) -> None:
+    if count > MAX_NODES:
+        raise LimitError(
+            f"The graph has more than {MAX_NODES:,} nodes once its calls are expanded, which is the limit. "
+            "Export a smaller part of the model."
+        )
+
+
+def check_repeats(count: int) -> None:
+    if count > MAX_REPEATED_ELEMENTS:
+        raise LimitError(
+            f"The model's constants repeat their values to {count:,} elements, past the limit of "
+            f"{MAX_REPEATED_ELEMENTS:,}. Export it with tf.fill in their place."
+        )

@@ -1,5 +1,6 @@
 """Every option of a run. The command line, the Python API and recipe files all build a `Recipe`."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -12,6 +13,9 @@ from tfgraft.request import limits, notation
 # An element may differ by RTOL of itself plus ATOL of its tensor's largest value. Sums in float32, taken in
 # another order over a hundred layers, stay about ten times closer than that.
 RTOL, ATOL = 1e-3, 1e-4
+
+
+MODELS_NAME = "*.onnx"  # in place of an output's name, that of the model
 
 
 def _listed(value: Any) -> Any:
@@ -29,6 +33,11 @@ def _input_texts(value: Any) -> Any:
 
 def _resize_texts(value: Any) -> Any:
     return [f"{x}={mode}" for x, mode in value.items()] if isinstance(value, Mapping) else _listed(value)
+
+
+def _in_folder(value: Any) -> Any:
+    """A `Path` forgets the slash at its end."""
+    return value + MODELS_NAME if isinstance(value, str) and value.endswith(("/", os.sep)) else value
 
 
 def _lower(value: Any) -> Any:
@@ -70,10 +79,11 @@ class Recipe(_Options):
     """See docs/options.md for the meaning of each field."""
 
     model: Path | None = None
-    output: Path | None = None
+    output: Annotated[Path | None, BeforeValidator(_in_folder)] = None
     checkpoint: Path | None = None
     averaged_weights: bool = False
     signature: str | None = None
+    tags: Names | None = None
     inputs: Annotated[tuple[str, ...], BeforeValidator(_input_texts)] = ()
     outputs: Names = ()
     set: dict[str, Any] = {}
@@ -135,12 +145,14 @@ class Recipe(_Options):
         """A copy with the flags that answer a question."""
         options = self.model_dump(exclude_unset=True)
         for flag, value in zip(choice.flags, [*choice.flags[1:], "--"], strict=True):
-            key = {"--output": "outputs", "--input": "inputs"}.get(flag, flag[2:].replace("-", "_"))
+            key = {"--output": "outputs", "--input": "inputs", "--tag": "tags"}.get(
+                flag, flag[2:].replace("-", "_")
+            )
             if flag == "--set":
                 name, text = notation.parse_pair(flag, value)
                 options[key] = options.get(key, {}) | {name: notation.parse_value(text)}
-            elif flag.startswith("--") and isinstance(getattr(self, key), tuple):
-                options[key] = (*options.get(key, ()), value)
+            elif flag.startswith("--") and (key == "tags" or isinstance(getattr(self, key), tuple)):
+                options[key] = (*(options.get(key) or ()), value)
             elif flag.startswith("--"):
                 options[key] = value.startswith("--") or value
         return self.with_options(**options)

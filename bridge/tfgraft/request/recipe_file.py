@@ -6,8 +6,8 @@ from pathlib import Path
 
 import tomli_w
 
-from tfgraft.errors import RequestError
-from tfgraft.request.recipe import Recipe
+from tfgraft.errors import RequestError, quoted
+from tfgraft.request.recipe import MODELS_NAME, Recipe
 from tfgraft.results import to_json
 
 VERSION = 1
@@ -34,16 +34,38 @@ def load_recipe(path: Path) -> Recipe:
         if options.get(key) == "":
             raise RequestError(f"In the recipe {path}: {key} is empty. Give a path, or delete the line.")
         if isinstance(options.get(key), str):
-            options[key] = path.parent / Path(options[key].replace("\\", "/")).expanduser()
+            text = options[key].replace("\\", "/")
+            text += MODELS_NAME if key == "output" and text.endswith("/") else ""
+            options[key] = path.parent / Path(text).expanduser()
     try:
         return Recipe().with_options(**options)
     except RequestError as error:
         raise RequestError(f"In the recipe {path}: {error}") from None
 
 
+def load_untrusted_recipe(path: Path) -> Recipe:
+    """One that was given in place of a model, and so may have come with a download."""
+    recipe, folders = load_recipe(path), (path.parent.resolve(), Path.cwd().resolve())
+    for key, suffixes in {
+        "output": (".onnx",),
+        "report": (".html", ".htm"),
+        "save_failing": (".npz",),
+    }.items():
+        if (file := getattr(recipe, key)) is None:
+            continue
+        is_usual = file.suffix in suffixes or (key == "output" and file.is_dir())
+        if not is_usual or not any(file.resolve().is_relative_to(folder) for folder in folders):
+            raise RequestError(
+                f"The recipe {path} would write {file}. In place of a model, a recipe writes only {suffixes[0]} "
+                f"files, under its own or the current folder. If you trust it, give it as {quoted('--recipe', path)}."
+            )
+    return recipe.with_options(trust_code=False) if recipe.trust_code else recipe
+
+
 def recipe_bytes(recipe: Recipe, path: Path) -> bytes:
     """The recipe as a file that is to be saved at `path`."""
     options = recipe.model_dump(exclude_unset=True, exclude_none=True)
     for key in options.keys() & set(_PATHS):
-        options[key] = Path(os.path.relpath(options[key].resolve(), path.parent.resolve())).as_posix()
+        relative = Path(os.path.relpath(options[key].resolve(), path.parent.resolve())).as_posix()
+        options[key] = relative.removesuffix(MODELS_NAME) or "./"
     return tomli_w.dumps(to_json({"version": VERSION, **options})).encode()

@@ -37,7 +37,9 @@ def unpack(path: Path, folder: Path) -> None:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as zipped:
                 _check(path, ((item.filename, item.file_size, True) for item in zipped.infolist()))
-                zipped.extractall(folder)
+                for item in zipped.infolist():
+                    item.filename = item.filename.replace("\\", "/")  # as some Windows tools write them
+                zipped.extractall(folder, zipped.infolist())
         else:
             with tarfile.open(path) as tarred:
                 _check(path, ((item.name, item.size, item.isfile() or item.isdir()) for item in tarred))

@@ -1,30 +1,40 @@
 """Training checkpoints, V1 and V2: which files are meant, and which graph belongs to them."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING
 
-from tfgraft.errors import ModelError, RequestError, some
+from tfgraft.errors import ModelError, RequestError, gist, some
 from tfgraft.request.job import Job, Located
+from tfgraft.sources import checkpoint_files as stored
 from tfgraft.sources.reader import visible_entries
-from tfgraft.sources.source import Source
 
-_PART = re.compile(r"\.(index|meta|data-\d{5}-of-\d{5})$")
-_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a V1 checkpoint
+if TYPE_CHECKING:
+    from tfgraft.sources.source import Source
+
+_STEP = re.compile(r"-(\d+)$")
 
 
 def recognise(path: Path, head: bytes) -> Located | None:
     if path.is_dir() or (path.name == "checkpoint" and b"model_checkpoint_path" in head):
         prefix = _newest_prefix(path if path.is_dir() else path.parent)
         return _with_graph(prefix) if prefix else None
-    prefix = _prefix_of(path)
-    is_named = prefix != path and head
-    return _with_graph(prefix) if is_named or _is_prefix(prefix) or Path(f"{prefix}.meta").is_file() else None
+    prefix = stored.prefix_of(path)
+    is_ours = (
+        (head and stored.PART.search(path.name))
+        or stored.has_values(prefix)
+        or Path(f"{prefix}.meta").is_file()
+    )
+    return _with_graph(prefix) if is_ours else None
 
 
 def read(model: Located, job: Job) -> Source:
     """A checkpoint with no graph beside it. `graph_file` reads the others."""
     from tfgraft.graph.ir import Graph
     from tfgraft.plan import GraphFile
+    from tfgraft.sources.source import Source
     from tfgraft.sources.variables import Checkpoint
 
     checkpoint = Checkpoint(model.path, job.stack)
@@ -34,51 +44,70 @@ def read(model: Located, job: Job) -> Source:
 
 def locate_checkpoint(path: Path) -> Path:
     """The prefix that a folder, a `checkpoint` file, a shard or a prefix stands for."""
-    is_state = path.name == "checkpoint" and path.is_file() and not _is_prefix(path)
+    is_state = path.name == "checkpoint" and path.is_file() and not stored.is_v1(path)
     folder = path.parent if is_state else path
-    found = _newest_prefix(folder) if folder.is_dir() else _prefix_of(path)
-    if found is None or not _is_prefix(found):
+    found = _newest_prefix(folder) if folder.is_dir() else stored.prefix_of(path)
+    if found is None or not stored.has_values(found):
         raise ModelError(f"There is no checkpoint at {path}. Give its prefix, such as logs/model.ckpt-1000.")
-    return found
+    return stored.whole(found)
 
 
-def _prefix_of(path: Path) -> Path:
-    return path.parent / _PART.sub("", path.name)
+def _named_in(state: Path) -> PureWindowsPath | None:
+    from google.protobuf import text_format
+
+    from tfgraft.runtimes.tensorflow_protos import CheckpointState
+
+    try:
+        found = text_format.Merge(state.read_text("utf-8-sig"), CheckpointState(), allow_unknown_field=True)
+    except (text_format.ParseError, UnicodeDecodeError) as error:
+        raise ModelError(
+            f"Cannot read {state}: {gist(error)} Name the checkpoint's own prefix instead."
+        ) from None
+    return PureWindowsPath(found.model_checkpoint_path) if found.model_checkpoint_path else None
 
 
-def _is_prefix(path: Path) -> bool:
-    if Path(f"{path}.index").is_file():
-        return True
-    if not path.is_file() or path.suffix == ".index" or path.stat().st_size < len(_TABLE_MAGIC):
-        return False
-    with path.open("rb") as file:
-        file.seek(-len(_TABLE_MAGIC), 2)
-        return file.read() == _TABLE_MAGIC
+def _local_copy(folder: Path, named: PureWindowsPath) -> Path:
+    """The folder that a checkpoint was written to is usually gone, so the longest end of its path that is here."""
+    parts = [part for part in named.parts[bool(named.anchor) :] if part != ".."]
+    ends = [stored.prefix_of(folder.joinpath(*parts[start:])) for start in range(len(parts) or 1)]
+    is_subfolder = not named.anchor and ".." not in named.parts and ends[0].parent.is_dir()
+    return ends[0] if is_subfolder else next(filter(stored.has_values, ends), ends[-1])
 
 
 def _newest_prefix(folder: Path) -> Path | None:
-    state = folder / "checkpoint"
-    if state.is_file():
-        # The folder that it names is usually gone, so only the file name counts.
-        named = re.search(r'(?m)^\W*model_checkpoint_path:\s*"(.*)"', state.read_text("utf-8", "replace"))
-        if named and _is_prefix(prefix := folder / PureWindowsPath(named[1]).name):
+    files = (
+        x
+        for x in visible_entries(folder)
+        if x.suffix != ".meta" and (stored.PART.search(x.name) or stored.is_v1(x))
+    )
+    prefixes, state = sorted(set(map(stored.own_prefix, files))), folder / "checkpoint"
+    if state.is_file() and not stored.is_v1(state) and (named := _named_in(state)):
+        if stored.has_values(prefix := _local_copy(folder, named)):
             return prefix
-    runs: dict[str, list[tuple[int, Path]]] = {}
-    for prefix in sorted(filter(_is_prefix, set(map(_prefix_of, visible_entries(folder))))):
-        step = re.search(r"-(\d+)$", prefix.name)
-        runs.setdefault(re.sub(r"-\d+$", "", prefix.name), []).append((int(step[1]) if step else -1, prefix))
-    newest = [max(steps)[1] for steps in runs.values()]
-    if len(newest) > 1:
-        raise RequestError(f"{folder} holds several checkpoints. Name one: {some(list(map(str, newest)))}.")
-    return newest[0] if newest else None
+        if prefixes or Path(f"{prefix}.meta").is_file():
+            others = f", or name another: {some(list(map(str, prefixes)))}" if prefixes else ""
+            raise ModelError(
+                f"{state} names {prefix}, whose values are missing. Copy its files there{others}."
+            )
+    runs = {_run_and_step(prefix)[0]: prefix for prefix in sorted(prefixes, key=_run_and_step)}
+    if len(runs) > 1:
+        raise RequestError(
+            f"{folder} holds several checkpoints. Name one: {some([*map(str, runs.values())])}."
+        )
+    return next(iter(runs.values()), None)
+
+
+def _run_and_step(prefix: Path) -> tuple[str, int]:
+    name = stored.V1_SHARD.sub("", prefix.name)
+    return _STEP.sub("", name), int(step[1]) if (step := _STEP.search(name)) else -1
 
 
 def _with_graph(prefix: Path) -> Located:
-    entries = visible_entries(prefix.parent)
-    checkpoint = prefix if _is_prefix(prefix) else None
-    if checkpoint is None and any(path.name.startswith(f"{prefix.name}.data-") for path in entries):
-        raise ModelError(f"Checkpoint {prefix} lacks its index. Copy {prefix.name}.index beside it.")
-    same_run = [x for x in entries if x.suffix == ".meta" and x.name.startswith(prefix.name.split("-")[0])]
+    """Its own .meta file, that of the nearest step of its run, or the one graph in its folder."""
+    entries, (run, step) = visible_entries(prefix.parent), _run_and_step(prefix)
+    checkpoint = stored.whole(prefix) if stored.has_values(prefix) else None
+    metas = {x: _run_and_step(x.with_suffix("")) for x in entries if x.suffix == ".meta"}
+    same_run = sorted((x for x in metas if metas[x][0] == run), key=lambda x: abs(metas[x][1] - step))
     graphs = [path for path in entries if path.suffix in (".pb", ".pbtxt")]
     others = prefix.parent / "graph.pbtxt", *graphs[: len(graphs) == 1]
     for graph in (Path(f"{prefix}.meta"), *same_run, *others):

@@ -48,7 +48,7 @@ def locate(path: Path, shown: Path | None = None) -> Located:
     try:
         is_missing = not path.exists() and path.parent.is_dir()
         neighbours = [entry.name for entry in path.parent.iterdir()] if is_missing else []
-        if path.exists() or any(name.startswith(path.name) for name in neighbours):
+        if path.exists() or any(name.startswith(path.name.partition("?")[0]) for name in neighbours):
             head = _head(path) if path.is_file() else b""
             for name in READERS:
                 if found := _reader(f"{__package__}.{name}").recognise(path, head):
@@ -87,7 +87,7 @@ def _only_model_in(folder: Path, shown: Path | None) -> Located:
 
 def read_source(job: Job) -> Source | OnnxSource:
     job.progress("Reading the model")
-    model = job.model
+    model, folder = job.model, None
     if isinstance(model, Located) and model.reader == archive.__name__:
         folder = Path(job.stack.enter_context(tempfile.TemporaryDirectory(prefix="tfgraft-")))
         archive.unpack(model.path, folder)
@@ -99,8 +99,10 @@ def read_source(job: Job) -> Source | OnnxSource:
         source: Source | OnnxSource = read_live_model(model, job.recipe)
     else:
         source = _reader(model.reader).read(model, job)
-    for option in ("checkpoint", "averaged_weights", "signature", "bypass"):
+    for option in ("checkpoint", "averaged_weights", "signature", "tags", "bypass"):
         if getattr(job.recipe, option) and option not in source.options:
-            flag = f"--{option.replace('_', '-')}"
+            flag = f"--{option.replace('_', '-').replace('tags', 'tag')}"
             raise RequestError(f"{flag} does not apply to {job.name} ({source.format}). Drop it.")
+    if folder:
+        source.chosen = {key: text.replace(str(folder), job.name) for key, text in source.chosen.items()}
     return source

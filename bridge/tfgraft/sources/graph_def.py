@@ -1,5 +1,6 @@
 """Reads a GraphDef for the converter. The judge has a reader of its own."""
 
+import math
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -31,6 +32,8 @@ class _Reader:
         self.taken = {node.name for node in graph_def.node}
         self.suffixes: dict[str, int] = {}
         self.names: dict[Address, str] = {}
+        self._sizes: dict[str, int] = {}
+        self._repeated = [0]
 
     def unique(self, wanted: str, address: Address) -> str:
         name = wanted
@@ -39,8 +42,21 @@ class _Reader:
             name = f"{wanted}_{self.suffixes[wanted]}"
         self.taken.add(name)
         self.names[address] = name
-        _check_count(len(self.taken))
         return name
+
+    def size(self, proto: Any, depth: int = 0) -> int:
+        """How many nodes one node expands to, found without building any."""
+        functions = (function for attr in proto.attr.values() for function in (attr.func, *attr.list.func))
+        called = [name for name in (proto.op, *(x.name for x in functions)) if name in self.functions]
+        for name in called:
+            if name not in self._sizes and depth < limits.MAX_NESTING:
+                inner = self.functions[name]
+                self._sizes[name] = len(inner.signature.input_arg) + sum(
+                    self.size(x, depth + 1) for x in inner.node_def
+                )
+            elif name not in self._sizes:
+                raise _too_deep(name)
+        return 1 + sum(self._sizes[name] for name in called)
 
     def node(self, proto: Any, name: str, address: Address) -> Node:
         node = Node(name, proto.op)
@@ -56,7 +72,7 @@ class _Reader:
             if key.startswith("_") and key not in _KEPT_PRIVATE_ATTRS:
                 continue
             if key == "value" and proto.op == "Const":
-                node.value = _array(name, attr.tensor)
+                node.value = _array(name, attr.tensor, self._repeated)
             elif attr.func.name in self.functions:
                 node.bodies[key] = self.body(attr.func.name, (*address, key))
             elif attr.list.func:
@@ -70,10 +86,7 @@ class _Reader:
 
     def body(self, function_name: str, address: Address) -> Graph:
         if len(address) > 2 * limits.MAX_NESTING:
-            raise LimitError(
-                f"Function {function_name} calls itself or is nested past the limit of {limits.MAX_NESTING} "
-                "levels. Export the model without the recursion."
-            )
+            raise _too_deep(function_name)
         function, graph = self.functions[function_name], Graph()
         names = {proto.name: self.unique(proto.name, (*address, proto.name)) for proto in function.node_def}
         for arg in function.signature.input_arg:
@@ -106,15 +119,14 @@ class _Reader:
         return graph
 
 
-def _check_count(nodes: int) -> None:
-    if nodes > limits.MAX_NODES:
-        raise LimitError(
-            f"The graph has more than {limits.MAX_NODES:,} nodes once its calls are expanded, which is the "
-            "limit. Export a smaller part of the model."
-        )
+def _too_deep(function: str) -> LimitError:
+    return LimitError(
+        f"Function {function} calls itself or is nested past the limit of {limits.MAX_NESTING} levels. "
+        "Export the model without the recursion."
+    )
 
 
-def _array(name: str, tensor: Any) -> Array:
+def _array(name: str, tensor: Any, spent: list[int]) -> Array:
     shape = [dim.size for dim in tensor.tensor_shape.dim]
     dtype = DType(tensor.dtype)
     if dtype in (DType.variant, DType.resource):
@@ -122,7 +134,15 @@ def _array(name: str, tensor: Any) -> Array:
     if dtype != DType.string and (content := tensor.tensor_content):
         return np.frombuffer(content, dtype.numpy).reshape(shape)
     limits.check_size(f"Constant {name}", shape, limits.MAX_REPEATED_ELEMENTS)
-    return decode_tensor(tensor)
+    given = sum(len(values) for field, values in tensor.ListFields() if field.name.endswith("_val"))
+    if given > 1 + (dtype.numpy.kind == "c") or not shape or 0 in shape:
+        spent[0] += math.prod(shape) - given  # TensorFlow repeats the last value
+        limits.check_repeats(spent[0])
+        return decode_tensor(tensor)
+    one = type(tensor)()
+    one.CopyFrom(tensor)
+    one.ClearField("tensor_shape")
+    return np.broadcast_to(decode_tensor(one), shape)
 
 
 def read_graph_def(graph_def: Any, roots: Iterable[str] | None = None) -> tuple[Graph, dict[Address, str]]:
@@ -142,7 +162,7 @@ def read_graph_def(graph_def: Any, roots: Iterable[str] | None = None) -> tuple[
 
 
 def _read(graph_def: Any, roots: Iterable[str] | None) -> tuple[Graph, dict[Address, str]]:
-    _check_count(len(graph_def.node))
+    limits.check_nodes(len(graph_def.node))
     reader, graph = _Reader(graph_def), Graph()
     protos = {proto.name: proto for proto in graph_def.node}
     for proto in graph_def.node:
@@ -157,6 +177,8 @@ def _read(graph_def: Any, roots: Iterable[str] | None) -> tuple[Graph, dict[Addr
     if roots is not None:
         needed = graph.upstream(roots, controls=True)
         graph.nodes = {name: node for name, node in graph.nodes.items() if name in needed}
+    if reader.functions:
+        limits.check_nodes(sum(reader.size(protos[name]) for name in graph.nodes))
     for name, edges in graph.nodes.items():
         node = graph.nodes[name] = reader.node(protos[name], name, (name,))
         node.inputs, node.controls = edges.inputs, edges.controls

@@ -4,11 +4,13 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from tfgraft.errors import ModelError, gist
 from tfgraft.graph import kinds
+from tfgraft.graph.ir import Graph
 from tfgraft.plan import GraphFile
 from tfgraft.request.job import Job, Located
 from tfgraft.runtimes.tensorflow_protos import GraphDef, MetaGraphDef, SavedModel
@@ -34,8 +36,20 @@ def read(model: Located, job: Job) -> Source:
     has_variables = any(node.op in kinds.VARIABLES for node in graph.nodes.values())
     kind = ("checkpoint" if checkpoint else "GraphDef, not frozen") if has_variables else "frozen GraphDef"
     original = GraphFile(content, is_meta, checkpoint.pattern if checkpoint else None)
-    source = Source(kind, graph, original, names)
+    source = Source(kind, graph, original, names, chosen={"graph": str(model.path)} if checkpoint else {})
+    if checkpoint and not has_variables and not job.recipe.checkpoint:
+        _require_frozen_from(graph, checkpoint, model.path)
     return with_variables(source, message if is_meta else MetaGraphDef(), checkpoint, job)
+
+
+def _require_frozen_from(graph: Graph, checkpoint: Checkpoint, file: Path) -> None:
+    """A graph that only lies beside a checkpoint may hold the weights of another."""
+    shared = [x for x in graph.nodes_of({"Const"}) if x.name in checkpoint.shapes and x.value is not None]
+    if not shared or not all(np.array_equal(x.value, checkpoint.read(x.name)) for x in shared):  # type: ignore[arg-type]
+        raise ModelError(
+            f"Checkpoint {checkpoint.prefix} has no graph of its own, and {file} was not frozen from it. Give its "
+            "graph as MODEL, with --checkpoint; or give the frozen file itself."
+        )
 
 
 def checkpoint_for(job: Job, beside: Path | None) -> Checkpoint | None:
@@ -46,6 +60,7 @@ def checkpoint_for(job: Job, beside: Path | None) -> Checkpoint | None:
 def with_variables(source: Source, meta: Any, checkpoint: Checkpoint | None, job: Job) -> Source:
     graph, version = source.graph, meta.meta_info_def.tensorflow_version
     source.written_by, source.checkpoint = f"TensorFlow {version}" if version else None, checkpoint
+    source.chosen |= {"checkpoint": str(checkpoint.prefix)} if checkpoint else {}
     source.options |= {"checkpoint", "averaged_weights"}
     fills = graph.nodes_of(kinds.TABLE_FILLS)
     source.table_ops = [

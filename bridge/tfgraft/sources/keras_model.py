@@ -28,11 +28,11 @@ def read(model: Located, job: Job) -> Source:
     import h5py
 
     from tfgraft.sources.keras_file import load_keras_file
+    from tfgraft.sources.traced import as_a_guest, read_live_model
 
     is_hdf5 = h5py.is_hdf5(model.path)
-    loaded, version = load_keras_file(model.path, is_hdf5, job.recipe.trust_code, job.custom_objects)
-    from tfgraft.sources.traced import read_live_model
-
+    with as_a_guest():
+        loaded, version = load_keras_file(model.path, is_hdf5, job.recipe.trust_code, job.custom_objects)
     source = read_live_model(loaded, job.recipe)
     source.format, source.written_by = "Keras HDF5 file" if is_hdf5 else "Keras file", f"Keras {version}"
     return source

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from tfgraft.errors import RequestError
+from tfgraft.files.ownership import ONNX_HEAD
 from tfgraft.plan import OnnxFile
 from tfgraft.request.job import Job, Located
 from tfgraft.request.limits import OLDEST_OPSET
@@ -11,8 +12,7 @@ from tfgraft.sources.source import OnnxSource
 
 
 def recognise(path: Path, head: bytes) -> Located | None:
-    # An ONNX model opens with its IR version, and a SavedModel with its schema version, which is 1.
-    return Located(__name__, path) if re.match(rb"\x08[\x03-\x20]", head) else None
+    return Located(__name__, path) if re.match(ONNX_HEAD, head) else None
 
 
 def read(model: Located, job: Job) -> OnnxSource:

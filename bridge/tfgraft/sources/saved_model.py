@@ -1,5 +1,6 @@
 """SavedModel folders, from TensorFlow 1 and 2."""
 
+from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -12,10 +13,11 @@ from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow_protos import AssetFileDef, SavedModel
 from tfgraft.sources.graph_def import read_graph_def
 from tfgraft.sources.graph_file import checkpoint_for, parse, with_variables
+from tfgraft.sources.initialise import apply_main_op
 from tfgraft.sources.source import Source
 
 _FILES = ("saved_model.pb", "saved_model.pbtxt")
-_DEFAULT, _INIT = "serving_default", "__saved_model_init_op"
+_DEFAULTS, _INIT = ("serving_default", "default"), "__saved_model_init_op"  # the second is a Hub module's
 
 
 def recognise(path: Path, head: bytes) -> Located | None:
@@ -31,7 +33,8 @@ def read(model: Located, job: Job) -> Source:
     if file is None:
         raise ModelError(f"{folder} lacks saved_model.pb. Copy the whole SavedModel folder again.")
     saved, content = parse(file, SavedModel)
-    meta = next((x for x in saved.meta_graphs if "serve" in x.meta_info_def.tags), saved.meta_graphs[0])
+    meta = _choose_graph(saved.meta_graphs, job.recipe.tags)
+    main_op = _main_op(meta)
     keys = sorted(name for name in meta.signature_def if not name.startswith("__saved_model"))
     key = _choose(keys, job.recipe.signature)
     inputs, outputs = ({}, {}) if key is None else _interface(meta.signature_def[key])
@@ -42,8 +45,7 @@ def read(model: Located, job: Job) -> Source:
     roots = None
     if has_calls := any(ops[node_of(tensor)] in kinds.CALLS for tensor in outputs.values()):
         # The other signatures and the save function would triple the graph and take the layers' names.
-        main_ops = [info.name for info in meta.signature_def[_INIT].outputs.values()]
-        used = [*inputs.values(), *outputs.values(), *main_ops, meta.saver_def.restore_op_name]
+        used = [*inputs.values(), *outputs.values(), main_op, meta.saver_def.restore_op_name]
         roots = [name for name in (node_of(as_tensor(name)) for name in used) if name in ops]
         roots += [name for name, op in ops.items() if op in kinds.VARIABLES]
     graph, names = read_graph_def(meta.graph_def, roots)
@@ -56,18 +58,54 @@ def read(model: Located, job: Job) -> Source:
     source = Source(f"SavedModel (TensorFlow {2 if has_calls else 1})", graph, original, names, assets=assets)
     source.inputs, source.outputs, source.signatures = inputs, outputs, keys
     source.lacks_signature = key is None and meta.HasField("object_graph_def")
-    source.options |= {"signature"}
-    return with_variables(source, meta, checkpoint, job)
+    source.options |= {"signature", "tags"}
+    with_variables(source, meta, checkpoint, job)
+    if not job.recipe.checkpoint:
+        source.chosen.clear()
+    source.chosen |= {"tags": ",".join(tags) or "none"} if len(saved.meta_graphs) > 1 else {}
+    source.chosen |= {"signature": key} if key and len(keys) > 1 else {}
+    if main_op in graph.nodes:
+        apply_main_op(source, main_op, job.recipe.time_limit)
+    return source
+
+
+def _choose_graph(metas: Sequence[Any], tags: Sequence[str] | None) -> Any:
+    """As TensorFlow does, by the whole set of tags. A Hub module's graph for inference has none."""
+    by_tags = {frozenset(meta.meta_info_def.tags): meta for meta in reversed(metas)}
+    likely = sorted(
+        by_tags, key=lambda x: (x != {"serve"}, bool(x), "serve" not in x, "train" in x, sorted(x))
+    )
+    serving = [x for x in likely if "serve" in x]
+    if tags is not None:
+        wanted = frozenset(tag for text in tags for tag in text.replace(",", " ").split())
+        if wanted in by_tags:
+            return by_tags[wanted]
+    elif len(likely) == 1 or likely[0] in ({"serve"}, set()) or len(serving) == 1:
+        return by_tags[likely[0]]
+    problem = (
+        "several graphs and no default" if tags is None else f"no graph with just the tags {','.join(tags)}"
+    )
+    choices = [Choice(("--tag", ",".join(sorted(x))), "" if x else "the untagged graph") for x in likely]
+    raise RequestError(f"The SavedModel has {problem}. Choose:", choices=choices)
+
+
+def _main_op(meta: Any) -> str:
+    """The node that TensorFlow runs once it has restored the variables, or ""."""
+    names = [info.name for info in meta.signature_def[_INIT].outputs.values()]
+    for key in ("saved_model_main_op", "legacy_init_op"):
+        names += meta.collection_def[key].node_list.value
+    return node_of(as_tensor(next(iter(names), "")))
 
 
 def _choose(keys: list[str], key: str | None) -> str | None:
     if key is not None and key not in keys:
         hint = f"{suggestion(key, keys)} It has: {', '.join(keys) or 'none'}."
         raise RequestError(f"The SavedModel has no signature {key!r}.{hint}")
-    if key is None and _DEFAULT not in keys and len(keys) > 1:
+    key = key or next((name for name in _DEFAULTS if name in keys), None)
+    if key is None and len(keys) > 1:
         choices = [Choice(("--signature", key)) for key in keys]
         raise RequestError("The SavedModel has several signatures and no default. Choose:", choices=choices)
-    return key or (_DEFAULT if _DEFAULT in keys else next(iter(keys), None))
+    return key or next(iter(keys), None)
 
 
 def _interface(signature: Any) -> tuple[dict[str, str], dict[str, str]]:

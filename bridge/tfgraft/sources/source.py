@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,7 @@ from tfgraft.errors import ModelError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, port_of
 from tfgraft.plan import Address, Original
+from tfgraft.request.notation import fits, format_shape
 from tfgraft.results import DropoutSite
 from tfgraft.runtimes.arrays import Array
 from tfgraft.sources.variables import Checkpoint
@@ -30,6 +32,7 @@ class OnnxSource:
     original: Original
     metadata: Metadata
     options: frozenset[str] = frozenset()
+    chosen: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass
@@ -43,6 +46,8 @@ class Source:
     # Which of the options that only some formats take apply to this one.
     options: frozenset[str] = frozenset({"bypass"})
     written_by: str | None = None
+    # The files and the parts of them that were used, wherever there could have been others.
+    chosen: dict[str, str] = field(default_factory=dict)
     # Names to tensors, where the format declares an interface.
     inputs: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
@@ -59,8 +64,17 @@ class Source:
 
     def stored_value(self, name: str) -> Array | None:
         """The value of a constant or a variable; None for other nodes and for unsaved variables."""
-        loader = self.loaders.get(name)
-        return self.value_of(loader.inputs[1]) if loader else self.graph.nodes[name].value
+        if (loader := self.loaders.get(name)) is None:
+            return self.graph.nodes[name].value
+        value, shape = self.value_of(loader.inputs[1]), self.graph.nodes[name].attr("shape")
+        if not shape or fits(shape, value.shape):  # early graphs wrote [] for an unknown shape
+            return value
+        if self.graph.origin(loader.inputs[1]).op == "Reshape" and value.size == math.prod(shape):
+            return value.reshape(shape)
+        raise ModelError(
+            f"{name} has the shape {format_shape(shape)} in the graph, and {format_shape(value.shape)} in the "
+            "checkpoint. Give the checkpoint that belongs to this graph with --checkpoint."
+        )
 
     def value_of(self, tensor: str) -> Array:
         """What a constant or a restore op gives."""

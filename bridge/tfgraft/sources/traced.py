@@ -1,6 +1,9 @@
 """Keras models and `tf.function`s, read by tracing. Only this way needs TensorFlow's Python package."""
 
+import random
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,9 +21,22 @@ from tfgraft.sources.keras_trace import is_keras_model, noise_sites, output_name
 from tfgraft.sources.source import Source
 from tfgraft.sources.variables import add_assignment
 
+_BUILDING = threading.RLock()
+
+
+@contextmanager
+def as_a_guest() -> Iterator[None]:
+    """Eager mode, whatever the caller's is. Keras draws its seeds from `random`, whose state is put back."""
+    with _BUILDING, tf.__internal__.eager_context.eager_mode():
+        state = random.getstate()
+        try:
+            yield
+        finally:
+            random.setstate(state)
+
 
 def read_live_model(model: Any, recipe: Recipe) -> Source:
-    with tf.__internal__.eager_context.eager_mode():
+    with as_a_guest():
         if is_keras_model(model):
             traced = trace_keras_model(model, recipe)
             source = _from_trace(traced, "Keras model", output_names(model, traced.function))

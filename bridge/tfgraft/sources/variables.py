@@ -1,5 +1,6 @@
 """A checkpoint's values, and which of them each variable gets."""
 
+import math
 import tempfile
 from contextlib import ExitStack
 from functools import cached_property
@@ -11,6 +12,9 @@ from tfgraft.graph.ir import Graph, Node, make_node
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import CheckpointReader, RunError
+from tfgraft.sources.checkpoint_files import V1_SHARD, files_of
+
+_MOST_COMPRESSION = 32  # V1 checkpoints use Snappy, which packs at most 22 bytes into one
 
 
 class Checkpoint:
@@ -19,19 +23,14 @@ class Checkpoint:
     def __init__(self, prefix: Path, stack: ExitStack) -> None:
         self.prefix, self.pattern = prefix, str(prefix.absolute())
         self._values: dict[str, Array] = {}
-        files = [path for path in prefix.absolute().parent.iterdir() if path.name.startswith(prefix.name)]
-        has_shards = any(file.name.startswith(f"{prefix.name}.data-") for file in files)
-        if Path(f"{prefix}.index").exists() and not has_shards:
-            raise ModelError(
-                f"Checkpoint {prefix} has its index but no data shard, which holds the values. "
-                f"Copy {prefix.name}.data-00000-of-* into the same folder."
-            )
+        files, stem = files_of(prefix.absolute()), V1_SHARD.sub("", prefix.name)
+        self._bytes = sum(file.stat().st_size for file in files)
         # TensorFlow takes a prefix for a glob, so one that holds brackets is reached through links.
-        if set(prefix.absolute().as_posix()) & set("*?[\\"):
-            links = stack.enter_context(tempfile.TemporaryDirectory(prefix="tfgraft-"))
-            self.pattern = str(Path(links, "checkpoint"))
+        if set(prefix.absolute().with_name(stem).as_posix()) & set("*?[\\"):
+            links = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfgraft-")))
+            self.pattern = str(links / f"checkpoint{prefix.name.removeprefix(stem)}")
             for path in files:
-                Path(self.pattern + path.name.removeprefix(prefix.name)).symlink_to(path)
+                (links / f"checkpoint{path.name.removeprefix(stem)}").symlink_to(path)
 
     @cached_property
     def _reader(self) -> CheckpointReader:
@@ -52,6 +51,8 @@ class Checkpoint:
                 "Give the checkpoint that belongs to this graph with --checkpoint."
             )
         if key not in self._values:
+            if math.prod(self.shapes[key]) > _MOST_COMPRESSION * self._bytes:
+                raise self._damaged(f"{key} has the shape {self.shapes[key]}, more than its files can hold.")
             try:
                 self._values[key] = self._reader.read(key)
             except RunError as error:
@@ -60,7 +61,7 @@ class Checkpoint:
         index = tuple(slice(None) if s == ["-"] else slice(int(s[0]), int(s[0]) + int(s[1])) for s in spans)
         return self._values[key][index] if index else self._values[key]
 
-    def _damaged(self, error: Exception) -> ModelError:
+    def _damaged(self, error: object) -> ModelError:
         return ModelError(f"Checkpoint {self.prefix} is damaged or incomplete: {error} Copy it again.")
 
 

@@ -7,6 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfgraft.files.ownership import is_our_onnx
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.child import Child, Remote
 from tfgraft.targets.target import Contents, Target
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 class OnnxRuntime(Target):
     title, suffix = "onnxruntime", ".onnx"
+    is_ours = staticmethod(is_our_onnx)
 
     @staticmethod
     def is_wanted(recipe: Recipe) -> bool:

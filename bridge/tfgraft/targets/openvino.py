@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfgraft.errors import ModelError, RequestError, UnsupportedError
+from tfgraft.files.ownership import is_our_xml
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.child import Child, Remote
 from tfgraft.targets.target import Contents, Target
@@ -23,6 +24,7 @@ _REDUCED = (b'element_type="f16"', b'element_type="i8"', b"FakeQuantize")
 
 class OpenVino(Target):
     title, suffix, needs_plain_cells = "OpenVINO", ".xml", True
+    is_ours = staticmethod(is_our_xml)
 
     def __init__(self, recipe: Recipe, stack: ExitStack) -> None:
         super().__init__(recipe, stack)

@@ -48,6 +48,11 @@ class Target(ABC):
     def weights_of(file: Path) -> Path:
         """The file that may hold the weights."""
 
+    @staticmethod
+    @abstractmethod
+    def is_ours(file: Path) -> bool:
+        """Whether tfgraft wrote the file, and so its weights too."""
+
     @classmethod
     def files(cls, file: Path) -> list[Path]:
         return [file, cls.weights_of(file)]

@@ -60,16 +60,17 @@ def start_part(stored: Stored, graph: Graph, recipe: Recipe) -> Iterator[PlainSe
     require_safe(graph)
     whole, (restores, steps) = stored.graph, _set_up_ops(stored)
     wanted = {name for name, node in graph.nodes.items() if node.op in kinds.VARIABLES | kinds.TABLES}
-    chosen: dict[str, Node] = {}
+    chosen, in_order = dict[str, Node](), dict[str, Node]()
     # A step may read a variable that needs a step of its own.
     while more := [x.name for x in steps if x.name not in chosen and _target(whole, x) in wanted]:
         chosen |= {name: whole.nodes[name] for name in more}
-        wanted |= whole.upstream(more).keys()
+        in_order |= whole.upstream((name for name in more if chosen[name].op in kinds.WRITES), controls=True)
+        wanted |= whole.upstream(more).keys() | in_order.keys()
     values = _values_by_name(stored, wanted, recipe, has_saver=bool(restores))
     loads = [x.name for x in restores if (target := _target(whole, x)) in wanted and target not in values]
 
     roots = [*loads, *chosen, *values]
-    set_up = select(Graph(whole.upstream(roots)), roots, lambda _: False)
+    set_up = select(Graph(whole.upstream(roots) | in_order), roots, lambda _: False)
     confined, feeds = _confine_to_own_files(stored, set_up), {}
     for name, value in values.items():
         site, variable = Site(set_up, f"{name}:0"), set_up.nodes[name]
@@ -91,7 +92,7 @@ def _target(graph: Graph, node: Node) -> str:
 
 
 def _set_up_ops(stored: Stored) -> tuple[list[Node], list[Node]]:
-    """The assignments that restore variables, and the ops that fill tables."""
+    """The assignments that restore variables; then those of the main op, and the ops that fill tables."""
     graph = stored.graph
 
     def under(op: str) -> list[Node]:
@@ -103,7 +104,11 @@ def _set_up_ops(stored: Stored) -> tuple[list[Node], list[Node]]:
     restores = [x for x in under(stored.restore_op) if x.op in _ASSIGNS]
     restores = restores or [x for x in graph.nodes.values() if x.op in _ASSIGNS and is_restored(x)]
     fills = [x for x in graph.nodes_of(kinds.TABLE_FILLS) if stored.checkpoint or not is_restored(x)]
-    return restores if stored.checkpoint else [], fills
+    writes = [x for x in under(stored.main_op) if x.op in kinds.WRITES]
+    restored = {_target(graph, x) for x in writes if is_restored(x)}
+    return restores if stored.checkpoint else [], [
+        x for x in writes if _target(graph, x) not in restored
+    ] + fills
 
 
 def _values_by_name(stored: Stored, wanted: set[str], recipe: Recipe, has_saver: bool) -> dict[str, Array]:
