@@ -8,7 +8,7 @@ read -> prepare -> translate -> operate -> simplify -> a file for each target
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from tfgraft.errors import own_faults
+from tfgraft.errors import TfgraftError, own_faults
 from tfgraft.files.onnx_file import save_onnx
 from tfgraft.files.record import with_recorded_options, write_record
 from tfgraft.files.staging import staged
@@ -19,6 +19,7 @@ from tfgraft.operate.surgery import bounds_by_axis, interface_passes, operate, r
 from tfgraft.precision.budget import default_budget
 from tfgraft.precision.reduce import reduce_precision
 from tfgraft.prepare.prepare import prepare
+from tfgraft.questions import complete_choices
 from tfgraft.report.outcome import deliver_result, reporting_failure
 from tfgraft.request.job import Job
 from tfgraft.results import Result
@@ -26,7 +27,7 @@ from tfgraft.runtimes.plain_sessions import start_child
 from tfgraft.samples.files import stored_ranks
 from tfgraft.sources import keras_model
 from tfgraft.sources.formats import read_source
-from tfgraft.sources.source import OnnxSource
+from tfgraft.sources.source import OnnxSource, Source
 from tfgraft.targets.known import target_of, wanted_by
 from tfgraft.translate.translate import translate_prepared
 from tfgraft.translate.unsupported import require_supported
@@ -42,6 +43,16 @@ def _intended_model(job: Job) -> Draft:
         start_child()  # a Keras or live model is judged in this process
     with own_faults():
         source = read_source(job)
+    try:
+        return _operated(source, job)
+    except TfgraftError as error:
+        if error.choices and not isinstance(source, OnnxSource):
+            error.choices = complete_choices(source, job, error.choices)
+        raise
+
+
+def _operated(source: Source | OnnxSource, job: Job) -> Draft:
+    with own_faults():
         if isinstance(source, OnnxSource):
             prepared, draft = None, cut_onnx(source, job.recipe)
         else:

@@ -54,6 +54,11 @@ class Noise:
 
 
 @dataclass(frozen=True)
+class Middle:
+    """The random op is training noise, which its middle draw turns off."""
+
+
+@dataclass(frozen=True)
 class FixedNoise:
     """The random op gives the same numbers on every call."""
 
@@ -74,6 +79,14 @@ class BatchNorm:
     """
 
     pairs: tuple[tuple[str, str, tuple[str, ...]], ...]
+
+
+@dataclass(frozen=True)
+class BatchFactor:
+    """The tensor is (n - 1) / n for the `count` n of a batch, and scales that batch's variance. It becomes 1."""
+
+    tensor: str
+    count: str
 
 
 @dataclass(frozen=True)
@@ -110,7 +123,7 @@ class State:
 
 @dataclass(frozen=True)
 class Bypass:
-    """The layer that the user named reads `input` and gives `output`."""
+    """The layer reads `input` and gives `output`. The user named it, or it is a known augmentation."""
 
     input: str
     output: str
@@ -155,7 +168,7 @@ class NewName:
 
 # These change how the file is called, and leave the model as it is.
 PortClaim = Layout | PixelInput | NewName
-NoiseClaim = Dropout | Noise | FixedNoise | Coin
-VariableClaim = BatchNorm | RunningStatistics | TrainingUpdate | State
+NoiseClaim = Dropout | Noise | Middle | FixedNoise | Coin
+VariableClaim = BatchNorm | BatchFactor | RunningStatistics | TrainingUpdate | State
 _StructureClaim = Setting | Rate | Switch | Bypass | BatchSize | Upsampling | Resize
 Claim = _StructureClaim | NoiseClaim | VariableClaim | PortClaim

@@ -131,7 +131,7 @@ def test_a_record_of_version_1_opens():
 
     recipe = with_recorded_options(Recipe(), "a.onnx", {"tfgraft": stored})
 
-    assert recipe == Recipe(inputs=["x[1,8]"], resize=["linear"], set={"on": False})
+    assert recipe == Recipe(inputs=["x[1,8]"], resize=["linear"], set={"on": False}, averaged_weights=False)
     for damaged, message in ((stored[:-9], "damaged"), (stored.replace(": 1}", ": 2}"), "newer tfgraft")):
         with pytest.raises(ModelError, match=message):
             with_recorded_options(Recipe(), "a.onnx", {"tfgraft": damaged})

@@ -100,13 +100,13 @@ def test_a_look_alike_removed(monkeypatch):
 )
 def test_a_dropout_missed(monkeypatch, dropout):
     change_sites(monkeypatch, lambda *_: [])
-    monkeypatch.setattr(drop, "is_wanted", lambda *_: True)
+    monkeypatch.setattr(drop.Purposes, "of", lambda *_: drop.Verdict(drop.Fate.STAYS))
 
     assert_refused(save_frozen(network(dropout)), "noise is still in the model", inputs="x[2,8]")
 
 
 def test_gaussian_noise_missed(monkeypatch):
-    change_sites(monkeypatch, lambda *_: [])
+    monkeypatch.setattr(drop.Purposes, "of", lambda *_: drop.Verdict(drop.Fate.STAYS))
 
     path = save_frozen(network(lambda x: x + tf.random.normal(tf.shape(x), stddev=0.1)))
 
@@ -146,10 +146,7 @@ def test_moving_statistics_swapped(monkeypatch):
 
 @pytest.mark.parametrize("guards", ["dropout", "batch norm"])
 def test_a_switch_pinned_the_wrong_way(monkeypatch, guards):
-    count = switches._training_effects
-    monkeypatch.setattr(
-        switches, "_training_effects", lambda *arguments: tuple(-n for n in count(*arguments))
-    )
+    monkeypatch.setattr(switches, "_inference_side", lambda *_: True)
 
     def middle(x):
         return tf.cond(v1.placeholder(tf.bool, [], "flag"), lambda: floor_dropout(x, 0.5), lambda: x)

@@ -118,12 +118,15 @@ def zoneout(x, training):
 def gaussian_noise_then_gaussian_dropout(x, training):
     if not training:
         return x
-    return (x + tf.random.normal(tf.shape(x), stddev=0.3)) * tf.random.normal(tf.shape(x), 1.0, 0.5)
+    with tf.name_scope("gaussian_noise"):
+        x += tf.random.normal(tf.shape(x), stddev=0.3)
+    return x * tf.random.normal(tf.shape(x), 1.0, 0.5)
 
 
 @style
 def uniform_jitter(x, training):
-    return x + tf.random.uniform(tf.shape(x), -0.5, 0.5) if training else x
+    with tf.name_scope("jitter"):
+        return x + tf.random.uniform(tf.shape(x), -0.5, 0.5) if training else x
 
 
 @style
@@ -161,9 +164,7 @@ def switch_that_defaults_to_training(x, training):
 def switch_that_is_true_at_inference(x, training):
     if not training:
         return x * 0.5
-    return tf.cond(
-        v1.placeholder(tf.bool, [], "is_training"), lambda: x * 0.5, lambda: x * tf.round(uniform(x))
-    )
+    return tf.cond(v1.placeholder(tf.bool, []), lambda: x * 0.5, lambda: x * tf.round(uniform(x)))
 
 
 @style
@@ -337,7 +338,7 @@ def test_gates_without_randomness_stay():
         lambda x: x + tf.exp(dense(x, 8, 4)) * tf.random.normal(tf.shape(x)),
         lambda x: tf.cast(uniform(x) < tf.sigmoid(x), tf.float32),
         lambda x: tf.nn.softmax(x - tf.math.log(-tf.math.log(uniform(x)))),
-        lambda x: loop(lambda h: h + tf.exp(h) * tf.random.normal(tf.shape(h)), x),
+        lambda x: loop(lambda h: h + tf.exp(dense(h, 8, 4)) * tf.random.normal(tf.shape(h)), x),
     ],
     ids=["vae", "bernoulli", "gumbel", "in a loop"],
 )
@@ -385,7 +386,7 @@ def flip(x, training):
 def test_a_random_flip_is_never_averaged_and_the_flag_named_settles_it():
     path, x = save_frozen(build(flip, True)), values(5, 8)
 
-    with pytest.raises(tfgraft.RequestError, match=r"(?s)--keep-random augment/.*--bypass augment"):
+    with pytest.raises(tfgraft.RequestError, match=r"(?s)--bypass augment.*--keep-random augment/"):
         tfgraft.convert(path, "out.onnx")
     tfgraft.convert(path, "out.onnx", bypass="augment")
 
@@ -411,7 +412,7 @@ def test_a_random_slope_is_not_taken_for_a_sample():
 
     path, x = save_frozen(build(middle, True)), values(5, 8)
 
-    with pytest.raises(tfgraft.RequestError, match=r"--set random_uniform/RandomUniform=VALUE"):
+    with pytest.raises(tfgraft.RequestError, match=r"--set random_uniform/RandomUniform=0.5"):
         tfgraft.convert(path, "out.onnx")
     tfgraft.convert(path, "out.onnx", set={"random_uniform/RandomUniform": 0.5})
 
@@ -459,11 +460,11 @@ def test_set_overrides_a_switch():
 
 def test_a_flag_that_has_nothing_to_do_with_training_stays_an_input():
     def middle(x, training):
-        return tf.cond(v1.placeholder(tf.bool, [], "is_training"), lambda: -x, lambda: x)
+        return tf.cond(v1.placeholder(tf.bool, [], "negate"), lambda: -x, lambda: x)
 
     result = tfgraft.convert(save_frozen(build(middle, True)), "out.onnx", outputs="y")
 
-    assert [port.name for port in result.inputs] == ["x", "is_training"]
+    assert [port.name for port in result.inputs] == ["x", "negate"]
 
 
 @pytest.mark.parametrize(

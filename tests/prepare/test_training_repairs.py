@@ -7,6 +7,7 @@ import tensorflow as tf
 from tensorflow.python.training import moving_averages
 
 import tfgraft
+from answers import answers
 from old_graphs import (
     assert_close,
     conv,
@@ -445,7 +446,7 @@ def test_example_parsing_is_cut_off():
     assert_close(run_onnx("out.onnx", {port.name: x}), dense(x).numpy())
 
 
-def test_averaged_weights_are_pointed_out_and_can_be_chosen():
+def test_averaged_weights_are_asked_about():
     with old_graph() as graph, v1.Session() as session:
         weights = variable("w", values(8, 3))
         tf.matmul(v1.placeholder(tf.float32, [None, 8], "x"), weights, name="y")
@@ -455,12 +456,11 @@ def test_averaged_weights_are_pointed_out_and_can_be_chosen():
         prefix = v1.train.Saver().save(session, "./model.ckpt")
     x = values(2, 8)
 
-    assert "--averaged-weights" in tfgraft.convert(prefix, "last.onnx").skipped[0].reason
-    tfgraft.convert(prefix, "averaged.onnx", averaged_weights=True)
+    averaged, last = answers(prefix)
 
-    assert_close(run_onnx("last.onnx", x=x), x @ values(8, 3, seed=1))
-    assert_close(run_onnx("averaged.onnx", x=x), run_graph(graph, x=x))
-    assert tfgraft.verify(prefix, "averaged.onnx").verdict == "verified"
+    assert_close(run_onnx(last, x=x), x @ values(8, 3, seed=1))
+    assert_close(run_onnx(averaged, x=x), run_graph(graph, x=x))
+    assert {tfgraft.verify(prefix, file).verdict for file in (averaged, last)} == {"verified"}
 
 
 @pytest.mark.parametrize("functional", [False, True])

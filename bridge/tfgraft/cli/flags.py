@@ -32,7 +32,7 @@ _FLAGS = {
     "keep_random": _many("--keep-random", "GLOB", "Leave these random ops in."),
     "bypass": _many("--bypass", "LAYER", "Take out a layer, such as augmentation."),
     "keep_batch_stats": _switch("--keep-batch-stats", "Leave batch norm in training mode."),
-    "averaged_weights": _switch("--averaged-weights", "Use the weights' moving averages."),
+    "averaged_weights": _switch("--averaged-weights/--no-averaged-weights", "The weights' moving averages."),
     "opset": _value("--opset", "N", "13 or later; 18 by default.", int),
     "verify": _switch("--verify/--no-verify", "Compare with TensorFlow (the default)."),
     "data": _value("--data", "PATH", "Samples: .npz, .npy, CSV, WAV, images, TFRecords, or a folder.", Path),

@@ -23,9 +23,11 @@ def describe_noise(source: Source, job: Job, prepared: Prepared, found: Inspecti
     if switches:
         flipped = {claim.tensor: 1 - claim.value for claim in switches.values()}
         outputs = list(prepared.plan.outputs.values())
-        options = {"set": job.recipe.set | flipped, "keep_batch_stats": True, "outputs": outputs}
+        options = {"set": job.recipe.set | flipped, "outputs": outputs, "keep_batch_stats": True}
         try:
-            trained = prepare(source, job.recipe.with_options(**options), load_weights=False)
+            trained = prepare(
+                source, job.recipe.with_options(averaged_weights=False, **options), load_weights=False
+            )
             in_training = _sites(job, trained, None)
         except TfgraftError as error:
             found.problems.append(f"The training branches could not be read: {error}")
@@ -49,10 +51,10 @@ def _sites(job: Job, prepared: Prepared, found: Inspection | None) -> "dict[str,
     """With `found`, also note there what `convert` would do with the noise."""
     if not prepared.graph.holds(kinds.RANDOM):
         return {}
-    from tfgraft.operate.surgery import unclear_noise
+    from tfgraft.operate.noise import noise_pass, unclear_noise
     from tfgraft.translate.translate import translate_prepared
     from tfgraft_passes.graphs import tidy
-    from tfgraft_passes.surgery.dropout.drop import DropDropout, UnclearNoiseError
+    from tfgraft_passes.surgery.dropout.drop import UnclearNoiseError
     from tfgraft_passes.surgery.dropout.recognise import find_sites
 
     graph = translate_prepared(prepared, job)
@@ -60,7 +62,7 @@ def _sites(job: Job, prepared: Prepared, found: Inspection | None) -> "dict[str,
     sites = {site.nodes[0].name: site for site in find_sites(graph)}
     if found is not None:
         try:
-            for edit in DropDropout()(graph):
+            for edit in noise_pass(job.recipe, prepared)(graph):
                 found.edits.append(edit)
                 found.switches |= {edit.node: edit.claim.value} if isinstance(edit.claim, Rate) else {}
         except UnclearNoiseError as error:

@@ -23,7 +23,7 @@ class Served:
         with (job := Job(locate(path), Recipe(model=path))).stack:
             source = read_source(job)
             assert isinstance(source, Source)
-            self._model = model = prepare(source, Recipe())
+            self._model = model = prepare(source, Recipe(averaged_weights=False))
         graph, fills = model.graph, {name: f"{name}/fill" for name in model.tables}
         for_any_cpu(graph)
         for name, parts in model.tables.items():

@@ -31,7 +31,8 @@ def with_recorded_options(recipe: Recipe, file: str, metadata: Mapping[str, str]
         if record["version"] > VERSION:
             raise ModelError(f"{file} has record version {record['version']}, from a newer tfgraft. Upgrade.")
         options = {key: value for key, value in record["recipe"].items() if key in _FIELDS}
-        recorded = Recipe().with_options(**options)
+        # A file that was made without a word on averages holds the last values.
+        recorded = Recipe(averaged_weights=False).with_options(**options)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, RequestError) as error:
         raise ModelError(f"The record in {file} is damaged ({error}). Convert the model again.") from error
     return recorded.with_options(**recipe.model_dump(exclude_unset=True))

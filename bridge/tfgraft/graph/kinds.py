@@ -29,10 +29,10 @@ TABLE_FILLS |= FILE_TABLE_FILLS
 UNIFORM_NOISE = named("RandomUniform StatelessRandomUniform StatelessRandomUniformV2")
 NORMAL_NOISE = named("RandomStandardNormal StatelessRandomNormal StatelessRandomNormalV2")
 INTEGER_NOISE = named("RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2")
-RANDOM = (UNIFORM_NOISE | NORMAL_NOISE | INTEGER_NOISE) | named(
-    "TruncatedNormal StatelessTruncatedNormal StatelessTruncatedNormalV2 "
-    "Multinomial StatelessMultinomial RandomShuffle"
-)
+TRUNCATED_NOISE = named("TruncatedNormal StatelessTruncatedNormal StatelessTruncatedNormalV2")
+# Those that fill the shape which is their first input.
+SHAPED_NOISE = UNIFORM_NOISE | NORMAL_NOISE | INTEGER_NOISE | TRUNCATED_NOISE
+RANDOM = SHAPED_NOISE | named("Multinomial StatelessMultinomial RandomShuffle")
 
 FUSED_BATCH_NORMS = named("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 RESIZES = {"ResizeNearestNeighbor": "nearest", "ResizeBilinear": "linear", "ResizeBicubic": "cubic"}

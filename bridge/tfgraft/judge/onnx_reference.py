@@ -80,6 +80,9 @@ class OnnxReference(Reference):
             case claims.RunningStatistics():
                 self._edits.set_attributes(claim.output, training_mode=None)
                 del self._edits.maker(claim.output).output[1:]
+            case claims.Middle():
+                self._edits.hold_at_middle(node)
+                self.assumed.append(Skip(node, "this noise is for training"))
             case claims.Noise():
                 raise ParityError(
                     f"{node} is random, so two runs of an ONNX file cannot be compared. Choose an --output that "
@@ -100,6 +103,7 @@ class OnnxReference(Reference):
                 | claims.Coin()
                 | claims.FixedNoise()
                 | claims.BatchNorm()
+                | claims.BatchFactor()
                 | claims.TrainingUpdate()
                 | claims.Upsampling()
                 | claims.BatchSize()

@@ -1,11 +1,9 @@
 """The passes that change what a model computes or how it is called, as a recipe asks for them."""
 
-from collections.abc import Iterable
-
-from tfgraft.errors import Choice, RequestError, quoted, some, suggestion
+from tfgraft.errors import RequestError, suggestion
 from tfgraft.operate.draft import Draft
+from tfgraft.operate.noise import noise_pass, unclear_noise
 from tfgraft.operate.seeded_noise import settle_seeded_noise
-from tfgraft.prepare.bypass import layer_ends
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request import limits
 from tfgraft.request.recipe import Recipe
@@ -15,7 +13,7 @@ from tfgraft_passes.globs import matches
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.records import Pass
 from tfgraft_passes.surgery.bind_shapes import BindShapes, name_dynamic_dims
-from tfgraft_passes.surgery.dropout.drop import DropDropout, UnclearNoiseError
+from tfgraft_passes.surgery.dropout.drop import UnclearNoiseError
 from tfgraft_passes.surgery.image_input import ImageInput
 from tfgraft_passes.surgery.ports import ChannelsFirst, Rename
 from tfgraft_passes.surgery.running_statistics import use_running_statistics
@@ -24,13 +22,12 @@ from tfgraft_passes.surgery.swap_resize import SwapResize
 
 def operate(draft: Draft, recipe: Recipe, prepared: Prepared | None) -> None:
     """`prepared` is the TensorFlow graph that the draft was translated from, if there is one."""
-    keep = ("*",) if recipe.keep_dropout else recipe.keep_random
     passes: list[Pass] = [] if prepared or recipe.keep_batch_stats else [use_running_statistics]
-    passes.append(DropDropout(keep, [spec.name.removesuffix(":0") for spec in recipe.input_specs]))
+    passes.append(noise_pass(recipe, prepared))
     try:
         draft.run([*passes, SwapResize(recipe.resize_rules)] if recipe.resize else passes)
     except RequestError as error:
-        if prepared and isinstance(error.__cause__, UnclearNoiseError):
+        if isinstance(error.__cause__, UnclearNoiseError):
             raise unclear_noise(prepared, error.__cause__) from None
         raise
     if prepared and not recipe.keep_dropout:
@@ -85,27 +82,3 @@ def bounds_by_axis(draft: Draft, recipe: Recipe) -> Bounds:
         if not 0 < low <= high:
             raise RequestError(f"--bounds {name}={low}..{high} is empty. Give the smallest size first.")
     return {axis: recipe.bounds[dim] for axis, dim in dims.items() if dim in recipe.bounds}
-
-
-def unclear_noise(prepared: Prepared, error: UnclearNoiseError) -> RequestError:
-    """Name the flags that settle it."""
-    nodes, outputs = list(dict.fromkeys(error.nodes)), list(prepared.outputs.values())
-    layers: dict[str, None] = {}
-    for name in nodes:
-        parts = name.split("/")
-        scopes = ["/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1)]
-        layers |= dict.fromkeys([scope for scope in scopes if layer_ends(prepared.graph, scope, outputs)][:1])
-
-    def each(flag: str, names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(word for name in names for word in (flag, name))
-
-    choices = [Choice(each("--keep-random", nodes), "to keep it random")]
-    lines = [f"The random op {some(nodes)} is neither dropout nor plainly a sample; it may be augmentation."]
-    if layers:
-        choices.append(Choice(each("--bypass", layers), "if it is for training only"))
-    else:
-        draws = quoted(*each("--set", (f"{name}=VALUE" for name in nodes)))
-        lines.append(f"To fix what it draws, 0 to 1 if uniform or about 0 if normal, add {draws}.")
-    if error.inputs:
-        lines.append(f"If an input sets its rate, add {quoted('--set', f'{error.inputs[0]}=VALUE')}.")
-    return RequestError(*lines, "Or add one of:", choices=choices)

@@ -9,7 +9,7 @@ import numpy as np
 from tfgraft.errors import Choice, ModelError, some
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, constant, node_of, port_of
-from tfgraft.prepare.edits import use_statistics
+from tfgraft.prepare.edits import pin, use_statistics
 from tfgraft.prepare.inputs import declared_shape
 from tfgraft.prepare.moments import BatchNorm, batch_reductions, find_batch_norms, reduces_over_batch
 from tfgraft.runtimes.arrays import Array
@@ -64,6 +64,7 @@ def restore_statistics(
             names = " and ".join(moving.stored for moving in averages)
             yield Edit("batch_norm", name, "batch statistics", names, claim=claim)
     layers = [x for x in norms if x.node.name in tracked or _is_a_layer(source, graph, x, readers, data)]
+    yield from _drop_batch_factors(graph, list(replacements))
     use_statistics(graph, replacements)
     needed = graph.behind(outputs)
     lost = [
@@ -76,6 +77,17 @@ def restore_statistics(
             "checkpoint with --checkpoint PREFIX, or add:",
             choices=[_KEEP],
         )
+
+
+def _drop_batch_factors(graph: Graph, statistics: list[str]) -> Iterator[Edit]:
+    """A folded batch norm takes Bessel's correction off the batch's variance. A moving variance is used as it is."""
+    for product in [x for x in graph.nodes_of({"Mul"}) if not set(x.inputs).isdisjoint(statistics)]:
+        for ratio in (x for x in map(graph.origin, product.inputs) if x.op in ("Div", "RealDiv")):
+            less, count = graph.origin(ratio.inputs[0]), ratio.inputs[1]
+            if less.op == "Sub" and less.inputs[0] == count and graph.origin(less.inputs[1]).scalar == 1:
+                pin(graph, ratio.output, 1.0)
+                claim = claims.BatchFactor(ratio.output, count)
+                yield Edit("batch_norm", ratio.name, "(n - 1) / n for a batch of n", "1", claim=claim)
 
 
 def _reads_its_batch(graph: Graph, norm: BatchNorm, needed: dict[str, Node]) -> bool:

@@ -42,7 +42,7 @@ def scalar_result(node: Node, known: Mapping[str, Array]) -> Array | None:
 
 
 def prune_branches(graph: Graph, given: Mapping[str, Array] | None = None) -> None:
-    """Every tensor that stays keeps its name. `given` holds the known arguments of a body."""
+    """Every tensor that stays keeps its name. `given` holds values that are known already."""
     known, dead, bypassed = dict(given or {}), set[str](), dict[str, str]()
     gone: set[str] = set()
     pending = graph.sorted_nodes()[::-1]
@@ -78,7 +78,10 @@ def prune_branches(graph: Graph, given: Mapping[str, Array] | None = None) -> No
                 graph.add(node := identity(node.name, chosen, node.attr("T")))
         for body in node.bodies.values():
             outer = outer_tensors(node, body)
-            prune_branches(body, {arg: known[tensor] for arg, tensor in outer.items() if tensor in known})
+            prune_branches(
+                body,
+                {**(given or {})} | {arg: known[tensor] for arg, tensor in outer.items() if tensor in known},
+            )
         if node.op == "IdentityN":
             known |= {f"{node.name}:{i}": known[x] for i, x in enumerate(node.inputs) if x in known}
         elif (value := scalar_result(node, known)) is not None:

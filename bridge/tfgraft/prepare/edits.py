@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfgraft.errors import RequestError
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import is_observer, is_unsafe, tainted_by
@@ -29,7 +31,11 @@ def cut(graph: Graph, tensor: str, shape: Sequence[int | None] | None) -> str:
 
 
 def pin(graph: Graph, tensor: str, value: Any, opposite_at: Iterable[str] = ()) -> None:
-    """Make `tensor` a constant. The conditionals named in `opposite_at` take their other branch."""
+    """Make `tensor` a constant, which a random op draws for each element.
+
+    The conditionals named in `opposite_at` take their other branch.
+    """
+    graph = next(scope for scope in graph.scopes() if node_of(tensor) in scope.nodes)
     dtype, node = dtype_of(graph, tensor), graph.producer(tensor)
     if dtype == DType.resource:
         dtype = node.attr("dtype")
@@ -44,6 +50,10 @@ def pin(graph: Graph, tensor: str, value: Any, opposite_at: Iterable[str] = ()) 
         exact = False
     if not exact:
         raise RequestError(f"--set {short(tensor)}={value}: that tensor is {dtype.name}. Give such a value.")
+    if node.op in kinds.SHAPED_NOISE and not np.ndim(value):
+        pinned.name, shape = graph.fresh_name(f"{node.name}/draw"), node.inputs[0]
+        pinned.controls = [] if shape in graph.args else [node_of(shape)]  # to share a loop's frame
+        pinned = make_node("", "Fill", shape, graph.add(pinned), T=dtype, index_type=dtype_of(graph, shape))
     substitute(graph, tensor, pinned)
     opposite = set(opposite_at)
     for scope in graph.scopes() if opposite else ():

@@ -8,6 +8,7 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, identity, node_of, placeholder, port_of, short
 from tfgraft.graph.run import infer_types
 from tfgraft.prepare.edits import confine
+from tfgraft.request.notation import fits
 from tfgraft.runtimes.tensorflow import RunError, Shape
 from tfgraft_passes.records import Edit
 
@@ -64,7 +65,7 @@ def feature_name(graph: Graph, tensor: str) -> str | None:
 
 
 def use_defaults(graph: Graph, outputs: list[str], given: Collection[str]) -> Iterator[Edit]:
-    """An optional input takes its default, unless the model's data enters through it."""
+    """An optional input takes its default, unless the model's data or its state enters through it."""
     needed = graph.behind(outputs, until=kinds.PIPELINES)
     optional = [node for node in needed.values() if node.op == "PlaceholderWithDefault"]
     fed = [node.name for node in needed.values() if node.op in kinds.PIPELINES | {"Placeholder"}]
@@ -72,7 +73,7 @@ def use_defaults(graph: Graph, outputs: list[str], given: Collection[str]) -> It
     for node in optional:
         if node.output in given:
             continue
-        if node.name in piped or (not fed and node.attr("shape")):
+        if node.name in piped or (node.attr("shape") and (not fed or is_state(graph, node, outputs))):
             shape = declared_shape(graph, node.output) or declared_shape(graph, node.inputs[0])
             graph.add(placeholder(node.name, node.attr("dtype"), shape))
         else:
@@ -80,6 +81,20 @@ def use_defaults(graph: Graph, outputs: list[str], given: Collection[str]) -> It
             value = graph.origin(node.inputs[0]).scalar
             shown = "" if value is None else f" {value:g}"
             yield Edit("default", node.name, "optional input", f"its default{shown}")
+
+
+def is_state(graph: Graph, node: Node, outputs: list[str]) -> bool:
+    """Whether an optional input starts at zero, and layers compute from it an output that the caller can hand back."""
+    own, default = node.attr("shape") or (), graph.origin(node.inputs[0])
+    filling = graph.origin(default.inputs[1]) if default.op == "Fill" else default
+    if len(own) < 2 or not (
+        default.op == "ZerosLike" or (filling.value is not None and not filling.value.any())
+    ):
+        return False
+    reached = graph.value_dependents([node.name])
+    computed = graph.downstream(name for name in reached if graph.nodes[name].op in kinds.WEIGHTED)
+    shapes = (declared_shape(graph, tensor) for tensor in outputs if node_of(tensor) in computed)
+    return any(shape and fits(own, shape) for shape in shapes)
 
 
 def open_tensors(graph: Graph, outputs: list[str]) -> list[str]:

@@ -1,5 +1,7 @@
 """Settles which tensors are the inputs and outputs: as asked, as the format declares, or as found."""
 
+import numpy as np
+
 from tfgraft.errors import RequestError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import node_of, short
@@ -25,7 +27,10 @@ class Interface:
         self._source, self._done = source, done
         graph, aliases = done.graph, source.outputs | source.inputs
         specs = {find_tensor(graph, spec.name, aliases, "--input"): spec for spec in recipe.input_specs}
-        settings = {find_tensor(graph, name, aliases, "--set"): value for name, value in recipe.set.items()}
+        noise = {x.name: x.output for x in graph.walk() if x.op in kinds.SHAPED_NOISE}  # those in bodies too
+        settings = {
+            find_tensor(graph, name, noise | aliases, "--set"): value for name, value in recipe.set.items()
+        }
         declared = source.inputs | source.outputs
         chosen = {find_tensor(graph, name, declared, "--output"): name for name in recipe.outputs}
         for tensor in sorted(settings.keys() & specs.keys()):
@@ -44,6 +49,12 @@ class Interface:
         done.plan.outputs = dict(done.outputs)
         # The tensors that the user has settled, which no later guess may change.
         self.given = {*done.inputs.values(), *settings}
+        # What each random op that was set now draws, for the branches that it decides.
+        self.draws = {
+            x: np.asarray(value)
+            for x, value in settings.items()
+            if node_of(x) in noise and not np.ndim(value)
+        }
         self._cuts = [name for name, x in done.plan.inputs.items() if x.tensor not in source.inputs.values()]
         self._is_whole = not (self._cuts or chosen)
 

@@ -2,21 +2,21 @@
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 
-from tfgraft.errors import Choice, RequestError
+from tfgraft.errors import Choice, RequestError, some
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import is_unsafe
-from tfgraft.graph.ir import Graph, Node, node_of
+from tfgraft.graph.ir import Graph, Node, node_of, short
 from tfgraft.graph.scopes import always_computed
 from tfgraft.graph.signature import output_dtypes
-from tfgraft.prepare.inputs import declared_shape
+from tfgraft.prepare.evidence import GRADIENT_SCOPE, OPTIMISER_STEP
+from tfgraft.prepare.inputs import declared_shape, is_state
 from tfgraft.prepare.labels import BOOKKEEPING, label_readers
 from tfgraft.prepare.moments import reduces_over_batch
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import op_def
 
-_OPTIMISER_STEP = re.compile("(Resource)?(Sparse)?Apply|(Resource)?Scatter(Sub|Add)$")
-_GRADIENT_SCOPE = re.compile(r"(^|/)gradients(_\d+)?/")
 _COMPARES = re.compile("CrossEntropy|^Sub$|SquaredDifference|CTCLoss")
 _MEASURES = re.compile("CrossEntropy|CTCLoss|^(Mean|Sum|L2Loss|Equal|InTopK(V2)?)$")
 _NEVER_OUTPUT = (
@@ -37,11 +37,36 @@ def _is_data_source(node: Node) -> bool:
 
 
 def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
-    """The ends of the graph, leaving out losses, gradients, summaries and savers."""
     search = _Search(graph, given_inputs)
+    found = _predictions(search)
+    if following := search.next_states(found):
+        plain, stepwise = (
+            tuple(y for x in z for y in ("--output", short(x))) for z in (found, found + following)
+        )
+        raise RequestError(
+            f"The graph has an optional input whose next value seems to be {some(list(map(short, following)))}. "
+            "Add one of:",
+            choices=[
+                Choice(stepwise, "to pass the state in and out"),
+                Choice(plain, "to start afresh on each call"),
+            ],
+        )
+    return found
+
+
+def _predictions(search: "_Search") -> list[str]:
+    """The ends of the graph, leaving out losses, gradients, summaries and savers."""
     ends, trained = search.ends(), search.last_layers(search.losses)
     if not search.is_training and 0 < len(ends) <= _MOST_CANDIDATES:
         return [node.output for node in ends]
+    # An inference tower has layers of its own, on the weights that the loss reads.
+    twins = [x for x in ends if (layers := search.last_layers([x.name])) and layers.isdisjoint(trained)]
+    twins = [
+        x for x in twins if search.weights_of(search.last_layers([x.name])) <= search.weights_of(trained)
+    ]
+    covered = search.weights_of(search.last_layers(node.name for node in twins))
+    if 0 < len(twins) <= _MOST_CANDIDATES and covered == search.weights_of(trained):
+        return [node.output for node in twins]
     # In training, a loose end may be a leftover. The model's own come from just the layers that the loss reads.
     own = [node for node in ends if (layers := search.last_layers([node.name])) and layers <= trained]
     if 0 < len(own) <= _MOST_CANDIDATES and search.last_layers(node.name for node in own) == trained:
@@ -51,9 +76,7 @@ def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
         return [search.before_flattening(last[0]).output]
     found = [*search.joins(), *search.heads(), *ends]
     found += last if search.meetings or not search.is_training else ()
-    named = [
-        x for x in search.model if not _DEFAULT_NAME.fullmatch(x.name.split("/")[-1].replace(x.op, "op"))
-    ]
+    named = list(filter(_is_named, search.model))
     likely = list(dict.fromkeys([*map(search.before_flattening, found), *named[::-1][:4]]))[:_MOST_CANDIDATES]
     advice = "Name them; the likely ones are:" if likely else "Name them with --output."
     raise RequestError(
@@ -65,13 +88,13 @@ def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
 class _Search:
     def __init__(self, graph: Graph, given_inputs: list[str]) -> None:
         self.graph, self.readers, nodes = graph, graph.consumers(), graph.nodes.values()
-        self.is_training = any(_OPTIMISER_STEP.match(node.op) for node in nodes)
+        self.is_training = any(OPTIMISER_STEP.match(node.op) for node in nodes)
         sources = [node for node in nodes if _is_data_source(node)]
         sources = sources or [node for node in nodes if node.op in kinds.PLACEHOLDERS]
         # Whoever froze a graph chose its ends, a loss included.
         self.meetings = label_readers(graph, sources) if graph.nodes_of(kinds.VARIABLES) else {}
         if self.is_training:
-            minimised = graph.upstream(node.name for node in nodes if _OPTIMISER_STEP.match(node.op)).keys()
+            minimised = graph.upstream(node.name for node in nodes if OPTIMISER_STEP.match(node.op)).keys()
             self.meetings = {label: names for label, names in self.meetings.items() if names & minimised}
         self.losses = {name for names in self.meetings.values() for name in names}
         if not self.is_training:
@@ -82,7 +105,7 @@ class _Search:
         if self.is_training:
             learned = graph.downstream(node.name for node in nodes if node.op in kinds.WEIGHTED)
             # A gradient's helpers may read only forward tensors; then their scope alone tells them from outputs.
-            self.body = {name for name in self.body & learned if not _GRADIENT_SCOPE.search(name)}
+            self.body = {name for name in self.body & learned if not GRADIENT_SCOPE.search(name)}
         fetchable = {node.name for node in always_computed(graph)} & self.body
         self.model = [node for node in nodes if node.name in fetchable and _can_be_output(node)]
         awaited = {name for node in nodes for name in node.controls}
@@ -99,6 +122,18 @@ class _Search:
     def last_layers(self, names: Iterable[str]) -> set[str]:
         region = self.graph.upstream(names, stop=lambda x: x.op in _LAYERS or x.name not in self.data)
         return {name for name, node in region.items() if node.op in _LAYERS and name in self.body}
+
+    def next_states(self, outputs: list[str]) -> list[str]:
+        """For each optional input that could be a state, the last named tensor that could be its next value."""
+        found: list[str] = []
+        for state in self.graph.part(outputs).nodes_of({"PlaceholderWithDefault"}):
+            if not is_state(self.graph, state, outputs):
+                named = (x.output for x in self.model[::-1] if _is_named(x))
+                found += islice((x for x in named if is_state(self.graph, state, [x])), 1)
+        return found
+
+    def weights_of(self, layers: set[str]) -> set[str]:
+        return {self.graph.origin(self.graph.nodes[name].inputs[1]).name for name in layers}
 
     def last_tensors(self) -> list[Node]:
         """What only the loss, a metric or a summary reads, but no statistic for a summary."""
@@ -138,6 +173,11 @@ class _Search:
                 node = max(following, key=lambda reader: reader.op != "Reshape")
             found.append(node)
         return found
+
+
+def _is_named(node: Node) -> bool:
+    """Whether the author chose the name."""
+    return not _DEFAULT_NAME.fullmatch(node.name.split("/")[-1].replace(node.op, "op"))
 
 
 def _is_moment(graph: Graph, node: Node) -> bool:

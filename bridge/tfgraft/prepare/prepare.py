@@ -1,17 +1,19 @@
 """The order of the repairs, from a source's graph to a frozen inference graph."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from tfgraft.errors import ModelError, some
+from tfgraft.errors import ModelError
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import require_safe
 from tfgraft.graph.ir import node_of
-from tfgraft.plan import Plan
+from tfgraft.plan import Plan, TracedFunction
+from tfgraft.prepare.averages import weights_used
 from tfgraft.prepare.batch_norm import restore_statistics
 from tfgraft.prepare.branches import prune_branches, trim_bundles
-from tfgraft.prepare.bypass import bypass_layers
+from tfgraft.prepare.bypass import bypass_augmentation, bypass_layers
 from tfgraft.prepare.coin_flips import flatten_coin_flips
 from tfgraft.prepare.edits import confine, drop_orphaned_updates, prune
+from tfgraft.prepare.evidence import why_noise_is_for_training
 from tfgraft.prepare.freeze import drop_control_edges, freeze, read_tables, require_values
 from tfgraft.prepare.inputs import use_defaults
 from tfgraft.prepare.interface import Interface
@@ -24,7 +26,6 @@ from tfgraft.request import limits
 from tfgraft.request.recipe import Recipe
 from tfgraft.sources.source import Source
 from tfgraft_passes.claims import BatchNorm
-from tfgraft_passes.records import Edit, Skip
 
 
 def prepare(
@@ -45,18 +46,21 @@ def prepare(
     interface = Interface(source, recipe, done)
 
     # Which branches run decides which inputs are needed.
-    done.record(*pin_switches(graph, done.results, interface.given, recipe.keep_dropout))
+    done.record(*pin_switches(source, graph, done.results, interface.given, recipe.keep_dropout))
     interface.add_declared_inputs()
     done.record(*use_defaults(graph, done.results, interface.given))
-    prune_branches(graph)
+    prune_branches(graph, interface.draws)
     trim_bundles(graph, done.results)
     interface.require_live()
     done.record(*bypass_layers(graph, recipe.bypass, done.results))
+    done.record(*bypass_augmentation(graph, done.results, recipe.keep_random))
     done.record(*flatten_coin_flips(graph, done.results))
     piped = interface.cut_pipelines()
 
     # The update ops are still in the graph, and lead to the moving statistics.
-    if not recipe.keep_batch_stats:
+    # A Keras model was traced as `predict` runs it, so a batch norm that trains there is meant to.
+    is_keras = isinstance(source.original, TracedFunction) and source.original.model is not None
+    if not (recipe.keep_batch_stats or is_keras):
         data = graph.value_dependents(map(node_of, done.inputs.values()))
         done.record(*restore_statistics(source, graph, done.results, data))
     done.record(*freeze_quantisation_ranges(graph, done.results))
@@ -68,14 +72,16 @@ def prepare(
     confine(graph, done.ports, lambda node: node.name in repaired)
     expose_state(source, done)
     drop_control_edges(graph, done.ports)
+    done.reseeded = reseeded_noise(graph)
+    prune(graph, done.ports)
     require_safe(graph)
     limits.check_repeats(
         sum(x.value.size for x in graph.walk() if x.value is not None and not any(x.value.strides))
     )
 
-    done.reseeded = reseeded_noise(graph)
     done.variables = graph.names_of(kinds.VARIABLES)
-    done.record(*_weights_used(source, done.variables, recipe))
+    done.record(*weights_used(source, done.variables, recipe.averaged_weights))
+    done.is_declared, done.training = bool(source.outputs), why_noise_is_for_training(source, done.plan)
     if load_weights:
         require_values(source, done.variables)
         done.tables = read_tables(source, graph, recipe.time_limit)
@@ -86,13 +92,3 @@ def prepare(
         done.record(*raise_upsampling(graph))
     prune(graph, done.ports)
     return done
-
-
-def _weights_used(source: Source, variables: list[str], recipe: Recipe) -> Iterator[Edit | Skip]:
-    """Say which are used, where a training graph keeps a moving average beside a weight."""
-    keys = source.checkpoint.shapes.keys() & source.graph.nodes.keys() if source.checkpoint else set()
-    if averaged := some(sorted(name for name in variables if name + kinds.AVERAGE_SUFFIX in keys), 2):
-        if recipe.averaged_weights:
-            yield Edit("weights", averaged, "last values", "moving averages")
-        else:
-            yield Skip(averaged, "the checkpoint holds their averages too; --averaged-weights uses those")

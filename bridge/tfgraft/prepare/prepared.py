@@ -23,6 +23,9 @@ class Prepared:
     variables: list[str] = field(default_factory=list)
     # The random ops whose seed is a variable, and so moves on with each call.
     reseeded: set[str] = field(default_factory=set)
+    # Whether the author declared the interface, and what shows that noise on the data is for training.
+    is_declared: bool = False
+    training: str | None = None
     # Each input's shape before any was bound.
     stored_shapes: dict[str, tuple[Dim, ...] | None] = field(default_factory=dict)
 

@@ -11,12 +11,15 @@ from tfgraft.graph.ir import Graph, Node, identity, make_node, node_of, placehol
 from tfgraft.plan import Input
 from tfgraft.prepare.branches import scalar_result
 from tfgraft.prepare.edits import skip_update
+from tfgraft.prepare.evidence import has_optimiser
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.sources.source import Source
 from tfgraft_passes.claims import State, TrainingUpdate
 from tfgraft_passes.records import Edit
+
+_GENERATOR_STATE = 3  # a counter of two words, and a key
 
 
 def freeze_quantisation_ranges(graph: Graph, outputs: list[str]) -> Iterator[Edit]:
@@ -31,11 +34,14 @@ def freeze_quantisation_ranges(graph: Graph, outputs: list[str]) -> Iterator[Edi
 
 
 def reseeded_noise(graph: Graph) -> set[str]:
+    """The random ops whose seed moves on with each call. A generator's state gives way to zeros, which ONNX ignores."""
     found = set()
     for scope in graph.scopes():
         if noise := scope.nodes_of(kinds.RANDOM):
-            read = scope.downstream(node.name for node in scope.nodes.values() if node.op == "ReadVariableOp")
+            read = scope.downstream(scope.names_of({"ReadVariableOp", "RngReadAndSkip"}))
             found |= {node.name for node in noise if read.intersection(map(node_of, node.inputs[1:]))}
+        for name in scope.names_of({"RngReadAndSkip"}):
+            scope.const(name, np.zeros(_GENERATOR_STATE), DType.int64)
     return found
 
 
@@ -59,10 +65,13 @@ def expose_state(source: Source, done: Prepared) -> None:
     order = graph.behind(done.results, controls=True)
     updates = [node for node in order.values() if node.op in kinds.ASSIGNMENTS and not _is_idle(graph, node)]
     data = graph.value_dependents(map(node_of, done.inputs.values())) if updates else set()
-    for update in [node for node in updates if node.name not in data and _refines_weights(graph, node)]:
-        updates.remove(update)
-        dropped = TrainingUpdate(update.name)
-        done.record(Edit("update", update.name, "refines a weight on each call", "dropped", claim=dropped))
+    counts_steps = bool(updates) and (has_optimiser(source.graph) or graph.holds(kinds.FAKE_QUANTS))
+    for update in [node for node in updates if node.name not in data]:
+        if (refines := _refines_weights(graph, update)) or (counts_steps and _is_counter(graph, update)):
+            updates.remove(update)
+            skip_update(graph, update.name) if update.op in ("AssignAdd", "AssignSub", "Assign") else None
+            before = "refines a weight on each call" if refines else "counts the steps of training"
+            done.record(Edit("update", update.name, before, "dropped", claim=TrainingUpdate(update.name)))
     assigned = {graph.origin(node.inputs[0]).name for node in updates}
     states = assigned and assigned & _value_nodes(graph, done.results)
     variables = [node for node in order.values() if node.name in states and node.op in kinds.VARIABLES]
@@ -86,6 +95,10 @@ def expose_state(source: Source, done: Prepared) -> None:
 def _refines_weights(graph: Graph, update: Node) -> bool:
     """Spectral normalisation takes a step of power iteration on each training call, unlike a counter."""
     return any(node.op in kinds.WEIGHTED for node in graph.behind([update.inputs[1]]).values())
+
+
+def _is_counter(graph: Graph, update: Node) -> bool:
+    return kinds.ASSIGNMENTS[update.op] == "AddV2" and graph.origin(update.inputs[1]).scalar == 1
 
 
 def _is_idle(graph: Graph, update: Node) -> bool:

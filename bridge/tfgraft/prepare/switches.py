@@ -1,64 +1,118 @@
-"""Finds training switches by their effect, and pins each to its inference value."""
+"""Finds training switches by their effect and their name, and pins each to its inference value."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator
 
-import numpy as np
-
+from tfgraft.errors import Choice, RequestError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.graph.scopes import outer_tensors, predicate_index
-from tfgraft.prepare.branches import prune_branches, scalar_result
-from tfgraft.prepare.edits import pin, prune
-from tfgraft.prepare.moments import reduces_over_batch
-from tfgraft.runtimes.arrays import Array
+from tfgraft.graph.switch_names import is_anonymous, value_at_inference
+from tfgraft.prepare.edits import pin
+from tfgraft.prepare.switch_effects import Effects, drop_zero_terms, effects_at
 from tfgraft.runtimes.dtypes import DType
+from tfgraft.sources.source import Source
 from tfgraft_passes.claims import Switch
 from tfgraft_passes.records import Edit
 
 _GATES = kinds.SWITCHES | kinds.IFS | kinds.SELECTS
 _STEERING = kinds.RESHAPERS | kinds.ELEMENTWISE | kinds.SWITCHES | {"Enter", "PlaceholderWithDefault"}
 _BRANCH_ENDS = kinds.MERGES | kinds.WEIGHTED
-_NOISE_PROBE = np.linspace(0.001, 0.999, 9, dtype=np.float32)
 
 
 def pin_switches(
-    graph: Graph, outputs: list[str], given: Collection[str], keep_noise: bool
+    source: Source, graph: Graph, outputs: list[str], given: Collection[str], keep_noise: bool
 ) -> Iterator[Edit]:
-    """A switch is a scalar at one of whose values the outputs need less training machinery."""
-    for node, dtype in _candidates(graph, outputs):
+    declared = {tensor: name for name, tensor in source.inputs.items()}
+    for node, name, dtype in _candidates(graph, outputs, declared):
         if node.output in given or node.name not in graph.behind(outputs):
             continue
         values = (False, True) if dtype == DType.bool else (0, 1)
-        effects = [_training_effects(graph, outputs, node.output, value) for value in values]
-        if effects[0] is None or effects[1] is None or effects[0] == effects[1]:
+        off, on = (effects_at(graph, outputs, node.output, value) for value in values)
+        is_fixed = node.output in declared or node.op == "Const"
+        side = None if off is None or on is None else _inference_side(node, name, dtype, is_fixed, off, on)
+        if side is None or (node.value is not None and node.value == side):
             continue
-        value = values[effects[1] < effects[0]]
-        if node.value is not None and node.value == value:
-            continue
-        opposite = _noisy_gates(graph, node) if keep_noise else []
+        opposite, value = _noisy_gates(graph, node) if keep_noise else [], values[side]
         pin(graph, node.output, value, opposite)
+        if not keep_noise:
+            drop_zero_terms(graph, node.output)
         claim = Switch(node.output, value, tuple(opposite))
         yield Edit("switch", node.name, "training switch", f"pinned to {str(value).lower()}", claim=claim)
 
 
-def _candidates(graph: Graph, outputs: list[str]) -> list[tuple[Node, DType]]:
+def _inference_side(
+    node: Node, name: str, dtype: DType, is_fixed: bool, off: Effects, on: Effects
+) -> bool | None:
+    """None if the scalar is no switch. A plain name suffices for a flag that the author did not declare or freeze."""
+    named = value_at_inference(name, dtype == DType.bool)
+
+    def setting(side: bool, means: str) -> Choice:
+        return Choice(
+            ("--set", f"{node.name}={str(side).lower() if dtype == DType.bool else int(side)}"), means
+        )
+
+    if off.training != on.training:
+        side = on.training < off.training
+        if named in (None, side):
+            return side
+        raise RequestError(
+            f"The name of {name} and its effect disagree on which value is for training. Add one of:",
+            choices=[
+                setting(side, "which turns dropout and batch statistics off"),
+                setting(not side, "as named"),
+            ],
+        )
+    is_hinted = off[1:] != on[1:]
+    if named is not None:
+        is_plain = dtype == DType.bool and value_at_inference(name, False) is not None
+        return named if is_hinted or (is_plain and not is_fixed) else None
+    if not is_hinted or dtype.is_floating or (is_fixed and node.op != "Const"):
+        return None
+    side = on[1:] < off[1:]
+    if is_anonymous(name) or node.op not in kinds.PLACEHOLDERS:
+        return side
+    if off.randomness == on.randomness:
+        return None
+    raise RequestError(
+        f"{name} turns randomness on and off, and nothing shows whether that is for training. Add one of:",
+        choices=[
+            setting(side, "for the same answer on each call"),
+            Choice(("--input", node.name), "to keep it"),
+        ],
+    )
+
+
+def _candidates(graph: Graph, outputs: list[str], declared: dict[str, str]) -> list[tuple[Node, str, DType]]:
+    """The scalars that choose a branch or blend two tensors, each with its name and type."""
     needed = graph.part(outputs)
-    if not any(_is_training_op(scope, node) for scope in needed.scopes() for node in scope.nodes.values()):
-        return []
     steering = needed.behind(_predicates(needed), through=_STEERING - {"PlaceholderWithDefault"})
     found = []
     for node in needed.nodes.values():
         stored = needed.origin(node.output) if node.op in ("ReadVariableOp", "Identity") else node
-        dtype = stored.attr("dtype")
+        dtype, name = stored.attr("dtype"), declared.get(node.output, stored.name)
         if node.op in kinds.PLACEHOLDERS and not node.attr("shape"):
-            if dtype == DType.bool or (node.name in steering and (dtype.is_integer or dtype.is_floating)):
-                found.append((node, dtype))
+            is_number = dtype.is_integer or dtype.is_floating
+            is_read = node.name in steering or value_at_inference(name, False) is not None
+            if dtype == DType.bool or (is_number and (is_read or _blends(needed, node))):
+                found.append((node, name, dtype))
         elif node.name in steering and dtype == DType.bool and stored.op in kinds.VARIABLES | {"Const"}:
             is_read = node.op == "ReadVariableOp" or node.op in ("Variable", "VariableV2", "Const")
-            if is_read and (node.value is None or node.value.size == 1):
-                found.append((node, dtype))
+            is_unfed = all(
+                x.op != "PlaceholderWithDefault" for x in steering.values() if node.output in x.inputs
+            )
+            if is_read and is_unfed and (node.value is None or node.value.size == 1):
+                found.append((node, name, dtype))
     return found
+
+
+def _blends(graph: Graph, node: Node) -> bool:
+    """Whether a term drops out both at 0 and at 1, which it does not for a rate."""
+
+    def drops(value: int) -> bool:
+        pin(trial := graph.copy(), node.output, value)
+        return bool(drop_zero_terms(trial, node.output))
+
+    return node.attr("shape") == () and drops(0) and drops(1)
 
 
 def _predicates(graph: Graph) -> Iterator[str]:
@@ -69,50 +123,6 @@ def _predicates(graph: Graph) -> Iterator[str]:
             outer = outer_tensors(node, body)
             steering = body.upstream(map(node_of, _predicates(body)), through=_STEERING)
             yield from (outer[inner.output] for inner in steering.values() if inner.output in outer)
-
-
-def _is_training_op(graph: Graph, node: Node) -> bool:
-    if node.op in kinds.FUSED_BATCH_NORMS:
-        return bool(node.attr("is_training"))
-    return node.op in {*kinds.RANDOM, *kinds.PIPELINES, *kinds.ASSIGNMENTS} or reduces_over_batch(graph, node)
-
-
-def _training_effects(graph: Graph, outputs: list[str], tensor: str, value: Any) -> tuple[int, ...] | None:
-    """With the tensor pinned: the pipelines, then the training ops that take effect, are read, and run."""
-    trial = Graph(graph.behind(outputs, controls=True)).copy()
-    pin(trial, tensor, value)
-    prune_branches(trial)
-    if any(node_of(output) not in trial.nodes for output in outputs):
-        return None
-    prune(trial, outputs)
-    read = trial.part(outputs)
-    counts = [
-        sum(_is_training_op(scope, x) for scope in part.scopes() for x in scope.nodes.values())
-        for part in (read, trial)
-    ]
-    pipelines = sum(node.op in kinds.PIPELINES for node in read.walk())
-    return pipelines, counts[0] - len(_silenced_noise(read, {})), *counts
-
-
-def _silenced_noise(graph: Graph, given: Mapping[str, Array]) -> set[str]:
-    """The random ops whose values stop varying, as under a keep probability of 1."""
-    known, source, silenced = dict(given), dict[str, str](), set[str]()
-    for node in graph.sorted_nodes():
-        for body in node.bodies.values():
-            outer = outer_tensors(node, body)
-            silenced |= _silenced_noise(body, {arg: known[x] for arg, x in outer.items() if x in known})
-        if node.op in kinds.RANDOM:
-            known[node.output], source[node.output] = _NOISE_PROBE, node.name
-        elif node.op == "IdentityN":
-            known |= {f"{node.name}:{i}": known[x] for i, x in enumerate(node.inputs) if x in known}
-        elif (value := scalar_result(node, known)) is not None:
-            known[node.output] = value
-            noise = next((source[tensor] for tensor in node.inputs if tensor in source), None)
-            if noise and np.all(value == value.flat[0]):
-                silenced.add(noise)
-            elif noise:
-                source[node.output] = noise
-    return silenced
 
 
 def _noisy_gates(graph: Graph, switch: Node) -> list[str]:

@@ -81,7 +81,7 @@ class Recipe(_Options):
     model: Path | None = None
     output: Annotated[Path | None, BeforeValidator(_in_folder)] = None
     checkpoint: Path | None = None
-    averaged_weights: bool = False
+    averaged_weights: bool | None = None
     signature: str | None = None
     tags: Names | None = None
     inputs: Annotated[tuple[str, ...], BeforeValidator(_input_texts)] = ()
@@ -148,7 +148,9 @@ class Recipe(_Options):
             key = {"--output": "outputs", "--input": "inputs", "--tag": "tags"}.get(
                 flag, flag[2:].replace("-", "_")
             )
-            if flag == "--set":
+            if flag.startswith("--no-"):
+                options[key.removeprefix("no_")] = False
+            elif flag == "--set":
                 name, text = notation.parse_pair(flag, value)
                 options[key] = options.get(key, {}) | {name: notation.parse_value(text)}
             elif flag.startswith("--") and (key == "tags" or isinstance(getattr(self, key), tuple)):

@@ -66,7 +66,7 @@ def with_variables(source: Source, meta: Any, checkpoint: Checkpoint | None, job
     source.table_ops = [
         x.name for x in fills if checkpoint or graph.origin(x.inputs[1]).op not in kinds.RESTORES
     ]
-    restore_op, averaged = meta.saver_def.restore_op_name, job.recipe.averaged_weights
+    restore_op, averaged = meta.saver_def.restore_op_name, bool(job.recipe.averaged_weights)
     source.loaders = find_loaders(graph, checkpoint, restore_op, averaged)
     return source
 

@@ -8,7 +8,7 @@ from unittest import mock
 
 import tensorflow as tf
 
-from tfgraft.errors import ModelError, RequestError, gist
+from tfgraft.errors import ModelError, RequestError, gist, some
 from tfgraft.plan import TracedFunction
 from tfgraft.request.recipe import Recipe
 from tfgraft.results import DropoutSite
@@ -24,13 +24,13 @@ def is_keras_model(model: Any) -> bool:
 
 
 def trace_keras_model(model: Any, recipe: Recipe) -> TracedFunction:
-    specs, structure = _input_specs(model, recipe)
+    (specs, structure), left_on = _input_specs(model, recipe), _layers_left_on(model, recipe)
 
     def forward(*tensors: Any) -> Any:
         return model(tf.nest.pack_sequence_as(structure, list(tensors)), training=False)
 
     try:
-        with _noise_on(model) if recipe.keep_dropout else ExitStack():
+        with _in_training(left_on):
             function = tf.function(forward, autograph=_has_foreign_code(model)).get_concrete_function(*specs)
     except Exception as error:  # a layer's own code may raise anything
         raise ModelError(
@@ -90,14 +90,29 @@ def _noise_layers(model: Any) -> Iterator[tuple[Any, float | None]]:
             yield layer, round(1 - float(rate), 6)
 
 
+def _layers_left_on(model: Any, recipe: Recipe) -> list[Any]:
+    layers = [layer for layer, _ in _noise_layers(model)] if recipe.keep_dropout else []
+    norms = (
+        [x for x in model._flatten_layers() if hasattr(x, "moving_variance")]
+        if recipe.keep_batch_stats
+        else []
+    )
+    if frozen := [layer.name for layer in norms if not layer.trainable]:
+        raise RequestError(
+            f"--keep-batch-stats: {some(frozen)} is frozen, and Keras never gives it a batch's own statistics. "
+            "Drop the flag, or make the layer trainable."
+        )
+    return [*layers, *norms]
+
+
 @contextmanager
-def _noise_on(model: Any) -> Iterator[None]:
-    """Trace the dropout layers in training mode and all else in inference mode."""
+def _in_training(layers: list[Any]) -> Iterator[None]:
+    """Trace these layers in training mode and all else in inference mode."""
 
     def call_in_training(call: Any, *args: Any, **kwargs: Any) -> Any:
         return call(*args, **{**kwargs, "training": True})
 
     with ExitStack() as stack:
-        for layer, _ in _noise_layers(model):
+        for layer in layers:
             stack.enter_context(mock.patch.dict(vars(layer), call=partial(call_in_training, layer.call)))
         yield

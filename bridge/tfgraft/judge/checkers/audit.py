@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from tfgraft.graph import kinds
 from tfgraft.graph.ir import Node, node_of
 from tfgraft.graph.scopes import Scopes
 from tfgraft.graph.signature import dtype_of
@@ -15,7 +16,7 @@ from tfgraft.judge.reference import refuted
 from tfgraft.plan import Plan
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Array
-from tfgraft_passes.claims import State
+from tfgraft_passes.claims import State, Switch
 from tfgraft_passes.records import Skip
 
 _SCALARS = (), (1,)
@@ -53,6 +54,8 @@ class Audit:
                 shape = None if port.shape is None else [None] * len(port.shape)
                 site, dtype = Site(self.model.graph, port.tensor), dtype_of(stored.graph, port.tensor)
                 self.model.inputs[name] = site.become("Placeholder", dtype=dtype, shape=shape)
+        # A frozen update still says which statistic its constant follows.
+        self.updates = {x.name: x.copy() for x in self.model.graph.nodes_of(kinds.ASSIGNMENTS)}
         mend_frozen_updates(self.model.graph)
 
     @cached_property
@@ -77,7 +80,7 @@ class Audit:
             return session.run(tensors, {tensor: (feeds or {})[name] for name, tensor in inputs.items()})
 
     def live(self, model: Intended) -> list[Node]:
-        return live_nodes(model, self.evaluate)
+        return live_nodes(model, self.evaluate, (x.tensor for x in self.plan.claims(Switch).values()))
 
     def confirm(self, feeds: Mapping[str, Array]) -> None:
         """Run the probes, on inputs that the original graph takes."""

@@ -1,27 +1,51 @@
 """Which nodes can run, given the predicates that are constant. TensorFlow evaluates those."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.graph.scopes import Scopes, outer_tensors
 from tfgraft.judge.checkers.pointwise import NotPointwiseError, Region
-from tfgraft.judge.original.intended import Intended
+from tfgraft.judge.original.intended import Intended, Site
 from tfgraft.runtimes.arrays import Array
 
 Evaluate = Callable[[Intended, list[str]], list[Array]]
 
 
-def live_nodes(intended: Intended, evaluate: Evaluate) -> list[Node]:
-    """The nodes that the outputs read, less the branches that a constant rules out."""
+def live_nodes(intended: Intended, evaluate: Evaluate, switches: Iterable[str]) -> list[Node]:
+    """The nodes that the outputs read, less what a constant rules out or a switch multiplies by 0."""
+    return list(
+        _reachable(intended.graph, list(intended.outputs.values()), _taken(intended, evaluate, switches))
+    )
+
+
+def settle_selects(intended: Intended, evaluate: Evaluate) -> None:
+    """A Select computes the arm that it does not take too, which cannot run on an input that has left."""
+    graph, fed = intended.graph, set(map(node_of, intended.inputs.values()))
+    needed = graph.part(intended.outputs.values())
+    unfed = needed.downstream(set(needed.names_of(kinds.PIPELINES | {"Placeholder"})) - fed)
+    selects = [node for node in needed.nodes_of(kinds.SELECTS) if node.name in unfed]
+    taken = _taken(intended, evaluate, ()) if selects else {}
+    for node in (node for node in selects if node.name in taken):
+        Site(graph, node.output).become(
+            "Identity", node.inputs[1 if taken[node.name] else 2], T=node.attr("T")
+        )
+
+
+def _taken(intended: Intended, evaluate: Evaluate, switches: Iterable[str]) -> dict[str, bool]:
+    """For each conditional with a constant predicate, its value; for each product with a switch, whether that is on."""
     needed = intended.graph.part([*intended.inputs.values(), *intended.outputs.values()])
     probed = Intended(needed, intended.inputs, {}).copy()
-    scopes, probes = Scopes(probed.graph), {}
+    scopes, probes = Scopes(probed.graph), dict[str, str]()
     varying = probed.graph.downstream(map(node_of, intended.inputs.values()))
     varying |= probed.graph.value_dependents(probed.graph.names_of(kinds.RANDOM))
     varying |= probed.graph.downstream(n.name for n in probed.graph.nodes.values() if n.op == "Switch")
+    pinned = probed.graph.nodes.keys() & set(map(node_of, switches))
+    steered = probed.graph.downstream(pinned, through=kinds.ARITHMETIC | kinds.RESHAPERS) - varying
     for node in list(probed.graph.walk()):
-        if node.op in kinds.SWITCHES | kinds.IFS | kinds.SELECTS:
+        if node.op == "Mul" and node.name in varying:
+            probes.update((node.name, x) for x in node.inputs if node_of(x) in steered)
+        elif node.op in kinds.SWITCHES | kinds.IFS | kinds.SELECTS:
             region = Region(scopes, varying, {})
             try:
                 probe = region.copy(node.inputs[node.op in kinds.SWITCHES])
@@ -30,8 +54,7 @@ def live_nodes(intended: Intended, evaluate: Evaluate) -> list[Node]:
             if not region.noise:
                 probes[node.name] = probe
     values = evaluate(probed, list(probes.values())) if probes else []
-    taken = {name: bool(value.flat[0]) for name, value in zip(probes, values, strict=True) if value.size == 1}
-    return list(_reachable(intended.graph, list(intended.outputs.values()), taken))
+    return {name: bool(value.flat[0]) for name, value in zip(probes, values, strict=True) if value.size == 1}
 
 
 def _reachable(graph: Graph, results: list[str], taken: dict[str, bool]) -> Iterator[Node]:
@@ -53,6 +76,8 @@ def _reachable(graph: Graph, results: list[str], taken: dict[str, bool]) -> Iter
             dead.add(f"{node.name}:{int(not taken[node.name])}")
         elif node.name in taken and node.op in kinds.SELECTS:
             inputs = [node.inputs[1 if taken[node.name] else 2]]
+        elif node.op == "Mul" and taken.get(node.name) is False:
+            inputs = []
         elif node.bodies:
             inputs = _inputs_read(node)
         view.add(Node(node.name, node.op, inputs))

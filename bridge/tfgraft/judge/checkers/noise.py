@@ -6,13 +6,14 @@ from contextlib import suppress
 import numpy as np
 
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import node_of
+from tfgraft.graph.ir import Node, node_of
 from tfgraft.graph.scopes import Scopes
 from tfgraft.graph.signature import dtype_of
 from tfgraft.judge.checkers.audit import Audit, Probe
 from tfgraft.judge.checkers.pointwise import QUANTILES, NotPointwiseError, Region
-from tfgraft.judge.original.intended import Site
+from tfgraft.judge.original.intended import Intended, Site, pin
 from tfgraft.judge.reference import refuted
+from tfgraft.plan import TracedFunction
 from tfgraft.runtimes.arrays import Array, is_half
 from tfgraft_passes.claims import Dropout, FixedNoise, Noise
 from tfgraft_passes.globs import matches
@@ -49,6 +50,14 @@ def remove(audit: Audit, node: str, claim: Dropout) -> None:
     site.become("Identity" if len(terms) == 1 else "AddV2", *terms, T=dtype)
 
 
+def hold_at_middle(audit: Audit, node: str) -> None:
+    op = audit.scopes.producer(f"{node}:0").op
+    if op not in kinds.SHAPED_NOISE - kinds.INTEGER_NOISE or is_mask(audit, node):
+        raise refuted(node, "it has no middle draw that stands for the others")
+    pin(audit.model.graph, f"{node}:0", 0.5 if op in kinds.UNIFORM_NOISE else 0.0)
+    audit.assume(node, "this noise is for training")
+
+
 def check_what_stays(audit: Audit) -> dict[str, str]:
     """Each random op that can still run is silenced by a pinned rate, or is meant to stay."""
     plan, recipe, model, staying = audit.plan, audit.recipe, audit.model, {}
@@ -59,7 +68,7 @@ def check_what_stays(audit: Audit) -> dict[str, str]:
         if node.name not in plan.claims(Noise) | plan.claims(FixedNoise):
             raise refuted(node.name, "this random op is still live, and no edit accounts for it")
         is_asked = recipe.keep_dropout or any(matches(node.name, glob) for glob in recipe.keep_random)
-        if not is_asked and _is_training_noise(audit, node.name):
+        if not is_asked and (is_mask(audit, node.name) or _perturbs_a_layer(audit, node.name)):
             raise refuted(node.name, "training noise is still in the model")
         if node.name in plan.claims(Noise):
             staying[node.name] = node.op
@@ -108,19 +117,34 @@ def _is_alpha_dropout(values: Array) -> str | None:
     return "it does not keep the mean and variance of a standard normal input"
 
 
-def _is_training_noise(audit: Audit, name: str) -> bool:
-    """Whether a random op meets a fixed threshold, or leaves some tensor as it is on average."""
+def _nearest(audit: Audit, name: str) -> tuple[Intended, Scopes, list[Node]]:
+    """A copy of the model to probe, and its first few nodes that compute on the random op's elements."""
     probed = audit.model.copy()
-    scopes = Scopes(probed.graph)
-    scope, probes = scopes.home(f"{name}:0"), []
-    data = scopes.top.value_dependents(map(node_of, probed.inputs.values()))
+    scope = (scopes := Scopes(probed.graph)).home(f"{name}:0")
     near = scope.downstream([name], through=kinds.ELEMENTWISE | kinds.RESHAPERS)
-    for node in [node for node in scope.nodes.values() if node.name in near][:_NEAREST]:
-        if node.op in ("Floor", "Ceil", "Round", "Sign", *kinds.COMPARISONS):
-            with suppress(NotPointwiseError):
-                Region(scopes, data, {}).copy(node.output)
-                return True
-        for tensor in (x for x in node.inputs if node_of(x) not in near and node.op in kinds.ARITHMETIC):
+    return probed, scopes, [node for node in scope.nodes.values() if node.name in near][:_NEAREST]
+
+
+def is_mask(audit: Audit, name: str) -> bool:
+    """Whether a random op meets a threshold that does not depend on the data."""
+    _, scopes, near = _nearest(audit, name)
+    for node in (x for x in near if x.op in ("Floor", "Ceil", "Round", "Sign", *kinds.COMPARISONS)):
+        with suppress(NotPointwiseError):
+            Region(scopes, audit.data, {}).copy(node.output)
+            return True
+    return False
+
+
+def _perturbs_a_layer(audit: Audit, name: str) -> bool:
+    """Whether a random op leaves a layer's input as it is on average, where no declared interface vouches for it."""
+    probed, scopes, near = _nearest(audit, name)
+    scope, probes = scopes.home(f"{name}:0"), []
+    is_read = any(scope.nodes[other].op in kinds.WEIGHTED for other in scope.downstream([name]))
+    if audit.stored.declared or isinstance(audit.plan.original, TracedFunction) or not is_read:
+        return False
+    data = scopes.top.value_dependents(map(node_of, probed.inputs.values()))
+    for node in (node for node in near if node.op in kinds.ARITHMETIC):
+        for tensor in (x for x in node.inputs if scope.producer(x) not in near):
             if scopes.producer(scopes.root(tensor)).op != "Const":
                 with suppress(NotPointwiseError):
                     probes.append(Region(scopes, data, {tensor: _VALUES}).copy(node.output))

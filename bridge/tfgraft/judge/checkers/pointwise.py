@@ -91,7 +91,7 @@ class Region:
                 raise NotPointwiseError(node.name)
             return copy, is_given
         if node.op in kinds.ASSIGNMENTS:
-            return self._new_value(node, depth)
+            return self.new_value(node, depth)
         if node.op in kinds.ELEMENTWISE:
             copies = [self._copy(other, depth) for other in node.inputs]
             op = "SelectV2" if node.op == "Select" else node.op
@@ -99,7 +99,7 @@ class Region:
             return self._add(Node("", op, list(inputs), node.attrs)), any(are_given)
         return self._stored(node, tensor), False
 
-    def _new_value(self, update: Node, depth: int) -> tuple[str, bool]:
+    def new_value(self, update: Node, depth: int = 0) -> tuple[str, bool]:
         value, is_given = self._copy(update.inputs[1], depth)
         if op := kinds.ASSIGNMENTS[update.op]:
             old, _ = self._copy(update.inputs[0], depth)

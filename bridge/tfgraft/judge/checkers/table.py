@@ -4,6 +4,7 @@ from typing import assert_never
 
 from tfgraft.judge.checkers import control, noise, resize, variables
 from tfgraft.judge.checkers.audit import Audit
+from tfgraft.judge.checkers.live import settle_selects
 from tfgraft.judge.checkers.pointwise import NotPointwiseError
 from tfgraft.judge.original.intended import pin
 from tfgraft.judge.reference import refuted
@@ -17,6 +18,7 @@ def take_claims(audit: Audit) -> dict[str, str]:
             _take(audit, edit.node, edit.claim)
         except NotPointwiseError as error:
             raise refuted(edit.node, f"the region also reads {error}") from None
+    settle_selects(audit.model, audit.evaluate)
     resize.check_sites(audit)
     return noise.check_what_stays(audit)
 
@@ -36,6 +38,10 @@ def _take(audit: Audit, node: str, claim: claims.Claim | None) -> None:
             noise.remove(audit, node, claim)
         case claims.Noise() | claims.FixedNoise():
             pass  # `check_what_stays` holds all of these against the random ops that can run
+        case claims.Middle():
+            noise.hold_at_middle(audit, node)
+        case claims.BatchFactor():
+            variables.drop_batch_factor(audit, node, claim)
         case claims.BatchNorm():
             variables.use_moving_statistics(audit, node, claim)
         case claims.TrainingUpdate():

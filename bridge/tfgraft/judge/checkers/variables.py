@@ -7,12 +7,12 @@ from tfgraft.graph.ir import Graph, Node, node_of, port_of
 from tfgraft.graph.signature import dtype_of
 from tfgraft.judge.checkers.audit import Audit, Probe
 from tfgraft.judge.checkers.pointwise import Region
-from tfgraft.judge.original.intended import Site, skip_assignment, value_of
+from tfgraft.judge.original.intended import Site, pin, skip_assignment, value_of
 from tfgraft.judge.reference import refuted
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import CheckpointReader
-from tfgraft_passes.claims import BatchNorm, TrainingUpdate
+from tfgraft_passes.claims import BatchFactor, BatchNorm, TrainingUpdate
 
 # A low and a high value of a statistic. An update that follows it must end higher on the second.
 _STATISTICS = np.array([1.0, 3.0]).reshape(2, 1, 1)
@@ -20,10 +20,9 @@ _SQUARES = {"Square", "SquaredDifference", "Pow", "Mul"}
 
 
 def drop_update(audit: Audit, claim: TrainingUpdate) -> None:
-    update = audit.model.graph.nodes[claim.update]
-    if update.op not in kinds.ASSIGNMENTS:
+    if claim.update not in audit.updates:
         raise refuted(claim.update, "it assigns no variable")
-    skip_assignment(audit.model.graph, update)
+    skip_assignment(audit.model.graph, audit.updates[claim.update])
     audit.assume(claim.update, "this update belongs to training, so its variable keeps the stored value")
 
 
@@ -52,6 +51,15 @@ def use_moving_statistics(audit: Audit, node: str, claim: BatchNorm) -> None:
             site.become("Reshape", cast, _shape_of(graph, batch), T=dtype)
 
 
+def drop_batch_factor(audit: Audit, node: str, claim: BatchFactor) -> None:
+    def objection(values: Array) -> str | None:
+        return None if np.allclose(values, 1 - 1 / _STATISTICS) else "it is not (n - 1) / n"
+
+    probe = Region(audit.scopes, audit.data, {claim.count: _STATISTICS}).copy(claim.tensor)
+    audit.probes.append(Probe(node, [probe], objection))
+    pin(audit.model.graph, claim.tensor, 1.0)
+
+
 def _probe_updates(audit: Audit, node: str, statistic: str, stored: str, updates: tuple[str, ...]) -> None:
     """Each update in the chain moves its variable after the tensor before it, from statistic to stored."""
     graph, leader = audit.model.graph, statistic
@@ -62,7 +70,9 @@ def _probe_updates(audit: Audit, node: str, statistic: str, stored: str, updates
         return None if rises else f"the update does not move {stored} toward that statistic"
 
     for update in updates:
-        probe = Region(audit.scopes, audit.data, {leader: _STATISTICS}).copy(f"{update}:0")
+        if update not in audit.updates:
+            raise refuted(node, f"{update} assigns no variable")
+        probe = Region(audit.scopes, audit.data, {leader: _STATISTICS}).new_value(audit.updates[update])[0]
         audit.probes.append(Probe(node, [probe], objection))
         leader = graph.origin(graph.nodes[update].inputs[0]).output
     if node_of(leader) != stored:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, constant, make_node, node_of
 from tfgraft.graph.signature import dtype_of, output_dtypes
@@ -107,13 +109,17 @@ def redirect(scope: Graph, moved: dict[str, str]) -> None:
 
 
 def pin(graph: Graph, tensor: str, value: Any) -> None:
-    """A variable is pinned where it is read."""
+    """A variable is pinned where it is read, and a random op draws the value for each element."""
+    graph = next(scope for scope in graph.scopes() if node_of(tensor) in scope.nodes)
     node = graph.producer(tensor)
+    if node.op in kinds.SHAPED_NOISE and not np.ndim(value):
+        site, dtype = Site(graph, tensor, beside=node.inputs[0]), dtype_of(graph, tensor)
+        types = {"T": dtype, "index_type": dtype_of(graph, node.inputs[0])}
+        site.become("Fill", node.inputs[0], site.constant(value, dtype), **types)
+        return
     readers = [x.output for x in graph.consumers()[node.name] if x.op == "ReadVariableOp"]
-    reads = readers if node.op == "VarHandleOp" else [tensor]
-    for read in reads:
-        dtype = dtype_of(graph, read)
-        Site(graph, read).stand_in(constant("", value, dtype))
+    for read in readers if node.op == "VarHandleOp" else [tensor]:
+        Site(graph, read).stand_in(constant("", value, dtype_of(graph, read)))
 
 
 def skip_assignment(graph: Graph, update: Node) -> None:

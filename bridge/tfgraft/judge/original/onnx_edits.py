@@ -72,6 +72,14 @@ class OnnxEdits:
             factor = self._constant(f"{term}/weight", weight, like=tensor)
             scope.node.insert(place, helper.make_node("Mul", [tensor, factor], [term]))
 
+    def hold_at_middle(self, name: str) -> None:
+        node = next((node for _, node in self._makers.values() if node.name == name), None)
+        if node is None or not node.op_type.startswith("Random"):
+            raise refuted(name, "the file has no such random op")
+        ends = {"low": 0.0, "high": 1.0} | {x.name: x.f for x in node.attribute if x.name in ("low", "high")}
+        middle = dict.fromkeys(ends, sum(ends.values()) / 2)
+        self.set_attributes(node.output[0], **({"scale": 0.0} if "Normal" in node.op_type else middle))
+
     def set_attributes(self, output: str, **values: Any) -> None:
         """A value of None removes the attribute."""
         attributes = self.maker(output).attribute

@@ -44,7 +44,8 @@ def start_whole(original: Original, stored: Stored, plan: Plan, recipe: Recipe) 
     elif isinstance(original, TracedFunction):
         from tfgraft.judge.original.traced import model_call
 
-        yield model_call(original, plan)
+        is_as_called = not (recipe.keep_batch_stats or recipe.keep_dropout)
+        yield model_call(original, plan) if is_as_called else None
     elif stored.whole is None or fills or (stored.checkpoint and not has_saver) or recipe.averaged_weights:
         yield None
     else:
@@ -114,7 +115,7 @@ def _set_up_ops(stored: Stored) -> tuple[list[Node], list[Node]]:
 def _values_by_name(stored: Stored, wanted: set[str], recipe: Recipe, has_saver: bool) -> dict[str, Array]:
     """For the variables that no Saver restores, and those that get their moving average."""
     values = {name: value for name, value in stored.variables.items() if name in wanted}
-    suffixes = [""] * (not has_saver) + [kinds.AVERAGE_SUFFIX] * recipe.averaged_weights
+    suffixes = [""] * (not has_saver) + [kinds.AVERAGE_SUFFIX] * bool(recipe.averaged_weights)
     if stored.checkpoint and suffixes:
         reader = CheckpointReader(stored.checkpoint)
         names = [name for name in sorted(wanted) if stored.graph.nodes[name].op in kinds.VARIABLES]

@@ -27,6 +27,13 @@ class Law:
     weight: float = 1.0
     keep: float | None = None
     is_silent: bool = False
+    # A quantile of the noise at which a mask keeps its element, and the deviation of added noise.
+    kept_at: float = 0.0
+    spread: float = 0.0
+
+    @property
+    def is_mask(self) -> bool:
+        return self.form not in ("added noise", "multiplied noise")
 
 
 def normal_quantiles(quantiles: Array) -> Array:
@@ -66,9 +73,9 @@ def law_of(function: Noisy, precision: float) -> Law | None:
         spread = table.std(axis=1)
         if close(spread, 0):
             return Law("dropout", "mean", keep=1.0, is_silent=True)
-        return Law("added noise" if spread[1] > 0 else "multiplied noise", "mean")
+        return Law("added noise" if spread[1] > 0 else "multiplied noise", "mean", spread=float(spread[1]))
     kept, dropped, keep = outcomes
-    if np.ptp(kept) == 0:
+    if kept_at := float(np.ptp(kept) == 0):
         kept, dropped, keep = dropped, kept, 1 - keep
     slope, offset = (kept[3] - kept[1]) / x[3], kept[1]
     if np.ptp(dropped) != 0 or slope <= 0 or not close(kept, slope * x + offset):
@@ -77,7 +84,7 @@ def law_of(function: Noisy, precision: float) -> Law | None:
     if offset == dropped[0] == 0:
         if close(keep * slope, 1):
             return Law("dropout", "mean", keep=shown)
-        return Law("unscaled dropout", "scaled", float(np.float32(keep * slope)), shown)
+        return Law("unscaled dropout", "scaled", float(np.float32(keep * slope)), shown, kept_at=kept_at)
     # AlphaDropout keeps the mean and variance of a standard normal input, and not each element's mean.
     mean = keep * offset + (1 - keep) * dropped[0]
     variance = keep * (slope**2 + offset**2) + (1 - keep) * dropped[0] ** 2

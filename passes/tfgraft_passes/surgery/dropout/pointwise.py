@@ -118,7 +118,7 @@ class Pointwise:
             raise NotPointwiseError
         values = [self.evaluate(other, given, quantiles, depth + 1) for other in operands(node)]
         if node.op in SOURCES:
-            return _draw(node, quantiles, values)
+            return draw(node, quantiles, values)
         if node.op in MOVES or node.op == "Identity":
             return values[0]
         if node.op == "Cast" and as_dtype(node.attrs["to"]).kind not in "iub":
@@ -146,7 +146,7 @@ class Pointwise:
         return list(nodes.values()), list(parameters.values())
 
 
-def _draw(node: gs.Node, quantiles: Array, values: list[Array]) -> Array:
+def draw(node: gs.Node, quantiles: Array, values: list[Array]) -> Array:
     attrs = node.attrs
     if node.op == "Bernoulli":
         return np.asarray(quantiles < values[0], np.float64)

@@ -1,19 +1,18 @@
-"""Finds where noise meets data, what the region round each meeting computes, and which noise is a sample."""
+"""Finds where noise meets data, and what the region round each meeting computes."""
 
 import itertools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.graphs import scopes, walk
 from tfgraft_passes.origins import is_helper
-from tfgraft_passes.surgery.dropout.laws import GRID, Law, Noisy, law_of, two_outcomes
+from tfgraft_passes.surgery.dropout.laws import Law, Noisy, law_of, two_outcomes
 from tfgraft_passes.surgery.dropout.pointwise import (
     LAYERS,
     LINEAR,
-    MOVES,
     NotPointwiseError,
     Pointwise,
     Role,
@@ -69,7 +68,10 @@ def _builtin_site(node: gs.Node) -> Site:
     rate = scalar_of(node.inputs[1]) if len(node.inputs) > 1 else 0.5
     is_off = len(node.inputs) < 3 or (isinstance(node.inputs[2], gs.Constant) and not node.inputs[2].values)
     law = Law("dropout", "mean", keep=None if rate is None else round(1 - rate, 6), is_silent=is_off)
-    return Site(node, (node.inputs[0],), (1.0,), node.outputs[0], law, (node,))
+    flags = tuple(x for x in node.inputs[1:] if x.name and not isinstance(x, gs.Constant) and not x.inputs)
+    return Site(
+        node, (node.inputs[0],), (1.0,), node.outputs[0], law, (node,), flags, {x.name: 0 for x in flags}
+    )
 
 
 def _site_at(
@@ -148,7 +150,7 @@ def _examine(view: Pointwise, source: gs.Node, x: gs.Tensor, y: gs.Tensor) -> Si
             settings = {tensor.name: trial[id(tensor)] for tensor in parameters}
             break
     if parameters:
-        law = Law(law.form, law.kind, law.weight)
+        law = replace(law, keep=None)
     return Site(source, (x,), (law.weight,), y, law, tuple(nodes), tuple(parameters), settings)
 
 
@@ -168,20 +170,22 @@ def _blend(view: Pointwise, source: gs.Node, choice: gs.Node) -> Site | None:
 
 
 def _without_augmentation(graph: gs.Graph, sites: list[Site]) -> list[Site]:
-    """A coin between forms of the input, or between tensors that no layer sets apart, has no average to use."""
+    """A coin between tensors has an average to use only if it skips layers, as in zoneout and stochastic depth."""
     arms: dict[int, dict[int, gs.Tensor]] = {}
     for site in sites:
         if site.law.kind == "scaled":
             arms.setdefault(id(site.source), {}).update((id(tensor), tensor) for tensor in site.inputs)
     inputs, flips = {id(tensor) for tensor in graph.inputs}, set()
     for source, tensors in arms.items():
-        origins = {_origins(tensor) for tensor in tensors.values()} if len(tensors) > 1 else set()
-        if len(origins) == 1 or any(found <= inputs for found in origins):
+        origins = [_origins(tensor) for tensor in tensors.values()] if len(tensors) > 1 else []
+        behind = [_origins(tensor, past_layers=True) for tensor in tensors.values()] if origins else []
+        skips = (near != origins[i] and near <= far for near in origins for i, far in enumerate(behind))
+        if origins and (not any(skips) or any(found <= inputs for found in origins)):
             flips.add(source)
     return [site for site in sites if id(site.source) not in flips]
 
 
-def _origins(tensor: gs.Tensor) -> frozenset[int]:
+def _origins(tensor: gs.Tensor, past_layers: bool = False) -> frozenset[int]:
     """The outputs of the nearest layers before a tensor, and the inputs that reach it through none."""
     seen, found, stack = set[int](), set[int](), [tensor]
     while stack:
@@ -192,45 +196,6 @@ def _origins(tensor: gs.Tensor) -> frozenset[int]:
         seen.add(id(tensor))
         if node is None or node.op in LAYERS:
             found.add(id(tensor))
-        else:
+        if node is not None and (past_layers or node.op not in LAYERS):
             stack += operands(node)
     return frozenset(found)
-
-
-_PROBABILITIES = {"Sigmoid", "Softmax", "HardSigmoid", "CumSum"}
-
-
-def is_wanted(view: Pointwise, source: gs.Node) -> bool:
-    """Whether a random op that belongs to no site draws a sample: no mask, and no augmentation."""
-    stack, seen = list(source.outputs), set[int]()
-    trial = dict.fromkeys(view.parameters, 0.3)
-    while stack:
-        tensor = stack.pop()
-        if id(tensor) in seen or view.role(tensor) is not Role.NOISE:
-            continue
-        seen.add(id(tensor))
-        try:
-            values = view.evaluate(tensor, trial, GRID)
-        except NotPointwiseError:
-            return False
-        if len(np.unique(values)) < len(GRID) // 8:
-            return False
-        # Normal, Gumbel and the like are drawn as samples. Uniform noise has many other uses.
-        is_uniform = np.allclose(np.diff(values, 2), 0, atol=1e-9 * np.ptp(values))
-        for reader in tensor.outputs:
-            is_read = any(x is tensor for x in operands(reader))
-            leaves = is_read and view.role(reader.outputs[0]) is not Role.NOISE
-            if leaves and is_uniform and not _samples_with(view, reader):
-                return False
-            stack += reader.outputs
-    return True
-
-
-def _samples_with(view: Pointwise, reader: gs.Node) -> bool:
-    """A layer that takes noise as its input, or a draw against probabilities that the model computed."""
-    data = [tensor for tensor in reader.inputs if view.role(tensor) is Role.DATA]
-    node = producer(data[0]) if data else None
-    while node is not None and node.op in MOVES | LINEAR:
-        node = next((producer(x) for x in operands(node) if view.role(x) is Role.DATA), None)
-    is_drawn_against = node is not None and node.op in _PROBABILITIES and reader.op != "Mul"
-    return is_drawn_against or reader.op in (*LAYERS, "Concat")

@@ -1,0 +1,69 @@
+"""Tells the noise pass what is known of the model, and turns its doubts into a question."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from tfgraft.errors import Choice, RequestError, quoted, some
+from tfgraft.graph import kinds
+from tfgraft.prepare.bypass import scope_to_bypass
+from tfgraft.prepare.prepared import Prepared
+from tfgraft.request.recipe import Recipe
+from tfgraft_passes.origins import origin_of
+from tfgraft_passes.surgery.dropout.drop import DropDropout, UnclearNoiseError
+from tfgraft_passes.surgery.dropout.pointwise import draw
+from tfgraft_passes.surgery.dropout.purpose import Evidence, Fate
+
+_AUGMENTS = re.compile("(?i)augment|distort|random")
+_FAR = 1e-7  # a quantile that stands for an end of the range
+
+
+def noise_pass(recipe: Recipe, prepared: Prepared | None) -> DropDropout:
+    keep = ("*",) if recipe.keep_dropout else recipe.keep_random
+    evidence = Evidence(prepared.is_declared, prepared.training) if prepared else Evidence()
+    return DropDropout(keep, [spec.name.removesuffix(":0") for spec in recipe.input_specs], evidence)
+
+
+def unclear_noise(prepared: Prepared | None, error: UnclearNoiseError) -> RequestError:
+    verdicts = {origin_of(node): (node, verdict) for node, verdict in error.verdicts}
+    ops = {node.name: node.op for node in prepared.graph.walk()} if prepared else {}
+    likely, other = (
+        _each(
+            "--set", (_setting(node, ops.get(name), x.quiet_at[side]) for name, (node, x) in verdicts.items())
+        )
+        for side in (0, -1)
+    )
+    choices = [Choice(likely, "to fix its draw where it does least, if it is for training")]
+    choices += [Choice(other, "to fix each coin the other way")] if other != likely else []
+    if prepared and all(
+        scopes := [scope_to_bypass(prepared.graph, x, prepared.results, prepared.variables) for x in verdicts]
+    ):
+        layers = list(dict.fromkeys(filter(None, scopes)))
+        bypass = Choice(_each("--bypass", layers), "to take out the whole scope, if it is for training")
+        # Behind a declared interface, a scope is most often one Keras layer.
+        is_likely = all("crop" not in x and (prepared.is_declared or _AUGMENTS.search(x)) for x in layers)
+        choices.insert(0 if is_likely else len(choices), bypass)
+    leans = all(verdict.leans is Fate.STAYS for _, verdict in verdicts.values())
+    choices.insert(
+        0 if leans else len(choices), Choice(_each("--keep-random", verdicts), "to keep it random")
+    )
+    lines = [
+        f"Nothing shows whether the random op {some(list(verdicts))} is for training, or is the model's purpose."
+    ]
+    if error.inputs:
+        lines.append(f"If an input sets its rate, add {quoted('--set', f'{error.inputs[0]}=VALUE')}.")
+    return RequestError(*lines, "Add one of:", choices=choices)
+
+
+def _setting(node: gs.Node, op: str | None, quantile: float) -> str:
+    """`op` is TensorFlow's, if the node came from one. Its whole and truncated draws are uniform ones in ONNX."""
+    inside = quantile if "Uniform" in node.op else np.clip(quantile, _FAR, 1 - _FAR)
+    value = draw(node, np.array([inside]), [np.array(0.5)]).item()
+    value = 0 if op in kinds.INTEGER_NOISE | kinds.TRUNCATED_NOISE else value
+    return f"{origin_of(node) if op else node.outputs[0].name}={value:.3g}"
+
+
+def _each(flag: str, values: Iterable[str]) -> tuple[str, ...]:
+    return tuple(word for value in values for word in (flag, value))

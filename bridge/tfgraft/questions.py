@@ -1,0 +1,39 @@
+"""Makes each answer to a question complete, by trying it and answering what would be asked next."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice, zip_longest
+
+from tfgraft.errors import Choice, TfgraftError, own_faults
+from tfgraft.graph import kinds
+from tfgraft.operate.draft import Draft
+from tfgraft.operate.surgery import operate
+from tfgraft.prepare.prepare import prepare
+from tfgraft.request.job import Job
+from tfgraft.sources.source import Source
+from tfgraft.translate.translate import translate_prepared
+
+_MOST_CHOICES, _MOST_FOLLOW_UPS = 12, 3
+
+
+def complete_choices(source: Source, job: Job, choices: list[Choice]) -> list[Choice]:
+    """An answer that leads to a dead end is left out, unless all do. Each one's likeliest sequel comes first."""
+    sequels = [islice(_sequels(source, job, choice, 0), _MOST_CHOICES) for choice in choices]
+    complete = (choice for row in zip_longest(*sequels) for choice in row if choice)
+    return list(islice(complete, _MOST_CHOICES)) or choices
+
+
+def _sequels(source: Source, job: Job, choice: Choice, depth: int) -> Iterator[Choice]:
+    try:
+        with own_faults():
+            recipe = job.recipe.with_choice(choice)
+            prepared = prepare(source, recipe, load_weights=False)
+            if prepared.graph.holds(kinds.RANDOM):
+                graph = translate_prepared(prepared, replace(job, recipe=recipe))
+                operate(Draft(source.format, graph, prepared.plan, prepared.stored_shapes), recipe, prepared)
+    except TfgraftError as error:
+        for more in error.choices if depth < _MOST_FOLLOW_UPS else ():
+            both = Choice((*choice.flags, *more.flags), "; ".join(filter(None, (choice.means, more.means))))
+            yield from _sequels(source, job, both, depth + 1)
+    else:
+        yield choice
