@@ -50,7 +50,7 @@ def unclear_noise(prepared: Prepared | None, error: UnclearNoiseError) -> Reques
         0 if leans else len(choices), Choice(_each("--keep-random", verdicts), "to keep it random")
     )
     lines = [
-        f"Nothing shows whether the random op {some(list(verdicts))} is for training, or is the model's purpose."
+        f"Nothing shows whether the random op {some(list(verdicts))} is for training or is meant to stay."
     ]
     if error.inputs:
         lines.append(f"If an input sets its rate, add {quoted('--set', f'{error.inputs[0]}=VALUE')}.")
