@@ -17,13 +17,20 @@ _MOST_CHOICES, _MOST_FOLLOW_UPS = 12, 3
 
 
 def complete_choices(source: Source, job: Job, choices: list[Choice]) -> list[Choice]:
-    """An answer that leads to a dead end is left out, unless all do. Each one's likeliest sequel comes first."""
-    sequels = [islice(_sequels(source, job, choice, 0), _MOST_CHOICES) for choice in choices]
+    """Each answer's likeliest sequel comes first. One that leads to a dead end is left out.
+
+    The likeliest stays even so, and says what is in its way: the others would give a model that was not meant.
+    """
+    sequels = [
+        islice(_sequels(source, job, choice, 0, choice is choices[0]), _MOST_CHOICES) for choice in choices
+    ]
     complete = (choice for row in zip_longest(*sequels) for choice in row if choice)
     return list(islice(complete, _MOST_CHOICES)) or choices
 
 
-def _sequels(source: Source, job: Job, choice: Choice, depth: int) -> Iterator[Choice]:
+def _sequels(
+    source: Source, job: Job, choice: Choice, depth: int, must_stay: bool = False
+) -> Iterator[Choice]:
     try:
         with own_faults():
             recipe = job.recipe.with_choice(choice)
@@ -32,8 +39,10 @@ def _sequels(source: Source, job: Job, choice: Choice, depth: int) -> Iterator[C
                 graph = translate_prepared(prepared, replace(job, recipe=recipe))
                 operate(Draft(source.format, graph, prepared.plan, prepared.stored_shapes), recipe, prepared)
     except TfgraftError as error:
+        if must_stay and not error.choices:
+            yield Choice(choice.flags, f"{choice.means}, but then: {' '.join(error.args)}".removeprefix(", "))
         for more in error.choices if depth < _MOST_FOLLOW_UPS else ():
             both = Choice((*choice.flags, *more.flags), "; ".join(filter(None, (choice.means, more.means))))
-            yield from _sequels(source, job, both, depth + 1)
+            yield from _sequels(source, job, both, depth + 1, must_stay and more is error.choices[0])
     else:
         yield choice

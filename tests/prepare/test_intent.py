@@ -347,7 +347,7 @@ def test_a_keras_batch_norm_uses_the_batch_where_the_author_or_the_user_says_so(
     )
 
 
-def test_a_folded_batch_norm_loses_its_bessel_factor():
+def test_a_folded_batch_norm_loses_its_bessel_factor(monkeypatch):
     stored = 1 + values(8) ** 2
 
     def model(x):
@@ -361,6 +361,9 @@ def test_a_folded_batch_norm_loses_its_bessel_factor():
     tfgraft.convert(save_checkpoint(build(model)), "out.onnx", outputs="y")
 
     assert_close(run_onnx("out.onnx", x=X[:1]), (X[:1] - values(8)) / np.sqrt(stored + 1e-3))
+    monkeypatch.setattr("tfgraft.prepare.batch_norm._drop_batch_factors", lambda *_: ())
+    with pytest.raises(tfgraft.ParityError, match="size of the batch"):
+        tfgraft.convert("logs", "out.onnx", outputs="y")
 
 
 def test_a_step_counter_is_no_state():
@@ -411,3 +414,18 @@ def test_noise_that_picks_elements_is_no_sample():
     first, _ = answers(save_frozen(build(cropped)))
 
     assert_close(run_onnx(first, x=X), run_graph(build(lambda x: dense(x[:, :6])), x=X))
+
+
+def test_the_likeliest_choice_is_not_hidden_by_what_is_in_its_way():
+    with old_graph(), v1.Session() as session:
+        weights = variable("w", values(8, 3))
+        tf.matmul(tf.tanh(v1.placeholder(tf.float32, None, "x")), weights, name="y")
+        v1.train.ExponentialMovingAverage(0.9).apply([weights])
+        session.run(v1.global_variables_initializer())
+        session.run(weights.assign(values(8, 3, seed=1)))
+        prefix = v1.train.Saver().save(session, "./model.ckpt")
+
+    with pytest.raises(
+        tfgraft.RequestError, match=r"--averaged-weights .* but then: The graph records no shape"
+    ):
+        tfgraft.convert(prefix, "out.onnx")

@@ -34,8 +34,7 @@ def pin_switches(
             continue
         opposite, value = _noisy_gates(graph, node) if keep_noise else [], values[side]
         pin(graph, node.output, value, opposite)
-        if not keep_noise:
-            drop_zero_terms(graph, node.output)
+        drop_zero_terms(graph, node.output)
         claim = Switch(node.output, value, tuple(opposite))
         yield Edit("switch", node.name, "training switch", f"pinned to {str(value).lower()}", claim=claim)
 

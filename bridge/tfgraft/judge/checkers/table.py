@@ -19,6 +19,7 @@ def take_claims(audit: Audit) -> dict[str, str]:
         except NotPointwiseError as error:
             raise refuted(edit.node, f"the region also reads {error}") from None
     settle_selects(audit.model, audit.evaluate)
+    variables.check_batch_size_is_unread(audit)
     resize.check_sites(audit)
     return noise.check_what_stays(audit)
 

@@ -60,6 +60,20 @@ def drop_batch_factor(audit: Audit, node: str, claim: BatchFactor) -> None:
     pin(audit.model.graph, claim.tensor, 1.0)
 
 
+def check_batch_size_is_unread(audit: Audit) -> None:
+    """Once the moving statistics stand in, nothing may scale them by the size of the batch."""
+    alone = {pair[0] for claim in audit.plan.claims(BatchNorm).values() for pair in claim.pairs}
+    graph = audit.model.graph.part(audit.model.outputs.values() if alone else ())
+    for node in graph.nodes_of(kinds.ELEMENTWISE | kinds.RESHAPERS):
+        others = [tensor for tensor in node.inputs if tensor not in alone]
+        if len(others) < len(node.inputs) and audit.data.isdisjoint(map(node_of, others)):
+            alone.add(node.output)
+            counts = graph.part(others, through=kinds.ARITHMETIC | {"Identity", "StridedSlice", "Prod"})
+            sizes = [x for x in counts.nodes_of({"Shape", "Size"}) if node_of(x.inputs[0]) in audit.data]
+            if node.op in kinds.ARITHMETIC and sizes:
+                raise refuted(node.name, "it still scales a moving statistic by the size of the batch")
+
+
 def _probe_updates(audit: Audit, node: str, statistic: str, stored: str, updates: tuple[str, ...]) -> None:
     """Each update in the chain moves its variable after the tensor before it, from statistic to stored."""
     graph, leader = audit.model.graph, statistic
