@@ -429,3 +429,50 @@ def test_the_likeliest_choice_is_not_hidden_by_what_is_in_its_way():
         tfgraft.RequestError, match=r"--averaged-weights .* but then: The graph records no shape"
     ):
         tfgraft.convert(prefix, "out.onnx")
+
+
+def layer(x, weights, name=None):
+    return tf.tanh(tf.matmul(x, weights), name)
+
+
+def minimise(loss, *variables):
+    v1.train.AdamOptimizer().minimize(tf.reduce_mean(loss), var_list=list(variables))
+
+
+def gan(x):
+    maker, critic = variable("g", values(8, 5)), variable("d", values(5, 1))
+    real, fake = layer(v1.placeholder(tf.float32, [None, 5]), critic), layer(layer(x, maker, "y"), critic)
+    minimise(fake - real, critic)
+    minimise(-fake, maker)
+
+
+def q_learner(x):
+    online, target = variable("online", values(8, 3)), variable("target", values(8, 3, seed=1))
+    chosen = tf.reduce_sum(layer(x, online, "y") * tf.one_hot(v1.placeholder(tf.int32, [None]), 3), 1)
+    best = tf.reduce_max(layer(v1.placeholder(tf.float32, [None, 8]), target), 1)
+    minimise((chosen - v1.placeholder(tf.float32, [None]) - 0.9 * best) ** 2, online)
+
+
+def tagger(x):
+    logits = tf.matmul(x, weights := variable("w", values(8, 3)), name="y")
+    minimise(tf.nn.sigmoid_cross_entropy_with_logits(v1.placeholder(tf.float32, [None, 3]), logits), weights)
+
+
+@pytest.mark.parametrize("model", [gan, q_learner, tagger])
+def test_the_output_is_what_the_author_predicts_with(model):
+    with old_graph() as graph:
+        model(v1.placeholder(tf.float32, [None, 8], "x"))
+
+    result = tfgraft.convert(save_checkpoint(graph), "out.onnx")
+
+    assert [port.name for port in (*result.inputs, *result.outputs)] == ["x", "y"]
+
+
+def test_two_models_in_one_graph_are_a_question():
+    with old_graph() as graph:
+        for index in range(2):
+            weights = variable(f"w{index}", values(8, 3, seed=index))
+            y = layer(v1.placeholder(tf.float32, [None, 8], f"x{index}"), weights, f"y{index}")
+            minimise((y - v1.placeholder(tf.float32, [None, 3])) ** 2, weights)
+
+    assert list(map(input_names, answers(save_checkpoint(graph))))[:2] == [["x1"], ["x0"]]

@@ -366,14 +366,16 @@ def test_the_interface_of_a_training_graph_is_found(pipeline):
     assert [port.name for port in (*result.inputs, *result.outputs)] == ["batch", "probabilities"]
 
 
-def test_unclear_outputs_are_listed_as_flags():
+def test_several_heads_on_one_input_are_all_outputs():
     with old_graph() as graph:
         x, target = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "target"))
         heads = [tf.matmul(x, variable(f"w{i}", values(4, 4, seed=i)), name=f"head{i}") for i in range(2)]
         v1.train.GradientDescentOptimizer(0.1).minimize(sum(tf.reduce_sum((y - target) ** 2) for y in heads))
 
-    with pytest.raises(tfgraft.RequestError, match=r"--output head0\n  --output head1"):
-        tfgraft.convert(save_checkpoint(graph), "out.onnx")
+    assert [port.name for port in tfgraft.convert(save_checkpoint(graph), "out.onnx").outputs] == [
+        "head0",
+        "head1",
+    ]
 
 
 @pytest.mark.parametrize("is_trained", [False, True])
@@ -396,10 +398,9 @@ def test_the_logarithm_in_a_hand_written_loss_is_not_taken_for_the_output():
     with old_graph() as graph:
         x, target = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "target"))
         y = tf.nn.softmax(x @ variable("w", values(4, 4)), name="y")
-        v1.train.GradientDescentOptimizer(0.1).minimize(-tf.reduce_sum(target * tf.math.log(y)))
+        v1.train.GradientDescentOptimizer(0.1).minimize(-tf.reduce_sum(target * tf.math.log(y + 1e-9)))
 
-    with pytest.raises(tfgraft.RequestError, match="--output y"):
-        tfgraft.convert(save_checkpoint(graph), "out.onnx")
+    assert [port.name for port in tfgraft.convert(save_checkpoint(graph), "out.onnx").outputs] == ["y"]
 
 
 def test_the_loss_of_a_model_without_labels_is_not_taken_for_its_output():

@@ -16,12 +16,16 @@ def has_optimiser(graph: Graph) -> bool:
     return any(OPTIMISER_STEP.match(node.op) for node in graph.nodes.values())
 
 
+def objectives(graph: Graph) -> set[str]:
+    """The scopes in which gradients are taken, one for each loss."""
+    return {name[: found.end()] for name in graph.nodes if (found := GRADIENT_SCOPE.search(name))}
+
+
 def why_noise_is_for_training(source: Source, plan: Plan) -> str | None:
     """The evidence, if any, that noise on the data is there for training alone."""
     graph = source.graph
-    objectives = {name[: found.end()] for name in graph.nodes if (found := GRADIENT_SCOPE.search(name))}
     # Noise that a switch leaves on was on at inference. With rival objectives, as in a GAN, it may be the point.
-    if plan.claims(Switch) or len(objectives) > 1:
+    if plan.claims(Switch) or len(objectives(graph)) > 1:
         return None
     if plan.claims(BatchNorm):
         return "batch norm was in training mode"

@@ -10,7 +10,8 @@ from tfgraft.graph.effects import is_unsafe
 from tfgraft.graph.ir import Graph, Node, node_of, short
 from tfgraft.graph.scopes import always_computed
 from tfgraft.graph.signature import output_dtypes
-from tfgraft.prepare.evidence import GRADIENT_SCOPE, OPTIMISER_STEP
+from tfgraft.prepare.evidence import GRADIENT_SCOPE, OPTIMISER_STEP, objectives
+from tfgraft.prepare.heads import LAYERS, finished, generator_layers, handed_to_the_loss, weights_of
 from tfgraft.prepare.inputs import declared_shape, is_state
 from tfgraft.prepare.labels import BOOKKEEPING, label_readers
 from tfgraft.prepare.moments import reduces_over_batch
@@ -22,11 +23,9 @@ _MEASURES = re.compile("CrossEntropy|CTCLoss|^(Mean|Sum|L2Loss|Equal|InTopK(V2)?
 _NEVER_OUTPUT = (
     kinds.SWITCHES | kinds.SHAPE_READERS | kinds.PLACEHOLDERS | kinds.PIPELINES | kinds.NEXT_ITERATION
 ) | {"Exit", "Enter", "BroadcastGradientArgs", "TensorArraySizeV3", "TensorArrayWriteV3", *kinds.ASSIGNMENTS}
-_LAYERS = kinds.WEIGHTED - {"Gather", "GatherV2"}
 _DEFAULT_NAME = re.compile(
     r"(?i)(op|add|sub|mul|div|truediv|pow|matmul|concat|stack|strided_slice|transpose)(_\d+)*"
 )
-_FINISHING = {"BiasAdd", "Add", "AddV2", "Identity", "Reshape", "Sigmoid", "Tanh", "Relu", "Softmax"}
 _MOST_CANDIDATES = 12
 
 
@@ -56,32 +55,30 @@ def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
 
 def _predictions(search: "_Search") -> list[str]:
     """The ends of the graph, leaving out losses, gradients, summaries and savers."""
-    ends, trained = search.ends(), search.last_layers(search.losses)
+    ends = search.ends()
     if not search.is_training and 0 < len(ends) <= _MOST_CANDIDATES:
         return [node.output for node in ends]
-    # An inference tower has layers of its own, on the weights that the loss reads.
-    twins = [x for x in ends if (layers := search.last_layers([x.name])) and layers.isdisjoint(trained)]
-    twins = [
-        x for x in twins if search.weights_of(search.last_layers([x.name])) <= search.weights_of(trained)
+    generator = generator_layers(search.graph, search.body) if len(objectives(search.graph)) > 1 else set()
+    trained = generator or search.trained_layers()
+    models = search.by_inputs(search.own_ends(ends, trained) or search.heads(trained, bool(generator)))
+    if len(models) == 1 and len(models[0]) <= _MOST_CANDIDATES:
+        return [node.output for node in models[0]]
+    last = search.last_tensors() if search.meetings or not search.is_training else []
+    layers = trained or search.last_layers(node.name for node in (*ends, *search.last_tensors()))
+    found = [
+        *search.joins(),
+        *(finished(search.graph, x, search.body) for x in search.model if x.name in layers),
     ]
-    covered = search.weights_of(search.last_layers(node.name for node in twins))
-    if 0 < len(twins) <= _MOST_CANDIDATES and covered == search.weights_of(trained):
-        return [node.output for node in twins]
-    # In training, a loose end may be a leftover. The model's own come from just the layers that the loss reads.
-    own = [node for node in ends if (layers := search.last_layers([node.name])) and layers <= trained]
-    if 0 < len(own) <= _MOST_CANDIDATES and search.last_layers(node.name for node in own) == trained:
-        return [node.output for node in own]
-    last = [x for x in search.last_tensors() if not trained or search.last_layers([x.name]) <= trained]
-    if len(last) == 1 and search.is_read_by_a_plain_loss(last[0]):
-        return [search.before_flattening(last[0]).output]
-    found = [*search.joins(), *search.heads(), *ends]
-    found += last if search.meetings or not search.is_training else ()
-    named = list(filter(_is_named, search.model))
-    likely = list(dict.fromkeys([*map(search.before_flattening, found), *named[::-1][:4]]))[:_MOST_CANDIDATES]
+    found += [*ends, *last, *list(filter(_is_named, search.model))[::-1][:4]]
+    likely = [model for model in models[::-1] if len(model) <= _MOST_CANDIDATES]
+    likely += [[node] for node in map(search.before_flattening, found)]
+    flags = dict.fromkeys(
+        tuple(word for node in model for word in ("--output", node.name)) for model in likely
+    )
     advice = "Name them; the likely ones are:" if likely else "Name them with --output."
     raise RequestError(
         f"The graph does not make clear which tensors are its outputs. {advice}",
-        choices=[Choice(("--output", node.name)) for node in likely],
+        choices=list(map(Choice, flags))[:_MOST_CANDIDATES],
     )
 
 
@@ -91,6 +88,7 @@ class _Search:
         self.is_training = any(OPTIMISER_STEP.match(node.op) for node in nodes)
         sources = [node for node in nodes if _is_data_source(node)]
         sources = sources or [node for node in nodes if node.op in kinds.PLACEHOLDERS]
+        self._sources = {node.name for node in sources}
         # Whoever froze a graph chose its ends, a loss included.
         self.meetings = label_readers(graph, sources) if graph.nodes_of(kinds.VARIABLES) else {}
         if self.is_training:
@@ -120,8 +118,8 @@ class _Search:
         return [node for node in kept if declared_shape(self.graph, node.output) != ()]
 
     def last_layers(self, names: Iterable[str]) -> set[str]:
-        region = self.graph.upstream(names, stop=lambda x: x.op in _LAYERS or x.name not in self.data)
-        return {name for name, node in region.items() if node.op in _LAYERS and name in self.body}
+        region = self.graph.upstream(names, stop=lambda x: x.op in LAYERS or x.name not in self.data)
+        return {name for name, node in region.items() if node.op in LAYERS and name in self.body}
 
     def next_states(self, outputs: list[str]) -> list[str]:
         """For each optional input that could be a state, the last named tensor that could be its next value."""
@@ -132,8 +130,44 @@ class _Search:
                 found += islice((x for x in named if is_state(self.graph, state, [x])), 1)
         return found
 
-    def weights_of(self, layers: set[str]) -> set[str]:
-        return {self.graph.origin(self.graph.nodes[name].inputs[1]).name for name in layers}
+    def trained_layers(self) -> set[str]:
+        """The last layers before the losses. A target network, which no optimiser moves, is not among them."""
+        steps = (node for node in self.graph.nodes.values() if OPTIMISER_STEP.match(node.op))
+        moved, layers = (
+            {self.graph.origin(node.inputs[0]).name for node in steps},
+            self.last_layers(self.losses),
+        )
+        return {name for name in layers if weights_of(self.graph, [name]) & moved} or layers
+
+    def own_ends(self, ends: list[Node], trained: set[str]) -> list[Node]:
+        """A loose end may be a leftover. The model's own come from just the trained weights, and cover them all.
+
+        An inference tower has layers of its own on those weights, and is preferred. Of several alike, the first is.
+        """
+        wanted, layers = weights_of(self.graph, trained), {x.name: self.last_layers([x.name]) for x in ends}
+        own = [x for x in ends if layers[x.name] and weights_of(self.graph, layers[x.name]) <= wanted]
+        tower, first = list[Node](), dict[frozenset[str], set[str]]()
+        for node in (node for node in own if layers[node.name].isdisjoint(trained)):
+            used = frozenset(weights_of(self.graph, layers[node.name]))
+            tower += [node] if first.setdefault(used, layers[node.name]) == layers[node.name] else []
+        for found in (tower, own):
+            if found and weights_of(self.graph, self.last_layers(node.name for node in found)) == wanted:
+                return found
+        return []
+
+    def by_inputs(self, outputs: list[Node]) -> list[list[Node]]:
+        """Heads that share an input belong to one model."""
+        models: list[tuple[set[str], list[Node]]] = []
+        for node in outputs:
+            needs = set(
+                filter(self._sources.__contains__, self.graph.upstream([node.name], until=kinds.PIPELINES))
+            )
+            joined = [model for model in models if model[0] & needs]
+            models = [model for model in models if not model[0] & needs]
+            models.append(
+                (needs.union(*(x for x, _ in joined)), [*(x for _, heads in joined for x in heads), node])
+            )
+        return [heads for _, heads in models]
 
     def last_tensors(self) -> list[Node]:
         """What only the loss, a metric or a summary reads, but no statistic for a summary."""
@@ -149,30 +183,37 @@ class _Search:
         is_for_loss = node.op == "Reshape" and any(x.name in self.losses for x in self.readers[node.name])
         return self.graph.producer(node.inputs[0]) if is_for_loss and "entropy" in node.name.lower() else node
 
-    def is_read_by_a_plain_loss(self, node: Node) -> bool:
-        losses = [reader for reader in self.readers[node.name] if reader.name in self.losses]
-        is_compared = bool(losses) and all(_COMPARES.search(reader.op) for reader in losses)
-        return is_compared and len(self.meetings) == 1
-
     def joins(self) -> list[Node]:
-        """Where one of several seeming labels meets the model, the model may go on."""
-        met = [node for node in self.graph.nodes_of(("Add", "AddV2", "Mul")) if node.name in self.losses]
-        return met[:1] if len(self.meetings) > 1 else []
+        """Where one of several seeming labels meets the model, the model may go on.
 
-    def heads(self) -> list[Node]:
-        """For each last layer, the tensor that its bias and activation make of it."""
-        layers = self.last_layers(self.losses or (node.name for node in (*self._loose, *self.last_tensors())))
-        found = []
-        for node in (node for node in self.model if node.name in layers):
-            while following := [
-                reader
-                for reader in self.readers[node.name]
-                if reader.name in self.body and reader.op in _FINISHING
-                if sum(node_of(tensor) in self.data for tensor in reader.inputs) == 1
-            ]:
-                node = max(following, key=lambda reader: reader.op != "Reshape")
-            found.append(node)
-        return found
+        An action that picks one of the values, which are then summed, is a label after all.
+        """
+        met = [node for node in self.graph.nodes_of(("Add", "AddV2", "Mul")) if node.name in self.losses]
+        met = [
+            x
+            for x in met
+            if not (GRADIENT_SCOPE.search(x.name) or self.body.isdisjoint(map(node_of, x.inputs)))
+        ]
+        picks = {
+            x.name
+            for x in met
+            if x.op == "Mul" and any(y.op in ("Sum", "Mean") for y in self.readers[x.name])
+        }
+        weighs = self.graph.downstream(
+            picks | {x for x in self.losses if _COMPARES.search(self.graph.nodes[x].op)}
+        )
+        return [x for x in met if x.name not in weighs][:1] if len(self.meetings) > 1 else []
+
+    def heads(self, layers: set[str], is_generator: bool) -> list[Node]:
+        """What each layer hands to its loss or its critic. None if two share weights, as training towers do."""
+        graph, ordered = self.graph, [node for node in self.model if node.name in layers]
+        if is_generator:
+            found = [finished(graph, node, self.body) for node in ordered]
+        else:
+            handed = (handed_to_the_loss(graph, node.name, self.body, self.losses) for node in ordered)
+            found = [] if self.joins() else list(dict.fromkeys(map(self.before_flattening, handed)))
+        is_plain = len(found) == 1 or len(weights_of(graph, layers)) == len(layers)
+        return found if is_plain and len(ordered) == len(layers) and set(found) <= set(self.model) else []
 
 
 def _is_named(node: Node) -> bool:
