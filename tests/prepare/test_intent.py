@@ -476,3 +476,15 @@ def test_two_models_in_one_graph_are_a_question():
             minimise((y - v1.placeholder(tf.float32, [None, 3])) ** 2, weights)
 
     assert list(map(input_names, answers(save_checkpoint(graph))))[:2] == [["x1"], ["x0"]]
+
+
+def test_no_cut_is_advised_that_leaves_a_useless_model():
+    def shuffled(x):
+        return tf.transpose(x, tf.raw_ops.ListDiff(x=[1, 0, 2], y=tf.shape(x)[:1] * 0 + 2).out)
+
+    graph = build(lambda x: dense(tf.reshape(shuffled(tf.tanh(h := shuffled(x))) + h, [-1, 8])))
+
+    with pytest.raises(tfgraft.UnsupportedError) as caught:
+        tfgraft.convert(save_frozen(graph), "out.onnx", outputs="y")
+
+    assert "add:" not in str(caught.value)

@@ -76,7 +76,21 @@ def _cut_after(graph: gs.Graph, blocked: list[gs.Node]) -> list[str]:
             computes |= node.op != "Identity"
             needed.update(x.name for x in _reads(node))
     kept = [x.name for x in graph.inputs if x.name in needed]
-    return kept + cut[::-1] if computes else []
+    # Where one of them feeds another, the middle of the model would be lost.
+    after = _dependents(graph, set(cut), through_shapes=True)
+    is_midway = any(
+        x.name in after for node in blocked if any(y.name in cut for y in node.outputs) for x in _reads(node)
+    )
+    return kept + cut[::-1] if computes and not is_midway else []
+
+
+def _dependents(graph: gs.Graph, names: set[str], through_shapes: bool) -> set[str]:
+    for node in graph.nodes:
+        if (through_shapes or node.op not in ("Shape", "Size")) and any(
+            x.name in names for x in _reads(node)
+        ):
+            names.update(y.name for y in node.outputs)
+    return names
 
 
 def _cut_before(graph: gs.Graph, blocked: list[gs.Node]) -> list[str]:
@@ -84,10 +98,11 @@ def _cut_before(graph: gs.Graph, blocked: list[gs.Node]) -> list[str]:
     stops = {id(node) for node in blocked}
     lost: set[str] = set()
     cut: dict[str, None] = {}
+    data = _dependents(graph, {x.name for x in graph.inputs}, through_shapes=False)
     for node in graph.nodes:
         is_downstream = any(x.name in lost for x in _reads(node))
         if id(node) in stops and not is_downstream:
-            cut.update((x.name, None) for x in node.inputs if _is_tensorflow_tensor(x))
+            cut.update((x.name, None) for x in node.inputs if _is_tensorflow_tensor(x) and x.name in data)
         if id(node) in stops or is_downstream:
             lost.update(y.name for y in node.outputs)
     return [y.name for y in graph.outputs if y.name not in lost] + list(cut)
