@@ -59,6 +59,26 @@ class Divergence:
 
 
 @dataclass(frozen=True)
+class Unexercised:
+    """A way through a node that no sample took."""
+
+    kind: Literal["branch", "clip", "layer"]
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """The nodes that the samples exercised in every way, and the rest. Aimed samples are not among `samples`."""
+
+    aimed_samples: int = 0
+    branches: tuple[str, ...] = ()
+    clips: tuple[str, ...] = ()
+    layers: tuple[str, ...] = ()
+    unexercised: tuple[Unexercised, ...] = ()
+
+
+@dataclass(frozen=True)
 class Check:
     """One delivered file against the reference."""
 
@@ -70,6 +90,7 @@ class Check:
     outputs: tuple[OutputCheck, ...]
     notes: tuple[str, ...] = ()
     problem: str | None = None
+    coverage: Coverage = Coverage()
 
     @property
     def passed(self) -> bool:

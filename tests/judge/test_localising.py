@@ -114,7 +114,7 @@ def test_a_changed_op_is_traced_to_its_layer(converted):
 
 def test_a_failure_states_the_tolerance_needed_and_can_be_replayed(converted):
     model, path = converted
-    wrong = altered(path, scale_weights("stem"))
+    wrong = altered(path, scale_weights("stem", 1.002))
 
     error = failure(model, wrong, save_failing="failing.npz")
 

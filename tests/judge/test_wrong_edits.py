@@ -214,7 +214,7 @@ def test_a_size_frozen_into_the_file_shows_at_a_second_size():
 def test_outputs_that_are_always_empty_prove_nothing():
     with old_graph() as graph:
         x = v1.placeholder(tf.float32, [6], "x")
-        tf.identity(tf.boolean_mask(x, tf.equal(x, 4242.0)), "y")
+        tf.identity(tf.boolean_mask(x, tf.equal(x * x, 4242.0**2)), "y")
 
     assert_refused(save_frozen(graph), "prove nothing.*--data")
     assert tfgraft.convert("model.pb", "out.onnx", data=np.full(6, 4242, "f4")).verdict == "verified"

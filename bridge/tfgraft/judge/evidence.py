@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tfgraft.judge.localise import Pair, counterparts
-from tfgraft.judge.measures import errors, ratios, tolerances
+from tfgraft.judge.measures import column_shares, errors, ratios, tolerances
 from tfgraft.request.recipe import ATOL, RTOL
 from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
 from tfgraft.runtimes.runner import Traced
@@ -42,8 +42,15 @@ class Evidence:
         self.flat = set(self.weak)
         self.differing: set[str] = set()
         self._last: Values = {}
+        # The most that each column has been of its output's largest value.
+        self.columns: Values = {}
 
-    def add(self, expected: Values) -> None:
+    def add(self, expected: Values, is_aimed: bool = False) -> None:
+        """An aimed sample may show that an output moves, but is no reason to skip the look inside."""
+        for name, value in expected.items():
+            if (shares := column_shares(value)) is not None:
+                known = self.columns.get(name, shares)
+                self.columns[name] = np.maximum(known, shares) if known.shape == shares.shape else np.ones(())
         for name in list(self.weak):
             value = expected[name]
             if not is_void(value):
@@ -52,9 +59,9 @@ class Evidence:
                 self.flat.discard(name)
             others = [(value, self._last[name])] if name in self._last else []
             others += [(value[:-1], value[1:])] if value.ndim > 1 and len(value) > 1 and not others else []
-            if any(varies(a, b) for a, b in others):
+            if not is_aimed and any(varies(a, b) for a, b in others):
                 self.weak.discard(name)
-            if any(not np.array_equal(a, b) for a, b in others):
+            if any(not np.array_equal(a, b) and (a.shape == b.shape or not is_aimed) for a, b in others):
                 self.differing.add(name)
             self._last[name] = value
 

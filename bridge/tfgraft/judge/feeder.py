@@ -1,7 +1,7 @@
 """The stream of samples, each with the reference's answers."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -11,10 +11,12 @@ import numpy as np
 
 from tfgraft.errors import ModelError, RequestError
 from tfgraft.judge.evidence import Evidence
+from tfgraft.judge.explorer import Explorer
 from tfgraft.judge.reference import Reference
 from tfgraft.plan import Plan
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Values, numpy_dtype
+from tfgraft.runtimes.outline import Outline
 from tfgraft.samples.files import count_samples
 from tfgraft.samples.generated import Bounds, Generator, resized
 from tfgraft.samples.images import apply_pixels
@@ -25,6 +27,10 @@ from tfgraft_passes.claims import BatchSize, State
 _AHEAD = 4
 _KEPT_BYTES = 2**30
 _GENERATED_FOR_PRECISION = 16
+
+
+def _as_file_gives(answers: Values) -> Values:
+    return {name: x.astype("f4") if x.dtype.name == "bfloat16" else x for name, x in answers.items()}
 
 
 class Feeder:
@@ -63,6 +69,29 @@ class Feeder:
                 self.first.append(sample)
             yield sample, expected
 
+    @cached_property
+    def outline(self) -> Outline:
+        return self.reference.outline()
+
+    @cached_property
+    def explorer(self) -> Explorer:
+        return Explorer(self.outline, self._watch)
+
+    def _watch(self, feeds: Values, tensors: list[str]) -> tuple[Values, Values]:
+        feeds |= {name: feeds[name].astype("bfloat16").astype("f4") for name in self._brain_floats}
+        answers, watched = self.reference.watch(self.model_feeds(feeds), tensors)
+        return _as_file_gives(answers), watched
+
+    def aimed(self, files: Sequence[Outline]) -> Iterator[tuple[Sample, Values]]:
+        """Samples drawn from the reference's graph and from those of the files."""
+        if self.is_generated and self.first and self.ports:
+            # Pixels are scaled before the reference sees them, so its constants are not in their units.
+            inputs = {name: x for name, x in self.outline.inputs.items() if name not in self._pixels}
+            graphs = replace(self.outline, inputs=inputs), *files
+            for sample, expected in self.explorer.explore(self._generator, self.first[0].feeds, graphs):
+                self.evidence.add(expected, is_aimed=True)
+                yield sample, expected
+
     def model_feeds(self, feeds: Values) -> Values:
         dtypes = {port.name: port.dtype for port in self.plan.ports}
         return feeds | {x: apply_pixels(feeds[x], how).astype(dtypes[x]) for x, how in self._pixels.items()}
@@ -72,8 +101,7 @@ class Feeder:
         feeds |= self._state
         # onnxruntime takes and gives no bfloat16, so the file has float32 in its place.
         feeds |= {name: feeds[name].astype("bfloat16").astype("f4") for name in self._brain_floats}
-        answers = self.reference.run(self.model_feeds(feeds))
-        expected = {name: x.astype("f4") if x.dtype.name == "bfloat16" else x for name, x in answers.items()}
+        expected = _as_file_gives(self.reference.run(self.model_feeds(feeds)))
         self._state = {name: expected[output] for name, output in self.carried.items()}
         self.evidence.add(expected)
         return expected

@@ -4,12 +4,13 @@ import math
 from typing import TYPE_CHECKING
 
 from tfgraft.errors import quoted
-from tfgraft.results import Check, OutputCheck, Result
+from tfgraft.results import Check, Coverage, OutputCheck, Result
 from tfgraft_passes.claims import BatchSize
 
 if TYPE_CHECKING:
     from tfgraft.request.recipe import Recipe
 
+_LOOSEST_ADVICE = 1e-2  # an --atol past this would pass real faults, so it is never named
 _MEASURES = {
     "max_abs": "largest error",
     "cosine": "cosine",
@@ -40,7 +41,24 @@ def against_tolerance(output: OutputCheck) -> str:
         return "within its thresholds"
     if math.isinf(output.worst):
         return output.problem or "values differ that must match exactly"
-    return f"worst error {output.worst:.2g}x the tolerance" if output.worst else "exact"
+    if output.worst:
+        return f"worst error {output.worst:.2g}x the tolerance"
+    is_exact = not output.measures.get("max_abs") and output.measures.get("agreement", 1) == 1
+    return "exact" if is_exact else "equal but for rounding"
+
+
+def coverage_lines(coverage: Coverage) -> tuple[list[str], list[str]]:
+    """What was exercised, in counts, and then each way that no sample took."""
+    done = {"branch": coverage.branches, "clip": coverage.clips, "layer": coverage.layers}
+    counts = []
+    for (kind, nodes), plural in zip(done.items(), ("branches", "clips", "layers"), strict=True):
+        total = len(nodes) + len({x.node for x in coverage.unexercised if x.kind == kind})
+        counts += [f"{len(nodes)} of {total} {kind if total == 1 else plural}"] * bool(total)
+    aimed = coverage.aimed_samples
+    parts = [f"exercised {', '.join(counts)}"] * bool(counts)
+    parts += [f"{aimed} more sample{'s' * (aimed != 1)} aimed at the graphs' values and sizes"] * bool(aimed)
+    missed = [f"not exercised: {x.kind} {x.node}: {x.reason}" for x in coverage.unexercised]
+    return ["; ".join(parts)] * bool(parts), missed
 
 
 def _shortfall(output: OutputCheck, recipe: "Recipe") -> str:
@@ -49,10 +67,9 @@ def _shortfall(output: OutputCheck, recipe: "Recipe") -> str:
         text = f"{name}: {output.problem or against_tolerance(output)}."
     else:
         needed = float(f"{output.needed_atol * 1.05:.2g}")
-        text = (
-            f"{name} is off by up to {output.measures['max_abs']:.3g}, which is {output.worst:.3g}x the tolerance. "
-            f"It would have needed --atol {needed:g}, in place of {recipe.atol:g}."
-        )
+        text = f"{name} is off by up to {output.measures['max_abs']:.3g}, which is {output.worst:.3g}x the tolerance."
+        if needed <= _LOOSEST_ADVICE:
+            text += f" It would have needed --atol {needed:g}, in place of {recipe.atol:g}."
     return f"{text} Worst on: {'; '.join(output.worst_samples)}." if output.worst_samples else text
 
 

@@ -10,12 +10,16 @@ import numpy as np
 from tfgraft.judge.accuracy import Accuracy
 from tfgraft.request.recipe import ATOL, RTOL, Threshold
 from tfgraft.results import OutputCheck
-from tfgraft.runtimes.arrays import Array, comparable, is_inexact
+from tfgraft.runtimes.arrays import Array, comparable, is_half, is_inexact
 
 # Bins of log10(error / largest value); the first also counts exact matches.
 HISTOGRAM_EDGES = np.arange(-9, 1.5, 0.5)
 _WORST_KEPT = 3
 _AT_MOST = {"max_abs"}
+# A few samples show less than a column's true size, so it is taken as this many times what they show.
+_COLUMN_ROOM = 10
+# Runtimes compute sigmoids and the like to a fixed number of decimals, so no column counts as smaller than this.
+_LEAST_SCALE = 0.1
 
 
 def scale_of(want: Array) -> float:
@@ -34,11 +38,31 @@ def errors(got: Array, want: Array) -> Array:
     return np.where(same, 0.0, np.nan_to_num(difference, nan=np.inf, posinf=np.inf))
 
 
-def tolerances(want: Array, rtol: float, atol: float) -> Array:
-    """An element may differ by `rtol` of itself plus `atol` of the tensor's largest value."""
+def column_shares(value: Array) -> Array | None:
+    """The largest value at each index of the last axis, as a share of the tensor's."""
+    if value.dtype.kind != "f" or is_half(value) or not value.ndim or not (scale := scale_of(value)):
+        return None
+    rows = value.reshape(-1, value.shape[-1])
+    return np.asarray(np.abs(rows).max(axis=0, initial=0, where=np.isfinite(rows)) / scale)
+
+
+def scales(want: Array, columns: Array | None = None) -> Array:
+    """What `atol` is a share of: the tensor's largest value, or less in a column that is always small.
+
+    A column of zeros has no size of its own.
+    """
+    scale = scale_of(want)
+    if columns is None or not want.ndim or columns.shape != want.shape[-1:]:
+        return np.asarray(scale)
+    own = np.clip(_COLUMN_ROOM * columns * scale, _LEAST_SCALE * min(scale, 1), scale)
+    return np.where(columns > 0, own, scale)
+
+
+def tolerances(want: Array, rtol: float, atol: float, columns: Array | None = None) -> Array:
+    """An element may differ by `rtol` of itself plus `atol` of its scale."""
     if not is_inexact(want):
         return np.zeros(want.shape)
-    return np.asarray(rtol * np.nan_to_num(np.abs(want), nan=0, posinf=0) + atol * scale_of(want))
+    return np.asarray(rtol * np.nan_to_num(np.abs(want), nan=0, posinf=0) + atol * scales(want, columns))
 
 
 def ratios(error: Array, allowed: Array) -> Array:
@@ -83,15 +107,24 @@ class Tally:
         names: Sequence[str] = ("sample",),
         labels: Array | None = None,
         slack: Array | float = 0.0,
+        columns: Array | None = None,
+        raw: Array | None = None,
+        is_measured: bool = True,
     ) -> float:
-        """Returns the worst error as a multiple of its tolerance, to which `slack` is added."""
+        """Returns the worst error as a multiple of its tolerance, to which `slack` is added.
+
+        Where an excuse changed what is wanted, the measures are still taken against the `raw` answer.
+        A sample that is not `is_measured` enters them only if it fails.
+        """
         if problem := mismatch(got, want):
             self.problem, self.worst = self.problem or f"{problem} on {names[0]}", math.inf
             return math.inf
         got, want = comparable(got), comparable(want)
         error = errors(got, want)
-        ratio = ratios(error, tolerances(want, self.rtol, self.atol) + slack)
+        ratio = ratios(error, tolerances(want, self.rtol, self.atol, columns) + slack)
         worst = float(ratio.max(initial=0))
+        if not is_measured and worst <= 1:
+            return worst
         self.worst = max(self.worst, worst)
         by_row = want.ndim > 0 and len(want) == len(names) and want.size > 0
         rows = (
@@ -102,6 +135,11 @@ class Tally:
         wrong = [(float(ratio), name) for ratio, name in rows if ratio]
         self._worst_rows = heapq.nlargest(_WORST_KEPT, self._worst_rows + wrong)
         if want.size and is_inexact(want):
+            beyond_rtol = ratios(np.maximum(error - tolerances(want, self.rtol, 0), 0), scales(want, columns))
+            self.needed_atol = max(self.needed_atol, float(beyond_rtol.max()))
+        if raw is not None and raw.shape == want.shape:
+            error = errors(got, want := comparable(raw))
+        if want.size and is_inexact(want):
             self._add_floats(got, want, error)
         elif want.size:
             self._share("pixel_agreement" if want.ndim >= 3 else "agreement", got == want)
@@ -111,8 +149,6 @@ class Tally:
 
     def _add_floats(self, got: Array, want: Array, error: Array) -> None:
         scale, largest = scale_of(want) or 1e-30, float(error.max())
-        beyond_rtol = error - tolerances(want, self.rtol, 0)
-        self.needed_atol = max(self.needed_atol, float(beyond_rtol.max()) / scale)
         self._extreme("max_abs", largest, max)
         self._extreme("max_rel", largest / scale, max)
         with np.errstate(all="ignore"):

@@ -1,6 +1,7 @@
 """The reference for a model that came as ONNX: that file in onnxruntime, with the claims that stand."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, assert_never
 
 import numpy as np
@@ -21,6 +22,7 @@ from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Array, Values
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.onnxruntime import OnnxRunner, RunnerError
+from tfgraft.runtimes.outline import Outline
 from tfgraft.runtimes.runner import Traced
 from tfgraft_passes import claims
 from tfgraft_passes.records import Skip
@@ -167,6 +169,13 @@ class OnnxReference(Reference):
         rows = [row for row in self._runner.trace(feeds) if row.value.dtype.kind in "fiub"]
         known = {row.tensor for row in rows}
         return [row._replace(reads=tuple(x for x in row.reads if x in known)) for row in rows]
+
+    @cached_property
+    def _outline(self) -> Outline:
+        return self._runner.outline()
+
+    def outline(self) -> Outline:
+        return self._outline
 
     def rounds(self) -> bool:
         return self._rounds

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,12 @@ import numpy as np
 from tfgraft.errors import ParityError, RequestError, TfgraftError, some, suggestion
 from tfgraft.judge.evidence import telling_tensors
 from tfgraft.judge.feeder import Feeder
+from tfgraft.judge.gates import DETECTS, Gate, coverage
 from tfgraft.judge.localise import Pair, counterparts, depth_profile, first_divergence, pair_up
 from tfgraft.judge.measures import Tally
 from tfgraft.judge.ports import Converted
-from tfgraft.judge.rounding import CUBIC_TABLE, Excuse, excuses, vanishes
+from tfgraft.judge.ranked import RANKERS, in_order_of
+from tfgraft.judge.rounding import CUBIC_TABLE, Excuse, excuses, is_beyond_rounding, is_undefined, vanishes
 from tfgraft.request.progress import Progress
 from tfgraft.request.recipe import Threshold
 from tfgraft.results import Check, Divergence, OutputCheck
@@ -55,6 +58,12 @@ class Trial:
     state: Values = field(default_factory=dict)
     is_excused: bool = False
     trace: Trace | None = None
+    taken: set[Gate] = field(default_factory=set)
+    aimed: int = 0
+
+    @property
+    def has_failed(self) -> bool:
+        return self.problem is not None or (self.worst is not None and self.worst.worst > 1)
 
     def note(self, text: str) -> None:
         self.notes[text] = None
@@ -83,11 +92,15 @@ class Parity:
                 yield from self.feeder.last_resort()
 
         for sample, expected in samples():
-            for trial in trials:
-                if trial.problem is None:
-                    self._compare(trial, sample, expected)
+            self._judge(trials, replace(sample, takes=self.feeder.explorer.taken_by(sample.feeds)), expected)
             done += 0 if sample.is_derived else len(sample.names)
             progress("Verifying", done, self.feeder.total)
+        # Rounding to fewer bits is judged on ordinary inputs, and one failure is enough.
+        if self.feeder.is_generated and not self._budget and all(self.verdict(x).passed for x in trials):
+            for sample, expected in self.feeder.aimed([file.outline() for file in files]):
+                self._judge(trials, sample, expected)
+                if not all(self.verdict(trial).passed for trial in trials):
+                    break
         for trial in trials:
             if self.verdict(trial).passed:
                 trial.problem = self._lack_of_evidence(trial)
@@ -95,52 +108,89 @@ class Parity:
                 self._look_inside(trial, with_sites=trial is trials[0])
         return trials
 
+    def _judge(self, trials: list[Trial], sample: Sample, expected: Values) -> None:
+        judged = [x for x in trials if x.problem is None and self._compare(x, sample, expected)]
+        for trial in judged:
+            trial.taken |= sample.takes
+            trial.aimed += sample.is_aimed
+        if len(judged) < len(trials):
+            self.feeder.explorer.reopen(sample.takes)
+
+    def _in_order(self, expected: Values, got: Values) -> Values:
+        is_ranked = any(step.op.startswith(RANKERS) for step in self.feeder.outline.steps)
+        return in_order_of(expected, got) if is_ranked else got
+
     def _tally(self, name: str, want: Array) -> Tally:
         threshold = self._thresholds.get(name) or self._thresholds.get("*")
         threshold = threshold or (self._budget(want) if self._budget else None)
         return Tally(name, self._recipe.rtol, self._recipe.atol, threshold)
 
-    def _compare(self, trial: Trial, sample: Sample, expected: Values) -> None:
+    def _compare(self, trial: Trial, sample: Sample, expected: Values) -> bool:
+        """False if the sample was set aside."""
         try:
-            got = trial.file.run(sample.feeds | trial.state, expected)
+            got = trial.file.run(sample.feeds | ({} if sample.is_aimed else trial.state), expected)
         except ParityError as error:
             trial.problem = f"{error} (on {sample.names[0]})"
             trial.worst = Case(sample, expected, {}, np.inf)
-            return
+            return False
         trial.state = {name: got[output] for name, output in self.feeder.carried.items()}
         # A tolerance that the user chose is taken at its word, and one failure needs no second opinion.
-        judged = Excuse("", expected)
-        if self._is_default and not (trial.worst and trial.worst.worst > 1) and not judged.covers(got):
-            judged = self._excuse(trial, sample, expected, got) or judged
+        judged, columns = Excuse("", expected), self.feeder.evidence.columns
+        if not judged.covers(got, columns):
+            got = self._in_order(expected, got)
+            may_excuse = (self._is_default and not trial.has_failed) or sample.is_aimed
+            if may_excuse and not judged.covers(got, columns):
+                judged = self._excuse(trial, sample, expected, got) or judged
+                got = self._in_order(judged.expected, got)
         if judged.is_chaotic:
-            trial.note("a generated sample was set aside: on it, the reference's outputs are only rounding")
-            return
+            if not sample.is_aimed:
+                trial.note(f"a generated sample was set aside: on it, {judged.reason}")
+            return False
         worst, rows = 0.0, len(sample.names)
         for name, want in judged.expected.items():
             tally = trial.tallies.get(name) or trial.tallies.setdefault(name, self._tally(name, want))
             if sample.is_derived and not tally.judges_elements:
                 continue  # a share or an average is one of the user's own samples
-            theirs, slack = got[name], judged.slack.get(name, 0.0)
+            theirs, slack, raw = got[name], judged.slack.get(name, 0.0), expected[name]
             if not judged.slack and want.shape == theirs.shape:
-                want, theirs = sample.unpadded(want), sample.unpadded(theirs)
-            worst = max(worst, tally.add(theirs, want, sample.names, sample.labels, slack))
+                want, theirs, raw = map(sample.unpadded, (want, theirs, raw))
+            # A reduced precision is judged against the whole tensor, as its budget was.
+            shares = None if self._budget else columns.get(name)
+            is_measured = not sample.is_aimed
+            found = tally.add(theirs, want, sample.names, sample.labels, slack, shares, raw, is_measured)
+            worst = max(worst, found)
         trial.rows += 0 if sample.is_derived else rows
-        if trial.worst is None or worst > trial.worst.worst:
+        if trial.worst is None or worst > max(trial.worst.worst, sample.is_aimed):
             trial.worst = Case(sample, expected, got, worst)
+        return True
 
     def _excuse(self, trial: Trial, sample: Sample, expected: Values, got: Values) -> Excuse | None:
-        if self.feeder.is_generated and trial.worst and vanishes(expected, got, trial.worst.expected):
-            return Excuse("", expected, is_chaotic=True)
-        feeds, chaos = self.feeder.model_feeds(sample.feeds), None
-        for excuse in excuses(
-            self._reference, feeds, expected, got, lambda: self._trace(trial, sample).pairs
+        is_ours = self.feeder.is_generated or sample.is_derived
+        pairs = cache(lambda: self._trace(trial, sample).pairs)
+        only_rounding = Excuse("the reference's outputs are only rounding", expected, is_chaotic=True)
+        is_finite = not is_beyond_rounding(expected, got)
+        if (
+            is_finite
+            and self.feeder.is_generated
+            and trial.worst
+            and vanishes(expected, got, trial.worst.expected)
         ):
-            if excuse.covers(got):
-                trial.note(f"some elements are past the plain tolerance by rounding alone: {excuse.reason}")
-                trial.is_excused, trial.trace = True, None
+            return only_rounding
+        if is_ours and is_undefined(pairs()):
+            trial.trace = None
+            return Excuse("the model casts a number to a type that cannot hold it", expected, is_chaotic=True)
+        feeds, columns, chaos = self.feeder.model_feeds(sample.feeds), self.feeder.evidence.columns, None
+        found = excuses(self._reference, feeds, expected, got, columns, self.feeder.explorer.exact, pairs)
+        for excuse in found if is_finite else ():
+            if excuse.covers(self._in_order(excuse.expected, got), columns):
+                if not sample.is_aimed:
+                    trial.note(
+                        f"some elements are past the plain tolerance by rounding alone: {excuse.reason}"
+                    )
+                trial.is_excused, trial.trace = trial.is_excused or not sample.is_aimed, None
                 return replace(excuse, is_chaotic=False)
-            if excuse.is_chaotic and (self.feeder.is_generated or sample.is_derived):
-                chaos, trial.trace = excuse, None
+            if excuse.is_chaotic and is_ours:
+                chaos, trial.trace = only_rounding, None
         return chaos
 
     def _trace(self, trial: Trial, sample: Sample) -> Trace:
@@ -156,7 +206,12 @@ class Parity:
 
     def _lack_of_evidence(self, trial: Trial) -> str | None:
         void = self.feeder.evidence.void
-        if not trial.rows:
+        blind = [x.node for x in self.feeder.explorer.gates if x.way == DETECTS and x not in trial.taken]
+        if blind and self.feeder.is_generated and self.feeder.evidence.weak - self.feeder.evidence.differing:
+            return (
+                f"Nothing is detected in any generated input, so {some(blind)} is unchecked. {_ASK_FOR_DATA}"
+            )
+        if not trial.rows and not trial.aimed:
             return f"The reference does not agree with itself on any generated input. {_ASK_FOR_DATA}"
         if void and (self.feeder.is_generated or void == set(self._plan.outputs)):
             return f"The samples prove nothing: {some(sorted(void))} is empty or NaN on all of them. {_ASK_FOR_DATA}"
@@ -208,8 +263,9 @@ class Parity:
             *trial.notes,
             *(x for y in trial.tallies.values() for x in y.notes),
         )
+        covered = coverage(self.feeder.explorer.gates, trial.taken, trial.aimed)
         sides = file.file, file.runner.runtime, self._reference.against
-        return Check(*sides, trial.rows, samples, outputs, notes, trial.problem)
+        return Check(*sides, trial.rows, samples, outputs, notes, trial.problem, covered)
 
     def localise(self, trial: Trial) -> tuple[Divergence | None, list[tuple[str, float]]]:
         """The first divergence on a failing sample, if there is one, and its error by depth."""

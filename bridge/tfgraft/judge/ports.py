@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tfgraft.plan import Plan
 from tfgraft.request.notation import Dim, fits, format_shape
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, numpy_dtype
+from tfgraft.runtimes.outline import Outline
 from tfgraft.runtimes.runner import Runner, Traced
 from tfgraft.samples.generated import Bounds
 from tfgraft_passes.claims import Layout, NewName, Pin
@@ -135,6 +137,10 @@ class Converted:
         """A sample and its answers, by the file's names and in its layouts."""
         answers = {port.name: self._in_file_layout(x, expected[x]) for x, port in self._outputs.items()}
         return self._feeds(feeds), answers
+
+    def outline(self) -> Outline:
+        found = self.runner.outline() or Outline()
+        return replace(found, inputs={name: port.name for name, port in self._inputs.items()})
 
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
         return self.runner.trace(self._feeds(feeds))

@@ -3,8 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
+import numpy as np
+
 from tfgraft.errors import ParityError
 from tfgraft.runtimes.arrays import Array, Values
+from tfgraft.runtimes.outline import Outline
 from tfgraft.runtimes.runner import Traced
 from tfgraft.samples.sample import Hint
 from tfgraft_passes.records import Skip
@@ -38,6 +41,16 @@ class Reference(ABC):
 
     @abstractmethod
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]: ...
+
+    @abstractmethod
+    def outline(self) -> Outline: ...
+
+    def watch(self, feeds: Mapping[str, Array], tensors: list[str]) -> tuple[Values, Values]:
+        """The outputs, and the values of some tensors of the outline."""
+        traced = {row.tensor: row.value for row in self.trace(feeds)} if tensors else {}
+        constant = self.outline().constant
+        values = {x: traced[x] if x in traced else constant(x) for x in tensors}
+        return self.run(feeds), {x: np.array(np.nan) if y is None else y for x, y in values.items()}
 
     @abstractmethod
     def rounds(self) -> bool:

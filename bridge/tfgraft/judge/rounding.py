@@ -9,9 +9,9 @@ import numpy as np
 
 from tfgraft.errors import ModelError
 from tfgraft.judge.localise import Pair
-from tfgraft.judge.measures import Tally, errors, mismatch, scale_of
+from tfgraft.judge.measures import errors, mismatch, scale_of, scales, tolerances
 from tfgraft.judge.reference import Reference
-from tfgraft.request.recipe import RTOL
+from tfgraft.request.recipe import ATOL, RTOL
 from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
 
 # The reference runs _TRIALS times, with each input moved by _LAST_BITS of itself, about two steps of float32.
@@ -20,6 +20,7 @@ _TRIALS, _LAST_BITS, _MARGIN, _FIRST_RUN = 6, 2e-7, 4, 30
 # The spread of this share of the elements is the usual one. None gets more than _LONE_JUMP times that.
 _USUAL, _LONE_JUMP = 0.9, 10
 _FAINT_SIGMOID = 1e-2  # below this, a runtime's fixed decimals are too few for the tolerance
+_FAINT_ERROR = 2e-5  # what such a sigmoid may move an output by: its own error, even as a percentage
 # Past this share of its scale, the reference's own noise leaves nothing to compare.
 _CHAOS = 0.05
 # What the two sides may differ by, as a share of scale, where they enter a step function.
@@ -40,40 +41,69 @@ class Excuse:
     slack: dict[str, Array | float] = field(default_factory=dict)
     is_chaotic: bool = False
 
-    def covers(self, got: Values) -> bool:
-        return all(
-            Tally(name).add(got[name], want, slack=self.slack.get(name, 0.0)) <= 1
-            for name, want in self.expected.items()
-        )
+    def covers(self, got: Values, columns: Values) -> bool:
+        for name, want in self.expected.items():
+            if mismatch(got[name], want):
+                return False
+            want = comparable(want)
+            allowed = tolerances(want, RTOL, ATOL, columns.get(name)) + self.slack.get(name, 0.0)
+            if not (errors(comparable(got[name]), want) <= allowed).all():
+                return False
+        return True
 
 
 def excuses(
-    reference: Reference, feeds: Values, expected: Values, got: Values, pairs: Callable[[], list[Pair]]
+    reference: Reference,
+    feeds: Values,
+    expected: Values,
+    got: Values,
+    columns: Values,
+    exact: Values,
+    pairs: Callable[[], list[Pair]],
 ) -> Iterator[Excuse]:
-    """The cheapest evidence first."""
+    """The cheapest evidence first. The `exact` values of an input carry no rounding."""
     if wider := reference.run_wider(feeds):
-        yield _spread("half precision rounds as much in TensorFlow itself", expected, [wider], quantile=1)
-    if excuse := _same_steps(reference, feeds, pairs()):
+        yield _spread("half precision rounds as much in TensorFlow itself", expected, [wider], {}, quantile=1)
+    if excuse := _same_steps(reference, feeds, expected, pairs()):
         yield excuse
     if reference.rounds() and any(value.dtype.kind == "f" for value in feeds.values()):
         reason = "the reference moves as much when its inputs change in the last bits"
-        runs = _nudged(reference, feeds)
-        trial = _spread(reason, expected, first := list(itertools.islice(runs, 1)), quantile=1)
+        runs = _nudged(reference, feeds, exact)
+        trial = _spread(reason, expected, first := list(itertools.islice(runs, 1)), {}, quantile=1)
         trial.slack = {name: _FIRST_RUN * slack for name, slack in trial.slack.items()}
-        if trial.is_chaotic or trial.covers(got):
-            yield _spread(reason, expected, [*first, *runs], quantile=_USUAL)
+        if trial.is_chaotic or trial.covers(got, columns):
+            yield _spread(reason, expected, [*first, *runs], columns, quantile=_USUAL)
+
+
+def is_beyond_rounding(expected: Values, got: Values) -> bool:
+    """Whether one side has infinity or NaN where the other has not."""
+    pairs = ((comparable(got[x]), comparable(y)) for x, y in expected.items() if is_inexact(y))
+    return any(
+        a.shape == b.shape and is_inexact(a) and (np.isfinite(a) != np.isfinite(b)).any() for a, b in pairs
+    )
+
+
+def is_undefined(pairs: list[Pair]) -> bool:
+    """Whether the reference casts a number to an integer type that cannot hold it, which has no right answer."""
+    values = {pair.ours.tensor: pair.ours.value for pair in pairs}
+    for row in (pair.ours for pair in pairs if pair.ours.op == "Cast" and pair.ours.value.dtype.kind in "iu"):
+        limits = np.iinfo(row.value.dtype)
+        for source in (values[x].astype("f8") for x in row.reads if x in values and is_inexact(values[x])):
+            if not ((source > limits.min - 1.0) & (source < limits.max + 1.0)).all():
+                return True
+    return False
 
 
 def vanishes(expected: Values, got: Values, usual: Values) -> bool:
     """Whether the outputs that differ are, on both sides, next to nothing against their `usual` values."""
     return all(
-        Excuse("", {name: want}).covers(got)
+        Excuse("", {name: want}).covers(got, {})
         or (is_inexact(want) and max(scale_of(want), scale_of(got[name])) < RTOL * scale_of(usual[name]))
         for name, want in expected.items()
     )
 
 
-def _spread(reason: str, expected: Values, runs: list[Values], quantile: float) -> Excuse:
+def _spread(reason: str, expected: Values, runs: list[Values], columns: Values, quantile: float) -> Excuse:
     excuse = Excuse(reason, expected)
     for name, value in expected.items():
         want = comparable(value)
@@ -86,21 +116,29 @@ def _spread(reason: str, expected: Values, runs: list[Values], quantile: float) 
         else:
             # A lone jump is a step function's, which has a stricter test of its own.
             usual = np.quantile(spread, quantile)
-            excuse.slack[name] = np.clip(spread, usual, _LONE_JUMP * usual)
+            slack = np.clip(spread, usual, _LONE_JUMP * usual)
+            if (is_small := scales(want, columns.get(name)) < scale_of(want)).any():
+                # A small column borrows no rounding from the large ones.
+                own = _MARGIN * spread.reshape(-1, want.shape[-1]).max(axis=0)
+                slack = np.where(is_small, np.minimum(slack, own), slack)
+            excuse.slack[name] = slack
     return excuse
 
 
-def _nudged(reference: Reference, feeds: Values) -> Iterator[Values]:
+def _nudged(reference: Reference, feeds: Values, exact: Values) -> Iterator[Values]:
     random = np.random.default_rng(0)
 
-    def nudge(value: Array) -> Array:
+    def nudge(name: str, value: Array) -> Array:
         if value.dtype.kind != "f":
             return value
-        return np.asarray(value * (1 + _LAST_BITS * random.choice([-1, 1], value.shape)), value.dtype)
+        is_free = ~np.isin(value, exact.get(name, np.zeros(0)).astype(value.dtype))
+        return np.asarray(
+            value * (1 + _LAST_BITS * is_free * random.choice([-1, 1], value.shape)), value.dtype
+        )
 
     for _ in range(_TRIALS):
         with suppress(ModelError):
-            yield reference.run({name: nudge(value) for name, value in feeds.items()})
+            yield reference.run({name: nudge(name, value) for name, value in feeds.items()})
 
 
 def _is_step(pair: Pair) -> bool:
@@ -114,7 +152,7 @@ def _is_vanishing(pair: Pair) -> bool:
     return pair.ours.op == "Sigmoid" and scale_of(comparable(pair.ours.value)) < _FAINT_SIGMOID
 
 
-def _same_steps(reference: Reference, feeds: Values, pairs: list[Pair]) -> Excuse | None:
+def _same_steps(reference: Reference, feeds: Values, expected: Values, pairs: list[Pair]) -> Excuse | None:
     """The reference's outputs when each step function gets the converted side's input.
 
     That input must be the reference's own but for rounding, so a wrong step still shows.
@@ -138,6 +176,18 @@ def _same_steps(reference: Reference, feeds: Values, pairs: list[Pair]) -> Excus
         allowed += _LAST_BITS * (tensor in vanishing)
         if mismatch(theirs, own[tensor]) or errors(comparable(theirs), ours).max(initial=0) > allowed:
             return None
+    # What a step decides may jump. An error that is smooth must not grow on its way out.
+    after = cubics | vanishing
+    for pair in pairs:
+        if not after.isdisjoint(pair.ours.reads):
+            after.add(pair.ours.tensor)
+    is_smooth = not any(_is_step(pair) and pair.ours.tensor in after for pair in pairs)
+    for name, want in expected.items():
+        if (cubics or vanishing) and is_inexact(want) and not mismatch(outputs[name], want):
+            want = comparable(want)
+            grown = errors(comparable(outputs[name]), want) - tolerances(want, RTOL, ATOL)
+            if is_smooth and grown.max(initial=0) > (_CHAOS * scale_of(want) if cubics else _FAINT_ERROR):
+                return None
     if cubics:
         return Excuse("TensorFlow reads its bicubic weights from a table of 1024 steps", outputs)
     if vanishing:

@@ -1,8 +1,8 @@
 """TensorFlow, running the user's model with the claims that stand."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -16,16 +16,19 @@ from tfgraft.judge.original.batches import BakedBatch
 from tfgraft.judge.original.cpu import widen
 from tfgraft.judge.original.hints import hint_for
 from tfgraft.judge.original.intended import Intended, Site, redirect
-from tfgraft.judge.original.select import runnable
+from tfgraft.judge.original.outline import outline_of
+from tfgraft.judge.original.select import runnable, without_unread
 from tfgraft.judge.original.start import Run, start_part, start_whole
 from tfgraft.judge.original.stored import open_stored
 from tfgraft.judge.original.traceable import traceable
 from tfgraft.judge.reference import EDITED, Reference
 from tfgraft.judge.same_noise import fix_in_tensorflow
-from tfgraft.plan import Plan, TensorFlowOriginal
+from tfgraft.plan import Plan, TensorFlowOriginal, TracedFunction
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes import tensorflow
 from tfgraft.runtimes.arrays import Array, Values
+from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.outline import Outline
 from tfgraft.runtimes.runner import Traced
 from tfgraft.runtimes.tensorflow import RunError
 from tfgraft.samples.sample import Hint
@@ -36,33 +39,55 @@ _ROUNDING = kinds.named(
     "Sum Mean Prod Cumsum AvgPool Softmax LogSoftmax Exp Log Pow Tanh Sigmoid Rsqrt Sin Cos Tan Erf Erfc Softplus "
     "RFFT FFT Cholesky MatrixInverse MatrixSolve MatrixDeterminant ScaleAndTranslate CropAndResize"
 ).union(kinds.WEIGHTED - kinds.GATHERS, kinds.FUSED_BATCH_NORMS, kinds.RESIZES)
+_WATCHED = "\0"  # no output's name starts so
 
 
 class _Loaded:
     """A session on an intended model, with its state as inputs and outputs."""
 
     def __init__(self, audit: Audit, model: Intended, stack: ExitStack) -> None:
-        graph, claims = Graph(dict(model.graph.nodes)), audit.plan.claims(State)
+        graph, claims = without_unread(model.graph, model.outputs.values()), audit.plan.claims(State)
         self._setters, self._state_inputs, self._state_outputs = [], {}, {}
         for claim in claims.values():
             variable, site = graph.nodes[claim.variable], Site(graph, f"{claim.variable}:0")
             self._state_inputs[claim.input] = site.add("Placeholder", dtype=variable.attr("dtype"))
             self._setters.append(site.assign(variable, self._state_inputs[claim.input]))
             self._state_outputs[claim.output] = site.read(variable)
-        roots = [*map(node_of, [*model.outputs.values(), *self._state_outputs.values()]), *self._setters]
+        lookups = graph.part(model.outputs.values()).nodes_of({"ResourceGather"})
+        tables = [x for x in (graph.origin(node.inputs[0]) for node in lookups) if x.op == "VarHandleOp"]
+        self._tables = {x.name: Site(graph, x.output).read(x) for x in tables}
+        results = [*model.outputs.values(), *self._state_outputs.values(), *self._tables.values()]
+        roots = [*map(node_of, results), *self._setters]
         graph = runnable(Intended(graph, model.inputs | self._state_inputs, {}), roots, claims)
         self.model = Intended(graph, model.inputs, model.outputs)
-        self._session = stack.enter_context(start_part(audit.stored, graph, audit.recipe))
+        self._session = stack.enter_context(start_part(audit.stored, graph.copy(), audit.recipe))
 
     def fetch(self, tensors: list[str], feeds: Mapping[str, Array]) -> list[Array]:
         if self._setters:
             self._session.run([], {x: feeds[name] for name, x in self._state_inputs.items()}, self._setters)
         return self._session.run(tensors, {x: feeds[name] for name, x in self.model.inputs.items()})
 
-    def run(self, feeds: Mapping[str, Array]) -> Values:
-        values = self.fetch(list(self.model.outputs.values()), feeds)
+    def constant(self, tensor: str) -> Array | None:
+        """A tensor that needs no input, or the table behind a handle."""
+        graph = self.model.graph
+        is_opaque = dtype_of(graph, tensor) in (DType.resource, DType.variant)
+        read = self._tables.get(graph.origin(tensor).name) if is_opaque else tensor
+        try:
+            return self._session.run([read])[0] if read else None
+        except RunError:
+            return None
+
+    def run(self, feeds: Mapping[str, Array], watched: Sequence[str] = ()) -> Values:
+        """A watched tensor goes by its name after `_WATCHED`."""
+        values = self.fetch([*self.model.outputs.values(), *watched], feeds)
         values += self._session.run(list(self._state_outputs.values())) if self._setters else []
-        return dict(zip([*self.model.outputs, *self._state_outputs], values, strict=True))
+        return dict(
+            zip(
+                [*self.model.outputs, *(_WATCHED + x for x in watched), *self._state_outputs],
+                values,
+                strict=True,
+            )
+        )
 
 
 class TensorFlowReference(Reference):
@@ -127,6 +152,22 @@ class TensorFlowReference(Reference):
 
         values = self._batches.run(fetch, feeds)
         return [Traced(x, node_of(x), unlowered.producer(x).op, values[x], reads[x]) for x in reads]
+
+    def outline(self) -> Outline:
+        try:
+            loaded = self._loaded
+        except ParityError:  # only the model as a whole can be run
+            return Outline()
+        needed = loaded.model.graph.part([*loaded.model.inputs.values(), *loaded.model.outputs.values()])
+        return outline_of(needed, loaded.model.inputs, cache(loaded.constant))
+
+    def watch(self, feeds: Mapping[str, Array], tensors: list[str]) -> tuple[Values, Values]:
+        # A Keras model's graph is many times faster than a call of it.
+        if not tensors and not isinstance(self._plan.original, TracedFunction):
+            return self.run(feeds), {}
+        values = self._batches.run(partial(self._loaded.run, watched=tensors), feeds)
+        watched = {x: values.pop(_WATCHED + x) for x in tensors}
+        return values, watched
 
     def hint(self, name: str) -> Hint:
         tensor = self._audit.model.inputs.get(name)

@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from tfgraft.judge.findings import against_tolerance, measures_of
+from tfgraft.judge.findings import against_tolerance, coverage_lines, measures_of
 from tfgraft.judge.measures import HISTOGRAM_EDGES, errors, is_image
 from tfgraft.judge.parity import Trial
 from tfgraft.request.notation import format_shape
@@ -86,6 +86,7 @@ def render_page(result: Result, trials: Sequence[Trial], profile: Sequence[tuple
         version=__version__,
         format_shape=format_shape,
         against_tolerance=against_tolerance,
+        coverage_lines=coverage_lines,
         measures_of=measures_of,
         points=_points(profile, result),
         ticks=[(f"1e{power}", _height(10.0**power)) for power in range(_LOWEST + 1, _HIGHEST, 2)],

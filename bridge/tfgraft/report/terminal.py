@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tfgraft.errors import printable, some
-from tfgraft.judge.findings import against_tolerance, measures_of
+from tfgraft.judge.findings import against_tolerance, coverage_lines, measures_of
 from tfgraft.request.notation import format_shape
 from tfgraft.results import Inspection, Port, Result
 from tfgraft_passes.records import Edit
@@ -59,6 +59,8 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
             measures = ", ".join(" ".join(pair) for pair in measures_of(output) if not output.internal)
             line = f"  {'inner ' * output.internal}{output.name}: {against_tolerance(output)}"
             lines.append(f"{line} ({measures})" if measures else line)
+        counts, missed = coverage_lines(check.coverage)
+        lines += [f"  {line}" for line in (*counts, *_first(missed, is_brief))]
         yield from _block("Verified", [*lines, *(f"  note: {note}" for note in check.notes)], "green")
     assumed = [f"{item.node}: {item.reason}" for item in result.assumed]
     yield from _block("Assumed", _first(assumed, is_brief), "yellow")

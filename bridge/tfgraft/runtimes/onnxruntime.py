@@ -13,6 +13,7 @@ import onnxruntime
 from tfgraft.errors import LimitError, ParityError, gist
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, as_text
+from tfgraft.runtimes.outline import Outline, onnx_outline
 from tfgraft.runtimes.runner import Traced
 from tfgraft_passes.sessions import open_session
 
@@ -75,10 +76,16 @@ class OnnxRunner:
         """One run on `feeds`, with as little around it as the runtime allows."""
         return partial(self._session.run, None, {name: as_text(value) for name, value in feeds.items()})
 
+    def _model(self) -> onnx.ModelProto:
+        return self._edited or onnx.load_model(self._path, format="protobuf", load_external_data=False)
+
+    def outline(self) -> Outline:
+        return onnx_outline(self._model().graph)
+
     @cached_property
     def _tracer(self) -> tuple[Any, list[Traced]]:
         """A session with every tensor that depends on an input as an output, and a row for each."""
-        model = self._edited or onnx.load_model(self._path, format="protobuf", load_external_data=False)
+        model = self._model()
         origins = {info.name: info.doc_string for info in model.graph.value_info}
         data, rows = {port.name for port in self.inputs}, []
         for node in model.graph.node:

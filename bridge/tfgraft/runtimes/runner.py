@@ -4,10 +4,13 @@ import time
 from collections.abc import Mapping
 from itertools import pairwise
 from pkgutil import resolve_name
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values
+
+if TYPE_CHECKING:
+    from tfgraft.runtimes.outline import Outline
 
 
 class Traced(NamedTuple):
@@ -36,6 +39,8 @@ class Runner(Protocol):
 
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
         """Each top-level tensor that depends on an input, in order."""
+
+    def outline(self) -> "Outline | None": ...
 
 
 class Timer:

@@ -10,7 +10,8 @@ from tfgraft.errors import ModelError, ParityError
 from tfgraft.request import limits
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact, numpy_dtype
-from tfgraft.samples.sample import Hint, Sample
+from tfgraft.samples.sample import Hint, Sample, shapes_of
+from tfgraft.samples.structured import make_consistent, sparse_parts
 
 # The size of a free dimension, by its axis.
 Sizes = Callable[[int], int]
@@ -21,6 +22,7 @@ Bounds = Mapping[tuple[str, int], tuple[int, int]]
 _STYLES = ("normal", "0..255", "0..1", "small", "wide", "ones")
 _SIZES = (32, 16, 64, 8, 4, 3, 2, 1, 96, 128, 224, 256, 299, 384, 512, 1024, 4096, 16000)
 _MOST_ELEMENTS = 2**20
+_LONGER = 8  # times the first size, for a model that has no answer at that one
 _WORDS = np.array([b"the cat", b"Hello, World!", b"a", b"", b"one two  three", "café".encode()], object)
 
 
@@ -35,7 +37,8 @@ class Generator:
     def __init__(
         self, ports: Sequence[Port], hints: Mapping[str, Hint], bounds: Bounds | None = None
     ) -> None:
-        self._ports, self._hints, self._bounds = ports, hints, bounds or {}
+        self.ports, self.hints, self._bounds = ports, hints, bounds or {}
+        self._sparse = sparse_parts(ports)
         self._random = np.random.default_rng(0)
         self._free_axes = max(
             (sum(not isinstance(x, int) for x in (port.shape or ())[1:]) for port in ports), default=0
@@ -56,15 +59,30 @@ class Generator:
             return named.setdefault(dim, size) if dim else size
 
         shapes = {
-            x.name: [size_of(x, axis, dim) for axis, dim in enumerate(x.shape or ())] for x in self._ports
+            x.name: [size_of(x, axis, dim) for axis, dim in enumerate(x.shape or ())] for x in self.ports
         }
+        return self._filled(shapes, style)
+
+    def like_first(self, shapes: Mapping[str, list[int]]) -> Values:
+        """Values of the first kind that the reference took."""
+        return self._filled(shapes, self._accepted[0][0])
+
+    def bounded(self, size: int, name: str, axis: int) -> int:
+        return _bounded(size, self._bounds, name, axis)
+
+    def is_structured(self, name: str) -> bool:
+        """Whether the input's values must agree with each other, or with another input's."""
+        return bool(self.hints.get(name, Hint()).order) or any(name in parts for parts in self._sparse)
+
+    def _filled(self, shapes: Mapping[str, list[int]], style: str) -> Values:
         for name, shape in shapes.items():
             limits.check_size(f"Input {name}", shape, limits.MAX_INPUT_ELEMENTS)
         steps = min((shape[1] for shape in shapes.values() if len(shape) > 1), default=4)
-        return {port.name: self._values(port, shapes[port.name], style, steps) for port in self._ports}
+        feeds = {port.name: self._values(port, shapes[port.name], style, steps) for port in self.ports}
+        return make_consistent(feeds, self.hints, self._sparse, self._random)
 
     def _values(self, port: Port, shape: list[int], style: str, steps: int) -> Array:
-        random, hint, dtype = self._random, self._hints.get(port.name, Hint()), numpy_dtype(port.dtype)
+        random, hint, dtype = self._random, self.hints.get(port.name, Hint()), numpy_dtype(port.dtype)
         values: Any
         if hint.choices is not None and hint.choices.size and hint.choices.dtype.kind == dtype.kind:
             unknown = _WORDS[:2] if dtype.kind == "O" else [hint.choices.max() + 1]
@@ -90,7 +108,7 @@ class Generator:
 
     def _integers(self, port: Port, shape: list[int], style: str, steps: int, hint: Hint) -> Array:
         random = self._random
-        if len(shape) < 2 and (hint.is_length or len(self._ports) > 1) and style != "small":
+        if len(shape) < 2 and (hint.is_length or len(self.ports) > 1) and style != "small":
             lengths = np.array(random.integers(1, steps + 1, shape))
             lengths.flat[:1] = steps - len(self._accepted) % 2 * (steps // 3)
             return lengths
@@ -118,7 +136,7 @@ class Generator:
         for sizes in others:
             shapes = [
                 [x if isinstance(x, int) else sizes(i) for i, x in enumerate(port.shape or ())]
-                for port in self._ports
+                for port in self.ports
             ]
             if max(map(math.prod, shapes)) <= _MOST_ELEMENTS:
                 yield sizes
@@ -147,8 +165,7 @@ class Generator:
         except ModelError as error:
             self._failures.append(error)
             return None
-        shapes = " ".join("x".join(map(str, value.shape)) or "scalar" for value in feeds.values())
-        return Sample((f"generated {style} {shapes}".strip(),), feeds), expected
+        return Sample((f"generated {style} {shapes_of(feeds)}".strip(),), feeds), expected
 
     def samples(
         self, run: Callable[[Values], Values], wants_more: Callable[[], bool]
@@ -164,6 +181,10 @@ class Generator:
                 f"No generated input was accepted, so a match cannot be shown. {self._failures[0]} Give real "
                 "inputs with --data, or their shapes with --input."
             )
+        if self._free_axes and _lacks_answer(first[1]):  # such as a sound that is shorter than a frame
+            longer = (x for x in self._first_sizes() if x(0) == sizes(0) and x(1) >= _LONGER * sizes(1))
+            answers = ((x, self._attempt(run, first_style, x)) for x in longer)
+            sizes, first = next(((x, y) for x, y in answers if y and not _lacks_answer(y[1])), (sizes, first))
         has_second_size = bool(self._free_axes or self._has_batch)
         for style in _STYLES:
             if len(self._accepted) >= 3 - has_second_size and not wants_more():
@@ -192,6 +213,12 @@ class Generator:
         """Further samples of the first kind that the reference took."""
         for _ in range(count):
             yield self.make(*self._accepted[0])
+
+
+def _lacks_answer(outputs: Values) -> bool:
+    return any(
+        not x.size or (is_inexact(x) and not np.isfinite(comparable(x)).any()) for x in outputs.values()
+    )
 
 
 def _sizes(lead: int, second: int, rest: int) -> Sizes:

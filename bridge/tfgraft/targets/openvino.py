@@ -95,6 +95,9 @@ class _Runner:
     def run(self, feeds: Mapping[str, Array]) -> Values:
         return dict(self._run("run", feeds))
 
+    def outline(self) -> None:
+        """Its constants are the ONNX file's, which `convert` reads."""
+
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
         self._model.call("prepare_trace", doing="compiling the model with every tensor as an output")
         return list(self._run("trace", feeds))

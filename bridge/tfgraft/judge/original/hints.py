@@ -19,8 +19,22 @@ def hint_for(stored: Graph, graph: Graph, tensor: str) -> Hint:
     for name in sorted(carriers):
         for node in readers[name]:
             reads = [node_of(other) in carriers for other in node.inputs] + [False] * 2
-            if node.op in ("Gather", "GatherV2", "ResourceGather") and reads[1]:
+            if (node.op in ("Gather", "GatherV2", "ResourceGather") and reads[1]) or (
+                node.op.startswith("SparseSegment") and reads[1]
+            ):
                 limits.append(_rows(graph, node))
+            elif node.op == "SparseTensorDenseMatMul" and reads[0]:
+                limits.append(_size(graph, node.inputs[3], int(node.attr("adjoint_b"))))
+            elif node.op.startswith(("Segment", "SparseSegment")) and reads[1 + node.op.startswith("Sparse")]:
+                hint = hint._replace(order="sorted")
+            elif (node.op, reads.index(True)) in (("InvertPermutation", 0), ("Transpose", 1)):
+                hint = hint._replace(order="permutation")
+            elif node.op == "Sub" and all(graph.origin(x).op == "StridedSlice" for x in node.inputs):
+                # Row lengths are `splits[1:] - splits[:-1]`, and the rows are then numbered.
+                if all(reads[:2]) and any(
+                    graph.nodes[x].op == "Range" for x in graph.downstream([node.name])
+                ):
+                    hint = hint._replace(order="splits")
             elif node.op == "OneHot" and reads[0]:
                 depth = value_of(graph.origin(node.inputs[1]))
                 limits.append(None if depth is None else int(depth))
@@ -37,12 +51,16 @@ def hint_for(stored: Graph, graph: Graph, tensor: str) -> Hint:
 
 
 def _rows(graph: Graph, gather: Node) -> int | None:
-    table = graph.origin(gather.inputs[0])
+    axis = value_of(graph.origin(gather.inputs[2])) if gather.op == "GatherV2" else 0
+    return None if axis is None else _size(graph, gather.inputs[0], int(axis))
+
+
+def _size(graph: Graph, tensor: str, axis: int) -> int | None:
+    table = graph.origin(tensor)
     while table.op == "Cast":
         table = graph.origin(table.inputs[0])
-    axis = value_of(graph.origin(gather.inputs[2])) if gather.op == "GatherV2" else 0
     shape = table.attr("shape") if (value := value_of(table)) is None else value.shape
-    return shape[int(axis)] if shape and axis is not None else None
+    return shape[axis] if shape else None
 
 
 def _keys(graph: Graph, table: str) -> Array | None:

@@ -61,6 +61,18 @@ def runnable(
     return select(graph, roots, is_unwanted) if unused else graph
 
 
+def without_unread(graph: Graph, wanted: Collection[str]) -> Graph:
+    """A view in which a call hands on only the results that are `wanted` or read, so that no other is computed."""
+    view, read = Graph(dict(graph.nodes)), {*wanted, *graph.read_by(graph.nodes)}
+    for call in graph.nodes_of({"IdentityN"}):
+        ports, dtypes = range(len(call.inputs)), call.attr("T")
+        if kept := [port for port in ports if f"{call.name}:{port}" in read]:
+            sources = [port if port in kept else kept[0] for port in ports]
+            inputs = [call.inputs[port] for port in sources]
+            view.add(replace(call.copy(), inputs=inputs).set(T=[dtypes[port] for port in sources]))
+    return view
+
+
 def _leave_blank(graph: Graph, node: Node) -> None:
     """Zeros stand for the node, within its own branch. If they are ever used, the outputs will differ."""
     blanks, dtypes = [], output_dtypes(node)
