@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from tfgraft.judge.localise import Pair, counterparts
-from tfgraft.judge.measures import column_shares, errors, ratios, tolerances
+from tfgraft.judge.measures import column_sizes, errors, ratios, tolerances
 from tfgraft.request.recipe import ATOL, RTOL
 from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
 from tfgraft.runtimes.runner import Traced
@@ -42,15 +42,15 @@ class Evidence:
         self.flat = set(self.weak)
         self.differing: set[str] = set()
         self._last: Values = {}
-        # The most that each column has been of its output's largest value.
+        # By output, the most that `column_sizes` has been. An axis whose length changes holds no columns.
         self.columns: Values = {}
 
     def add(self, expected: Values, is_aimed: bool = False) -> None:
         """An aimed sample may show that an output moves, but is no reason to skip the look inside."""
         for name, value in expected.items():
-            if (shares := column_shares(value)) is not None:
-                known = self.columns.get(name, shares)
-                self.columns[name] = np.maximum(known, shares) if known.shape == shares.shape else np.ones(())
+            if (sizes := column_sizes(value)) is not None:
+                known = self.columns.get(name, sizes)
+                self.columns[name] = np.maximum(known, sizes) if known.shape == sizes.shape else np.ones(())
         for name in list(self.weak):
             value = expected[name]
             if not is_void(value):

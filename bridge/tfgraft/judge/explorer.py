@@ -61,10 +61,14 @@ class Explorer:
                 self._open[gate] = margin, feeds
         return frozenset(gate for gate, margin in margins.items() if margin > 0)
 
-    def taken_by(self, feeds: Values) -> frozenset[Gate]:
-        """The gates that this sample is the first to take. Only so many samples are looked into."""
+    def taken_by(self, feeds: Values, will_explore: bool) -> frozenset[Gate]:
+        """The gates that this sample is the first to take. Only so many samples are looked into.
+
+        A large model is left to the aimed samples, which are watched at no extra cost.
+        """
         self._watched += 1
-        if self._open and self._watched <= self._runs(feeds):
+        runs = self._runs(feeds)
+        if self._open and self._watched <= runs and not (will_explore and runs == _FEWEST_RUNS):
             with suppress(ModelError):
                 return self._record(feeds, self._run(feeds)[1])
         return frozenset()

@@ -62,6 +62,7 @@ class Feeder:
     def run_ahead(self) -> None:
         """Get the first answers now, while conversion goes on in another thread."""
         self._stream = itertools.chain(list(itertools.islice(self._stream, _AHEAD)), self._stream)
+        _ = self.explorer
 
     def __iter__(self) -> Iterator[tuple[Sample, Values]]:
         for sample, expected in self._stream:

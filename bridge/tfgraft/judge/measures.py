@@ -38,24 +38,25 @@ def errors(got: Array, want: Array) -> Array:
     return np.where(same, 0.0, np.nan_to_num(difference, nan=np.inf, posinf=np.inf))
 
 
-def column_shares(value: Array) -> Array | None:
-    """The largest value at each index of the last axis, as a share of the tensor's."""
+def column_sizes(value: Array) -> Array | None:
+    """The largest value at each index of the last axis: as it is, and as a share of the tensor's."""
     if value.dtype.kind != "f" or is_half(value) or not value.ndim or not (scale := scale_of(value)):
         return None
     rows = value.reshape(-1, value.shape[-1])
-    return np.asarray(np.abs(rows).max(axis=0, initial=0, where=np.isfinite(rows)) / scale)
+    sizes = np.abs(rows).max(axis=0, initial=0, where=np.isfinite(rows))
+    return np.stack([sizes, sizes / scale])
 
 
 def scales(want: Array, columns: Array | None = None) -> Array:
     """What `atol` is a share of: the tensor's largest value, or less in a column that is always small.
 
-    A column of zeros has no size of its own.
+    `columns` holds the most that `column_sizes` has been. A column of zeros has no size of its own.
     """
     scale = scale_of(want)
-    if columns is None or not want.ndim or columns.shape != want.shape[-1:]:
+    if columns is None or not want.ndim or columns.shape != (2, want.shape[-1]):
         return np.asarray(scale)
-    own = np.clip(_COLUMN_ROOM * columns * scale, _LEAST_SCALE * min(scale, 1), scale)
-    return np.where(columns > 0, own, scale)
+    sizes = np.minimum(columns[0], columns[1] * scale)
+    return np.where(sizes > 0, np.clip(_COLUMN_ROOM * sizes, _LEAST_SCALE * min(scale, 1), scale), scale)
 
 
 def tolerances(want: Array, rtol: float, atol: float, columns: Array | None = None) -> Array:

@@ -63,7 +63,7 @@ class Trial:
 
     @property
     def has_failed(self) -> bool:
-        return self.problem is not None or (self.worst is not None and self.worst.worst > 1)
+        return self.worst is not None and self.worst.worst > 1
 
     def note(self, text: str) -> None:
         self.notes[text] = None
@@ -85,6 +85,8 @@ class Parity:
 
     def check(self, files: Sequence[Converted], progress: Progress) -> list[Trial]:
         trials, done = [Trial(file) for file in files], 0
+        # Rounding to fewer bits is judged on ordinary inputs.
+        will_explore = self.feeder.is_generated and not self._budget
 
         def samples() -> Iterator[tuple[Sample, Values]]:
             yield from self.feeder
@@ -92,11 +94,11 @@ class Parity:
                 yield from self.feeder.last_resort()
 
         for sample, expected in samples():
-            self._judge(trials, replace(sample, takes=self.feeder.explorer.taken_by(sample.feeds)), expected)
+            takes = self.feeder.explorer.taken_by(sample.feeds, will_explore)
+            self._judge(trials, replace(sample, takes=takes), expected)
             done += 0 if sample.is_derived else len(sample.names)
             progress("Verifying", done, self.feeder.total)
-        # Rounding to fewer bits is judged on ordinary inputs, and one failure is enough.
-        if self.feeder.is_generated and not self._budget and all(self.verdict(x).passed for x in trials):
+        if will_explore and all(self.verdict(x).passed for x in trials):
             for sample, expected in self.feeder.aimed([file.outline() for file in files]):
                 self._judge(trials, sample, expected)
                 if not all(self.verdict(trial).passed for trial in trials):

@@ -17,6 +17,7 @@ Shapes = dict[str, list[int]]
 
 _ROWS = 16  # of a free batch, since more rows cost less than more runs
 _MOST_SWEPT = 2**12  # ids in one sample
+_SPARE = 12  # samples at random, where the budget has room
 _NEAR = 1e-3  # beside a bound, as a share of it; well clear of rounding
 _WIDE = 30  # times the usual range; enough to reach most inner clips
 _SMALL_COUNT = 256  # the most for an input that decides a size or a number of steps
@@ -49,6 +50,15 @@ class Aimer:
         singles = [([aim] for aim in kind) for kind in kinds]
         for turn in itertools.zip_longest(self._sizes(lengths), *singles):
             yield from filter(None, turn)
+        for _ in range(_SPARE):
+            yield self._varied()
+
+    def _varied(self) -> list[Aim]:
+        """No aim at all, for what depends on a remainder of a size or on how values fall together."""
+        width, lean = self._random.uniform(0.2, 2), self._random.normal(0, 0.5)
+        growth = {axis: self._random.uniform(1, 4) for _, axis in self._free}
+        shapes = self._resized({x: int(self._first[x[0]][x[1]] * growth[x[1]]) + 1 for x in self._free})
+        return [("at random", self._usual(x, width, lean=lean)) for x in (shapes, self._shapes) if x]
 
     def _hint(self, name: str) -> Hint:
         return self._generator.hints.get(name, Hint())
@@ -236,12 +246,20 @@ class Aimer:
             longer = [x for x in lengths if x >= self._first[dims[0][0]][dims[0][1]]]
             options = (dict.fromkeys(dims, size) for x in longer[:3] for size in (2 * x + 3, x + 1))
             yield tries("longer than the graph's constants", *options)
+            if dims[0][1] and not longer:
+                size = self._first[dims[0][0]][dims[0][1]]
+                yield tries(
+                    "several times longer", *(dict.fromkeys(dims, x) for x in (4 * size + 1, 4 * size))
+                )
         # A size of 1 would be broadcast, and that is not a size of its own.
         others = {dim: max(self._first[dim[0]][dim[1]], 2) for dim in self._free}
         for dim in [*inner, *(x for x in self._free if x not in inner)] if len(self._free) > 1 else ():
             yield tries(f"with axis {dim[1]} of {dim[0]} alone changed", others | {dim: others[dim] + 7})
         for dims in by_axis:
             yield tries("at the smallest size", *(dict.fromkeys(dims, size) for size in (1, 2, 3, 5, 9)))
+        for length in lengths[:2] if inner else ():
+            for size in (length, length + 1) if length > 2 else ():
+                yield tries("as long as a constant", dict.fromkeys(inner, size))
 
 
 def _free_axes(port: Port) -> list[int]:
