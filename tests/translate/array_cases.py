@@ -225,7 +225,7 @@ CASES = {
         )
         for merge in (True, False)
     },
-    "string_case": (
+    "opset20_string_case": (
         lambda x: [tf.strings.lower(x), tf.strings.upper(x[:, None]), tf.strings.lower(x, "utf-8")],
         WORDS,
     ),

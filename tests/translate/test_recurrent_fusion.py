@@ -7,6 +7,7 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 from translation import Traced, assert_same, ints, normal, op_counts, run
 
 from tfgraft_passes.simplify.recurrent import FuseRecurrent
+from tfgraft_passes.simplify.sweeps import simplify
 
 X = normal(4, 5, 3)
 GAPS = np.array([[1, 1, 1, 1, 1], [0, 1, 0, 1, 0], [0, 0, 0, 0, 0], [1, 1, 0, 0, 0]], bool)
@@ -39,6 +40,18 @@ def layer_graph(layer, masked=False, initial=0):
 def fused(traced, opset=18, **options):
     counts = op_counts(traced.check(opset, [FuseRecurrent(**options)]))
     return {op: counts[op] for op in ("LSTM", "GRU", "RNN", "Loop") if counts[op]}
+
+
+@pytest.mark.parametrize(("kind", "initial"), [("LSTM", 2), ("GRU", 0), ("SimpleRNN", 1)])
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_batch_of_no_rows(kind, initial, masked):
+    traced = layer_graph(
+        getattr(keras.layers, kind)(2, return_sequences=True, return_state=True), masked, initial
+    )
+    graph = traced.check(passes=[FuseRecurrent(), simplify])
+    assert not op_counts(graph)["Loop"]
+    empty = [x[:0] for x in traced.arrays]
+    assert_same(run(graph, *empty), traced.expected(empty))
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])

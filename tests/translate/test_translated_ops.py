@@ -5,6 +5,7 @@ A name that starts with `fixed_` needs fixed sizes, and one that starts with `op
 
 import array_cases
 import control_cases
+import domain_cases
 import image_cases
 import math_cases
 import pytest
@@ -13,7 +14,7 @@ from translation import Traced
 from tfgraft.errors import UnsupportedError
 from tfgraft.request.limits import NEWEST_OPSET, OLDEST_OPSET
 
-CASES = {**math_cases.CASES, **array_cases.CASES, **image_cases.CASES, **control_cases.CASES}
+CASES = math_cases.CASES | array_cases.CASES | image_cases.CASES | control_cases.CASES | domain_cases.CASES
 
 
 def tolerance(name):

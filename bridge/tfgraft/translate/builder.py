@@ -1,6 +1,6 @@
 """Adds ONNX nodes on behalf of one TensorFlow node at a time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from tfgraft.errors import CannotTranslateError
 from tfgraft.graph.ir import Node
+from tfgraft.translate.exact.table import without_kernel
 from tfgraft.translate.folding import infer_and_fold
 from tfgraft.translate.inference import Type
 from tfgraft.translate.kernels import data_inputs, working_type
@@ -40,12 +41,19 @@ class Builder:
         """The types that TensorFlow gives the node's outputs."""
         self.main: Op | None = None
         """The ONNX node that gets the TensorFlow node's name, if not the last one."""
+        self.attrs_read: dict[str, set[str]] = defaultdict(set)
+        """For each node, the attributes that its handler took account of."""
         self._inference = NodeInference([onnx.helper.make_opsetid("", opset)])
         self._used: Counter[str] = Counter()
 
     def attr(self, name: str, default: Any = None) -> Any:
         """The node's attribute; `default` if its op type has none of this name."""
+        self.attrs_read[self.node.name].add(name)
         return self.node.attr(name, default)
+
+    def ignore(self, *names: str) -> None:
+        """Say that these attributes have no effect on this node."""
+        self.attrs_read[self.node.name].update(names)
 
     def require_opset(self, opset: int) -> None:
         if self.opset < opset:
@@ -87,6 +95,8 @@ class Builder:
         dtype = next((x.dtype for x in typed if isinstance(x, Tensor)), np.dtype("f4"))
         tensors = [None if x is None else self.tensor(x, dtype) for x in inputs]
         working = working_type(kind, dtype)
+        if working is None:
+            return without_kernel(kind, dtype, tensors, attrs)
         if working == dtype:
             return self._add(kind, tensors, attrs, count)
         tensors = [x.cast(working) if x and i in data else x for i, x in enumerate(tensors)]

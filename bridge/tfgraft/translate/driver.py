@@ -10,6 +10,7 @@ import numpy as np
 from tfgraft.errors import CannotTranslateError
 from tfgraft.graph.ir import Graph, Node, node_of, port_of
 from tfgraft.runtimes.dtypes import DType
+from tfgraft.translate.attributes import require_read
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.composite import Complex, Composite, parts_of
 from tfgraft.translate.emit import OPAQUE_DOMAIN
@@ -103,6 +104,8 @@ class Driver(Builder):
         if node.op not in _KEEPS_BFLOAT16 and not node.bodies:
             inputs = [x.wide() if isinstance(x, Tensor) and x.dtype == BFLOAT16 else x for x in inputs]
         results = self._handler(node, inputs)(self, *inputs)
+        if node.op not in self._handlers:
+            require_read(node, self.attrs_read[node.name])
         results = list(results) if isinstance(results, Sequence) else [results]
         if len(results) < self.ports[node.name]:
             raise CannotTranslateError(f"its output {self.ports[node.name] - 1} is not supported")

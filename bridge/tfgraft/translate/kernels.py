@@ -28,6 +28,9 @@ for _codes, _kinds in _KERNEL_TYPES.items():
     for _kind in _kinds.split():
         _TAKES[_kind] = [np.dtype(object if code == "O8" else code) for code in _codes.split()]
 
+# These give the same bits for uint64 as for int64.
+_BLIND_TO_SIGN = ("CumSum", "Einsum", "Equal", "MatMul", "Neg", "NonZero", "Range", "Unique", "Where")
+
 _DATA_INPUTS: dict[str, tuple[int, ...]] = {"Where": (1, 2), "Pad": (0, 2)}
 _DATA_INPUTS |= dict.fromkeys(("CumSum", "DFT", "Resize", "TopK"), (0,))
 _DATA_INPUTS |= {f"Reduce{kind}": (0,) for kind in ("Max", "Mean", "Min", "Prod", "Sum")}
@@ -38,14 +41,17 @@ def data_inputs(kind: str, count: int) -> list[int]:
     return [i for i in range(count) if i in _DATA_INPUTS.get(kind, range(count))]
 
 
-def working_type(kind: str, dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The type to run `kind` in: `dtype` itself, or else one that holds its values."""
+def _holds(wider: np.dtype[Any], dtype: np.dtype[Any]) -> bool:
+    """NumPy calls it safe to cast 64-bit integers to doubles, which have 53 bits."""
+    return np.can_cast(dtype, wider) and not (dtype.kind in "iu" and dtype.itemsize == wider.itemsize)
+
+
+def working_type(kind: str, dtype: np.dtype[Any]) -> np.dtype[Any] | None:
+    """The type to run `kind` in: `dtype` itself, or else one that holds its values, if there is one."""
     takes = _TAKES.get(kind)
     if takes is None or dtype in takes or dtype.kind == "O":
         return dtype
-    for wider in ("u4", "i4", "i8", "f4", "f8") if kind == "BitShift" else ("i4", "i8", "f4", "f8"):
-        if np.dtype(wider) in takes and np.can_cast(dtype, wider):
-            if dtype == np.uint64 and np.dtype("i8") in takes:
-                return np.dtype("i8")
-            return np.dtype(wider)
-    return np.dtype("f4")
+    if dtype == np.uint64 and kind in _BLIND_TO_SIGN:
+        return np.dtype("i8")
+    wider = ("u4", "u8") if kind == "BitShift" else ("i4", "i8", "f4", "f8")
+    return next((x for x in map(np.dtype, wider) if x in takes and _holds(x, dtype)), None)

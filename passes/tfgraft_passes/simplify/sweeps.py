@@ -11,6 +11,7 @@ from tfgraft_passes.simplify.fuse.windows import fuse_global_pool, fuse_pad
 from tfgraft_passes.simplify.layout import transposes
 from tfgraft_passes.simplify.layout.regions import flip_regions
 from tfgraft_passes.simplify.merge_duplicates import merge_constants, merge_nodes
+from tfgraft_passes.simplify.sigmoid_tail import spell_out_sigmoid
 from tfgraft_passes.surgery.bind_shapes import name_dynamic_dims
 
 # Part of every sweep, since any rewrite may leave work for these.
@@ -47,7 +48,7 @@ SWEEPS: tuple[tuple[Rule, ...], ...] = (
     ),
 )
 # No clean-up from here on: it would take the neutral gamma out of a pattern that runtimes look for.
-LAST_SWEEP = (*spell_out.RULES, merge_constants)
+LAST_SWEEP = (*spell_out.RULES, spell_out_sigmoid, merge_constants)
 
 
 def simplify(graph: gs.Graph) -> None:

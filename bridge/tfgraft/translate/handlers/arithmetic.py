@@ -8,6 +8,7 @@ import numpy as np
 
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.lookup import equal_strings
+from tfgraft.translate.provenance import is_count
 from tfgraft.translate.registry import handle_each, handles
 from tfgraft.translate.tensor import Tensor
 
@@ -38,7 +39,7 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     if exponent.value is not None:
         bits = int(exponent.value.max(initial=1)).bit_length()
     else:
-        bits = 8 * min(exponent.dtype.itemsize, 4) - 1
+        bits = 8 * exponent.dtype.itemsize - (exponent.dtype.kind == "i")
     result = (exponent % 2).equals(1).where(base, 1)
     for _ in range(bits - 1):
         base, exponent = base * base, exponent / 2
@@ -85,7 +86,25 @@ def truncate_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
     if x.is_float:
         return abs(x / y).floor() * (x / y).apply("Sign")
     # Runtimes disagree on how Div rounds a negative quotient, so it gets an exact one.
-    return (x - truncate_mod(b, x, y)) / y
+    return _quotient(x - truncate_mod(b, x, y), y)
+
+
+@handles("FloorDiv")
+def floor_div(b: Builder, x: Tensor, y: Tensor) -> Tensor:
+    if x.is_float:
+        return (x / y).floor()
+    if x.dtype.kind == "u" or is_count(x):
+        return (x - x % y) / y  # the difference would overflow near the lowest integer
+    rough = _quotient(x, y)
+    return rough - (~(x - rough * y).equals(x % y)).cast(x.dtype)
+
+
+def _quotient(x: Tensor, y: Tensor) -> Tensor:
+    """The lowest integer divided by -1 would end onnxruntime's process."""
+    if x.dtype.kind == "u" or (y.value is not None and -1 not in y.value) or is_count(x):
+        return x / y
+    negates = y.equals(-1)
+    return negates.where(-x, x / negates.where(1, y))
 
 
 @handles("TruncateMod Mod")
@@ -133,7 +152,6 @@ _ONE_LINERS: dict[str, Any] = {
     "ApproximateEqual": lambda b, x, y: abs(x - y) < float(b.attr("tolerance")),
     "AddN AccumulateNV2": lambda b, *inputs: reduce(Tensor.__add__, inputs),
     "Div RealDiv": lambda b, x, y: x / y if x.is_float else truncate_div(b, x, y),
-    "FloorDiv": lambda b, x, y: (x / y).floor() if x.is_float else (x - x % y) / y,
     " ".join(_FORMULAS): lambda b, *inputs: _FORMULAS[b.node.op](*inputs),
     "LeakyRelu": lambda b, x: x.apply("LeakyRelu", alpha=b.attr("alpha")),
     "LeakyReluGrad": lambda b, grad, x: (x > 0).where(grad, grad * b.attr("alpha")),

@@ -31,6 +31,8 @@ def identity(b: Builder, *inputs: Any) -> tuple[Any, ...]:
 @handles("Cast")
 def cast(b: Builder, x: Tensor) -> Tensor:
     dtype = b.result_types[0].dtype
+    if not x.is_float or dtype.kind in "iub" or np.can_cast(x.dtype, dtype):
+        b.ignore("Truncate")  # it says how to round to a shorter float
     if dtype.kind == "b" and x.dtype.kind != "b":
         return ~x.equals(0)  # OpenVINO's cast to bool drops fractions
     return x.cast(dtype)

@@ -21,8 +21,8 @@ def depth_and_space(b: Builder, x: Tensor) -> Tensor:
     return from_channels_first(b, b.principal(y))
 
 
-def _block(node: Node, given: tuple[Tensor, ...]) -> list[int]:
-    return list(given[0].constant("block shape")) if len(given) == 2 else [node.attr("block_size")] * 2
+def _block(owner: Builder | Node, given: tuple[Tensor, ...]) -> list[int]:
+    return list(given[0].constant("block shape")) if len(given) == 2 else [owner.attr("block_size")] * 2
 
 
 def _padded(x: Tensor, amounts: Tensor, count: int) -> Tensor:
@@ -36,7 +36,7 @@ def _padded(x: Tensor, amounts: Tensor, count: int) -> Tensor:
 
 @handles("SpaceToBatch SpaceToBatchND")
 def space_to_batch(b: Builder, x: Tensor, *arguments: Tensor) -> Tensor:
-    block = _block(b.node, arguments)
+    block = _block(b, arguments)
     count = len(block)
     batch, *sizes = (x := _padded(x, arguments[-1].hint([count, 2]), count)).dims()
     grid, rest = [size / n for size, n in zip(sizes, block, strict=False)], sizes[count:]
@@ -48,7 +48,7 @@ def space_to_batch(b: Builder, x: Tensor, *arguments: Tensor) -> Tensor:
 
 @handles("BatchToSpace BatchToSpaceND")
 def batch_to_space(b: Driver, x: Tensor, *arguments: Tensor) -> Tensor:
-    block = _block(b.node, arguments)
+    block = _block(b, arguments)
     count = len(block)
     crops = arguments[-1].hint([count, 2]).long()
     if (dilated := _dilated_convolution(b, block, crops)) is not None:

@@ -23,13 +23,22 @@ def convolve(b: Builder, x: Tensor, kernel: Tensor, window: Window, op: str) -> 
     channels, per_group = x.known(1), weights.known(1)
     if op.startswith("Depthwise"):
         channels = kernel.static(-2)
-    groups = channels // per_group if channels and per_group else 1
-    return b.principal(window.slide("Conv", x, weights, group=groups))
+    if channels and per_group:
+        return b.principal(window.slide("Conv", x, weights, group=channels // per_group))
+    # The number of groups is open, and ONNX's is not: run every filter on every group, and keep its own.
+    (batch, depth, *sizes), outputs = x.dims(), weights.dim(0)
+    groups = depth / weights.dim(1)
+    x = x.reshape([batch * groups, weights.dim(1), *sizes])
+    y = b.principal(window.slide("Conv", x, weights))
+    filters = b.range(outputs)
+    y = y.reshape([batch, groups * outputs, *y.dims()[2:]])
+    return y.gather(filters / (outputs / groups) * outputs + filters, 1)
 
 
 @handles("Conv Conv2D Conv3D DepthwiseConv2dNative")
 def convolution(b: Builder, x: Tensor, kernel: Tensor) -> Tensor:
     rank = len(b.attr("strides"))
+    b.ignore("groups", "batch_dims")  # the shapes say the same
     window = Window.of(b, [kernel.static(axis) for axis in range(rank - 2)], b.attr("strides"))
     batch = x.dims()[: 1 - rank] if x.shape is not None and x.rank > rank else None
     if batch is not None:

@@ -24,9 +24,11 @@ def _greedy(
     b = scores.builder
     turns = limit.long().minimum(scores.dim(0))
     boxes, slots = b.range(scores.dim(0)), b.range(turns)
+    first_scores = scores = (scores > least).where(scores, -np.inf)
 
     def step(i: Tensor, scores: Tensor, picks: Tensor, marks: Tensor) -> list[Tensor]:
-        best = scores.apply("ArgMax", keepdims=0)
+        # Decay raises a negative score, but TensorFlow applies it only once the box has come first.
+        best = scores.minimum(first_scores).apply("ArgMax", keepdims=0)
         rest = ((scores > least) & ~boxes.equals(best)).where(rescore(scores, best), -np.inf)
         return [rest, slots.equals(i).where(best, picks), slots.equals(i).where(scores.gather(best), marks)]
 
@@ -89,11 +91,12 @@ def combined(b: Builder, boxes: Tensor, scores: Tensor, *limits: Tensor) -> list
         chosen = (image * classes + label) * count + box
     else:  # each class of each image is a problem of its own
         boxes = boxes.transpose([0, 2, 1, 3]).expand([batch, classes, count, 4])
-        problems = boxes.reshape([-1, count, 4]), scores.reshape([-1, 1, count])
+        problems = boxes.reshape([batch * classes, count, 4]), scores.reshape([batch * classes, 1, count])
         problem, _, box = _select(*problems, per_class, overlap, least).hint([None, 3]).unstack(1)
-        chosen, boxes = problem * count + box, boxes.reshape([batch, -1, 4])
+        chosen, boxes = problem * count + box, boxes.reshape([batch, classes * count, 4])
     kept = b.full([batch * classes * count], -np.inf, np.float32)
-    kept = kept.apply("ScatterElements", chosen, scores.flat().gather(chosen)).reshape([batch, -1])
+    kept = kept.apply("ScatterElements", chosen, scores.flat().gather(chosen))
+    kept = kept.reshape([batch, classes * count])
     size = total.long().minimum(per_class.long() * classes) if b.attr("pad_per_class") else total.long()
     best, places = top(kept.pad(1, 0, (size - classes * count).maximum(0), -np.inf), size)
     valid = best > -np.inf

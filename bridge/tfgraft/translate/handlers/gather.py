@@ -27,7 +27,24 @@ def gather(b: Builder, x: Tensor, indices: Tensor, axis: Tensor | None = None) -
 def gather_nd(b: Builder, x: Tensor, indices: Tensor) -> Tensor:
     if indices.known(-1) == 0:
         return x.expand([indices.sizes().slice(0, -1), x.sizes()])
-    return x.apply("GatherND", indices.long())
+    indices = indices.long()
+    if not ignores_bad_indices(b):
+        return x.apply("GatherND", indices)
+    is_inside, depth = within(indices, x.sizes()), indices.static(-1)
+    blank = b.full([1, x.sizes().slice(1)], b"" if x.dtype.kind == "O" else 0, x.dtype)
+    nowhere = b.vector([x.dim(0)] + [0] * (depth - 1))
+    return b.concat([x, blank]).apply("GatherND", is_inside.unsqueeze(-1).where(indices, nowhere))
+
+
+def ignores_bad_indices(b: Builder) -> bool:
+    """Under any other policy, an index out of range is an error on a CPU."""
+    return bool(b.attr("bad_indices_policy") == "IGNORE")
+
+
+def within(indices: Tensor, sizes: Tensor) -> Tensor:
+    """Whether each row of coordinates lies in a tensor of these sizes."""
+    is_outside = (indices < 0) | (indices >= sizes.slice(0, indices.dim(-1)))
+    return is_outside.long().reduce("Sum", -1).equals(0)
 
 
 @handles("Where")
@@ -83,6 +100,7 @@ def bound(b: Builder, ordered: Tensor, values: Tensor) -> Tensor:
 
 @handles("Bucketize")
 def bucketize(b: Builder, x: Tensor) -> Tensor:
+    """TensorFlow, too, compares integers with the boundaries in single precision."""
     return search(b.constant(b.attr("boundaries"), x.wide().dtype), x.wide(), right=True)
 
 
@@ -101,8 +119,29 @@ def list_difference(b: Builder, x: Tensor, y: Tensor) -> list[Tensor]:
     return [x.gather(places), places]
 
 
-@handles("UniqueV2 UniqueWithCountsV2")
-def unique_along(b: Builder, x: Tensor, axis: Tensor) -> list[Tensor]:
-    [along] = axis.constant("axis") or [0]
-    values, _, places, counts = b.ops("Unique", 4, x, axis=along, sorted=0)
-    return [values, places, counts][: len(b.result_types)]
+@handles("Unique UniqueWithCounts UniqueV2 UniqueWithCountsV2")
+def unique(b: Builder, x: Tensor, axis: Tensor | None = None) -> list[Tensor]:
+    along = axis.constant("axis") if axis else []
+    if along and x.rank > 1:
+        values, _, places, counts = b.ops("Unique", 4, x, axis=along[0], sorted=0)
+        return [values, places, counts][: len(b.result_types)]
+    keys = x = x.hint([None])
+    if x.is_float:  # each NaN is a value of its own, and would upset onnxruntime's ordering
+        is_nan = x.apply("IsNaN")
+        numbers = b.ops("Unique", 3, is_nan.where(0, x), sorted=0)[2]
+        keys = is_nan.where(-1 - b.range(x.dim(0)), numbers)
+    _, firsts, places, counts = b.ops("Unique", 4, keys, sorted=0)
+    return [x.gather(firsts), places, counts][: len(b.result_types)]
+
+
+@handles("InvertPermutation")
+def invert_permutation(b: Builder, order: Tensor) -> Tensor:
+    places = b.range(order.hint([None]).dim(0))
+    return places.apply("ScatterElements", order, places)
+
+
+@handles("DynamicPartition")
+def dynamic_partition(b: Builder, x: Tensor, partitions: Tensor) -> list[Tensor]:
+    rows = x.reshape([partitions.flat().dim(0), x.sizes().slice(partitions.rank)])
+    chosen = (partitions.flat().equals(i).apply("NonZero").flat() for i in range(b.attr("num_partitions")))
+    return list(map(rows.gather, chosen))

@@ -21,6 +21,7 @@ def fused_batch_norm(
     rank = len(b.attr("data_format"))
     x = to_channels_first(b, x, rank)
     if not b.attr("is_training"):
+        b.ignore("exponential_avg_factor")
         y = _normalize(b, x, [scale, offset, mean, variance], b.attr("epsilon"))
         return [y, mean, variance, mean, variance, b.constant(0)]
     axes, wide = [0, *range(2, rank)], x.cast(scale.dtype)

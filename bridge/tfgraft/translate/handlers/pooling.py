@@ -35,7 +35,8 @@ def max_pool_window(window: Window, x: Tensor) -> Tensor:
 def max_pool(b: Builder, x: Tensor, *sizes: Tensor) -> Tensor:
     kernel, strides = [v.constant("window") for v in sizes] or map(b.attr, ("ksize", "strides"))
     if kernel[-1] == strides[-1] == math.prod(kernel) > 1 and not windows.is_channels_first(b):
-        return x.reshape([*x.dims()[:-1], -1, kernel[-1]]).reduce("Max", -1)
+        b.ignore("padding", "explicit_paddings")  # the window must divide the depth
+        return x.reshape([*x.dims()[:-1], x.dim(-1) / kernel[-1], kernel[-1]]).reduce("Max", -1)
     y = max_pool_window(_window(b, kernel, strides), to_channels_first(b, x, len(kernel)))
     return from_channels_first(b, b.principal(y))
 
@@ -114,7 +115,7 @@ def extract_patches(b: Builder, x: Tensor) -> Tensor:
         x = window.padded(x)
     x = x.move(1, -1)
     for i in reversed(range(count)):  # each spatial axis becomes (patch, place in the patch)
-        patches = (x.dim(i + 1) - window.extents[i]) / window.strides[i] + 1
+        patches = (x.dim(i + 1) + (window.strides[i] - window.extents[i])).maximum(0) / window.strides[i]
         starts = (b.range(patches) * window.strides[i]).unsqueeze(1)
         x = x.gather(starts + np.arange(window.kernel[i]) * window.dilations[i], i + 1)
     x = x.transpose([0, *range(1, 2 * count, 2), *range(2, 2 * count + 1, 2), 2 * count + 1])

@@ -1,5 +1,7 @@
 """Random numbers. Seeds are dropped: no ONNX runtime draws TensorFlow's sequence."""
 
+from functools import reduce
+
 import numpy as np
 
 from tfgraft.translate.builder import Builder
@@ -8,6 +10,8 @@ from tfgraft.translate.handlers.reduction import top
 from tfgraft.translate.handlers.special import inverse_erf
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Tensor
+
+_PART = 1 << 16  # how many values one uniform float can choose between with no bias to speak of
 
 
 def _draw(b: Builder, kind: str, shape: Tensor) -> Tensor:
@@ -38,8 +42,17 @@ def truncated_normal(b: Builder, shape: Tensor, *seeds: Tensor) -> Tensor:
 @handles("RandomUniformInt StatelessRandomUniformInt StatelessRandomUniformIntV2")
 def uniform_int(b: Builder, shape: Tensor, *inputs: Tensor) -> Tensor:
     low, high = inputs[-2:]
-    offset = _draw(b, "RandomUniform", shape) * (high - low).cast(np.float32)
-    return (offset.floor().cast(low.dtype) + low).minimum(high - 1)
+    if low.value is not None and high.value is not None and int(high.value) - int(low.value) <= _PART:
+        offset = _draw(b, "RandomUniform", shape) * (high - low).cast(np.float32)
+        return (offset.floor().cast(low.dtype) + low).minimum(high - 1)
+    # One float has too few bits, so several make up an int64.
+    parts = (_draw(b, "RandomUniform", b.vector([4, shape])) * _PART).long().minimum(_PART - 1)
+    bits = reduce(lambda total, part: total * _PART + part, map(parts.gather, range(4)))
+    low, high = low.long(), high.long()
+    span = high - low
+    # A span that overflows covers half of all numbers or more, so it holds the opposite of any that it lacks.
+    anywhere = ((bits >= low) & (bits < high)).where(bits, bits + np.iinfo(np.int64).min)
+    return (span > 0).where(bits % span.maximum(1) + low, anywhere)
 
 
 @handles("Multinomial StatelessMultinomial")

@@ -1,14 +1,17 @@
 """Reductions, running totals and order statistics."""
 
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.arithmetic import truncate_div
+from tfgraft.translate.provenance import is_count, is_selected
 from tfgraft.translate.registry import handle_each, handles
-from tfgraft.translate.tensor import Tensor
+from tfgraft.translate.tensor import END, Tensor
 
 
 def _reduce(b: Builder, kind: str, x: Tensor, axes: Tensor) -> Tensor:
@@ -22,12 +25,45 @@ def _reduce(b: Builder, kind: str, x: Tensor, axes: Tensor) -> Tensor:
     return x.reduce(kind, *chosen, keep=keep) if chosen else x
 
 
+@handles("Sum Prod")
+def accumulate(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
+    return _reduce(b, b.node.op, x, axes) if x.is_float else _reduce_integers(b, b.node.op, x, axes)
+
+
+def _reduce_integers(b: Builder, kind: str, x: Tensor, axes: Tensor) -> Tensor:
+    """onnxruntime reduces in doubles and then saturates, where TensorFlow is exact and wraps round."""
+    if is_count(x):
+        return _reduce(b, kind, x, axes)
+    if kind == "Sum" and x.dtype.itemsize < 8:
+        return _reduce(b, kind, x.long(), axes)
+    neutral = int(kind == "Prod")
+
+    def total(x: Tensor, axis: int) -> Tensor:
+        x = x.pad(axis, 1, 0, neutral)
+        running = x.cumsum(axis) if kind == "Sum" else prefix_scan(x, axis, Tensor.__mul__, neutral)
+        return running.slice(-1, axis=axis)
+
+    if axes.value is not None:
+        chosen = sorted({axis % x.rank for axis in axes.value.ravel().tolist() if x.rank})
+        x = reduce(total, chosen, x)
+        return x if b.attr("keep_dims") else x.squeeze(*chosen)
+    if x.shape is None:
+        raise CannotTranslateError("it reduces 64-bit integers of unknown rank; give --input a shape")
+    for axis in range(x.rank):
+        is_chosen = (axes.flat().long() % x.rank).equals(axis).long().reduce("Sum").minimum(1)
+        both = b.concat([total(x, axis), x], axis)
+        x = both.slice(1 - is_chosen, is_chosen.equals(1).where(b.constant(1), END), axis)
+    return x if b.attr("keep_dims") else x.apply("Squeeze", axes.flat().long())
+
+
 @handles("Mean")
 def mean(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
-    if x.is_float:
-        return _reduce(b, "Mean", x, axes)
-    count = x.sizes().gather(axes.flat()).reduce("Prod")
-    return truncate_div(b, _reduce(b, "Sum", x.long(), axes), count)
+    count = x.sizes().gather(axes.flat()).reduce("Prod") if x.shape != () else b.constant(1)
+    if not x.is_float:
+        return truncate_div(b, _reduce_integers(b, "Sum", x, axes).long(), count.maximum(1))
+    if count.value == 0 or (count.value is None and is_selected(x)):  # onnxruntime's mean of nothing is 0
+        return _reduce(b, "Sum", x.wide(), axes) / count.cast(x.wide().dtype)
+    return _reduce(b, "Mean", x, axes)
 
 
 @handles("All Any")
@@ -40,6 +76,8 @@ def logical(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
 
 @handles("EuclideanNorm")
 def euclidean_norm(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
+    if not x.is_float:
+        return _reduce_integers(b, "Sum", x * x, axes).cast(x.dtype).cast(np.float64).sqrt()
     x = x.wide()
     return _reduce(b, "Sum", x * x, axes).sqrt()
 
@@ -117,7 +155,7 @@ def sparse_cross_entropy(b: Builder, logits: Tensor, labels: Tensor) -> list[Ten
 
 
 _ONE_LINERS: dict[str, Any] = {
-    "Sum Prod Max Min": lambda b, x, axes: _reduce(b, b.node.op, x, axes),
+    "Max Min": lambda b, x, axes: _reduce(b, b.node.op, x, axes),
     "ArgMax ArgMin": lambda b, x, axis: x.apply(b.node.op, axis=axis.scalar().constant("axis"), keepdims=0),
     "TopK TopKV2": lambda b, x, count=None: top(x, count or b.constant(b.attr("k"))),
     "NthElement": lambda b, x, n: top(x, n + 1, b.attr("reverse"))[0].gather(-1, -1),

@@ -25,7 +25,7 @@ def _places(count: Tensor) -> Tensor:
 @handles("ResizeArea")
 def resize_area(b: Builder, images: Tensor, size: Tensor) -> Tensor:
     def weights(axis: int, old: Tensor, new: Tensor) -> Tensor:
-        inset = (new > 1).long() if b.attr("align_corners") else b.constant(0)
+        inset = ((new > 1) & (old > 1)).long() if b.attr("align_corners") else b.constant(0)
         scale = (old - inset).cast(np.float32) / (new - inset).cast(np.float32)
         start, stop = ((_places(new) + edge).unsqueeze(1) * scale for edge in (0, 1))
         cell_ends = b.range(old).equals(old - 1).where(np.inf, _places(old) + 1)  # the last pixel repeats

@@ -3,11 +3,22 @@
 import numpy as np
 
 from tfgraft.translate.builder import Builder
+from tfgraft.translate.handlers.gather import ignores_bad_indices, within
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Dim, Tensor
 
 _FIRST_OPSET = {"none": 13, "add": 16, "mul": 16, "max": 18, "min": 18}
 _REDUCTIONS = {"Sum": "add", "Mean": "add", "SqrtN": "add", "Prod": "mul", "Max": "max", "Min": "min"}
+
+
+def _sums(hits: Tensor, terms: Tensor) -> Tensor:
+    """`hits @ terms`, where a hit of 0 leaves a term out even if it is not finite."""
+    if not terms.is_float:
+        return hits @ terms
+    total = hits @ (abs(terms) < np.inf).where(terms, 0)
+    for limit, is_short in ((np.inf, terms < np.inf), (-np.inf, terms > -np.inf)):  # NaN counts as both
+        total = (hits @ (~is_short).cast(hits.dtype) > 0).where(total + limit, total)
+    return total
 
 
 def scatter_rows(target: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
@@ -19,7 +30,7 @@ def scatter_rows(target: Tensor, rows: Tensor, updates: Tensor, reduction: str) 
     if reduction == "add" and b.opset < _FIRST_OPSET["add"]:
         hits = b.range(target.dim(0)).unsqueeze(1).equals(rows).cast(target.dtype)
         width = target.sizes().slice(1).reduce("Prod")
-        return target + (hits @ updates.reshape([rows.dim(0), width])).reshape(target.sizes())
+        return target + _sums(hits, updates.reshape([rows.dim(0), width])).reshape(target.sizes())
     b.require_opset(_FIRST_OPSET[reduction])
     if target.dtype == np.float16:
         return scatter_rows(target.wide(), rows, updates.wide(), reduction).cast(np.float16)
@@ -37,7 +48,11 @@ def scatter_nd(target: Tensor, indices: Tensor, updates: Tensor, reduction: str)
         rows = rows * sizes.gather(axis) + coordinate
     rest = sizes.slice(depth)
     table = target.reshape([sizes.slice(0, depth).reduce("Prod"), rest])
-    return scatter_rows(table, rows, updates.reshape([rows.dim(0), rest]), reduction).reshape(sizes)
+    updates = updates.reshape([rows.dim(0), rest])
+    if ignores_bad_indices(target.builder):
+        kept = within(indices.long(), sizes).flat().apply("NonZero").flat()
+        rows, updates = rows.gather(kept), updates.gather(kept)
+    return scatter_rows(table, rows, updates, reduction).reshape(sizes)
 
 
 @handles("ScatterNd")
@@ -101,7 +116,11 @@ def tally(ids: Tensor, count: Dim) -> Tensor:
 @handles("UnsortedSegmentSum UnsortedSegmentProd UnsortedSegmentMax UnsortedSegmentMin")
 def counted_segments(b: Builder, data: Tensor, ids: Tensor, count: Tensor) -> Tensor:
     kind = b.node.op.partition("Segment")[2]
-    return segments(data, ids, count, _REDUCTIONS[kind])
+    result = segments(data, ids, count, _REDUCTIONS[kind])
+    if not data.is_float or kind not in ("Max", "Min"):
+        return result
+    # onnxruntime keeps a NaN only if it comes last.
+    return (segments(data.apply("IsNaN").cast(np.int32), ids, count, "add") > 0).where(np.nan, result)
 
 
 @handles("SegmentSum SegmentMean SegmentProd SegmentMax SegmentMin")

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.driver import Driver
+from tfgraft.translate.exact import functions
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Tensor
 
@@ -36,12 +37,16 @@ def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
 
 @_function("Log1p")
 def log1p(x: Tensor) -> Tensor:
+    if x.dtype == np.float64:
+        return functions.log1p(x)
     series = x * polynomial(x, [(-1) ** k / (k + 1) for k in range(7)])
     return (abs(x) < 0.05).where(series, (x + 1).log())
 
 
 @_function("Expm1")
 def expm1(x: Tensor) -> Tensor:
+    if x.dtype == np.float64:
+        return functions.expm1(x)
     series = x * polynomial(x, [1 / math.factorial(k + 1) for k in range(6)])
     return (abs(x) < 0.1).where(series, x.exp() - 1)
 
@@ -145,7 +150,7 @@ def digamma(x: Tensor) -> Tensor:
         total = total - 1 / (z + k)
     angle = (x - x.apply("Round")) * math.pi
     reflected = total - angle.apply("Cos") / angle.apply("Sin") * math.pi
-    return _is_pole(x).where(np.nan, (x < 0).where(reflected, total))
+    return (x < 0).where(_is_pole(x).where(np.nan, reflected), total)
 
 
 def _hankel(order: int, count: int) -> list[float]:
@@ -191,6 +196,7 @@ def bessel_k(b: Builder, x: Tensor) -> Tensor:
     excess = (t / 2).apply("Sinh") * (t / 2).apply("Sinh") * 2
     terms = (-x.unsqueeze(-1) * excess).exp()
     scaled = x.equals(0).where(np.inf, (terms * (excess + 1) if order else terms).reduce("Sum", -1) * step)
+    scaled = x.equals(np.inf).where(0, scaled)
     return scaled if b.node.op.endswith("e") else scaled * (-x).exp()
 
 

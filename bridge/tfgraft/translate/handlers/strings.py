@@ -1,6 +1,7 @@
 """Strings, as far as standard ONNX ops reach."""
 
 import re
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -14,6 +15,11 @@ from tfgraft.translate.tensor import Tensor
 _PUNCTUATION = r"\\[^\w\s]"
 _CHARACTER_CLASS = re.compile(rf"\[(?!\^)(?:{_PUNCTUATION}|(?!\[:)[^\\\]])+\]\+?|{_PUNCTUATION}", re.ASCII)
 _LITERAL = re.compile(r"[^\\.^$*+?()\[\]{}|]+")
+# Letters that have a case, and the marks that Unicode skips when it looks for one.
+_CASED, _CASELESS = (
+    r"[\p{Lu}\p{Ll}\p{Lt}]",
+    r"[\p{Mn}\p{Me}\p{Cf}\p{Lm}\p{Sk}'.:\x{B7}\x{387}\x{2018}\x{2019}]",
+)
 
 
 def _text(b: Builder, text: str) -> Tensor:
@@ -27,10 +33,29 @@ def _joined(*parts: Tensor) -> Tensor:
 @handles("StringLower StringUpper")
 def change_case(b: Builder, x: Tensor) -> Tensor:
     action, locale = b.node.op.removeprefix("String").upper(), "C.UTF-8" if b.attr("encoding") else "C"
+    if b.attr("encoding"):
+        if action == "UPPER":
+            raise CannotTranslateError("ONNX maps one letter to one, and Unicode's upper case does not")
+        x = _lower_special_letters(x)
     # The op takes a vector, and never returns an empty one.
     padded = b.concat([x.flat(), _text(b, "a").unsqueeze(0)])
     changed = padded.apply("StringNormalizer", case_change_action=action, is_case_sensitive=1, locale=locale)
     return changed.slice(0, -1).reshape(x.sizes())
+
+
+def _lower_special_letters(x: Tensor) -> Tensor:
+    """The two capitals with no one small letter: the dotted I becomes two, and sigma differs at a word's end."""
+    b, dotted = x.builder, "\N{LATIN CAPITAL LETTER I WITH DOT ABOVE}"
+    sigma = "\N{GREEK CAPITAL LETTER SIGMA}"
+    pieces, counts = b.ops("StringSplit", 2, _replaced(x, [dotted], dotted.lower()), delimiter=sigma)
+
+    def small_sigma(i: Tensor, before: Tensor) -> Tensor:
+        after = _joined(pieces.gather(i, -1), (i + 1 < counts).where(_text(b, sigma), _text(b, "")))
+        follows = before.apply("RegexFullMatch", pattern=f"(?s).*{_CASED}{_CASELESS}*")
+        precedes = after.apply("RegexFullMatch", pattern=f"(?s){_CASELESS}*{_CASED}.*")
+        return (follows & ~precedes).where(_text(b, "\N{GREEK SMALL LETTER FINAL SIGMA}"), _text(b, sigma))
+
+    return _join_rows(pieces, counts, small_sigma).hint(x.shape)
 
 
 @handles("StringToNumber")
@@ -40,9 +65,12 @@ def to_number(b: Builder, x: Tensor) -> Tensor:
 
 @handles("AsString")
 def as_string(b: Builder, x: Tensor) -> Tensor:
+    b.ignore("fill")  # it pads to the width
+    if b.attr("width") > 0:
+        raise CannotTranslateError("ONNX cannot pad text to a width")
     if x.dtype.kind == "b":
         return x.where(_text(b, "true"), _text(b, "false"))
-    if x.is_float or b.attr("width") > 0:
+    if x.is_float:
         raise CannotTranslateError("ONNX formats only plain integers as TensorFlow does")
     return x.cast(object)
 
@@ -53,13 +81,17 @@ def join(b: Builder, *inputs: Tensor) -> Tensor:
     return _joined(inputs[0], *(part for x in inputs[1:] for part in (*separator, x)))
 
 
-def _join_rows(pieces: Tensor, counts: Tensor, separator: str) -> Tensor:
-    """Join the first `counts` pieces along the last axis; any others are empty."""
+def _join_rows(pieces: Tensor, counts: Tensor, separator: str | Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Join the first `counts` pieces along the last axis; any others are empty.
+
+    A separator may be a function of the next piece's number and the text so far.
+    """
     b = pieces.builder
 
     def step(i: Tensor, text: Tensor) -> list[Tensor]:
         if separator:
-            text = _joined(text, ((i > 0) & (i < counts)).where(_text(b, separator), _text(b, "")))
+            between = _text(b, separator) if isinstance(separator, str) else separator(i, text)
+            text = _joined(text, ((i > 0) & (i < counts)).where(between, _text(b, "")))
         return [_joined(text, pieces.gather(i, -1))]
 
     empty = b.full(pieces.sizes().slice(0, -1), b"", object)

@@ -13,6 +13,7 @@ from tfgraft_passes.editor import Editor, rewrite, rule
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.origins import swap_names
 from tfgraft_passes.records import Edit
+from tfgraft_passes.simplify.recurrent.batch import Batch
 from tfgraft_passes.simplify.recurrent.cells import Cell, find_cell
 from tfgraft_passes.simplify.recurrent.forms import (
     CONSTANT,
@@ -217,12 +218,14 @@ class _Emitter:
         attrs |= cell.attrs
         if hard := cell.activations.count("HardSigmoid"):
             attrs |= {"activation_alpha": [1.0] * hard, "activation_beta": [0.0] * hard}
-        inputs = [self._input(cell.gates[0].x), weights[None], recurrent[None], bias[None], lengths, *initial]
+        batch = Batch(step, x := self._input(cell.gates[0].x))
+        inputs = [batch.filled(x, 1, 3), weights[None], recurrent[None], bias[None]]
+        inputs += [lengths and batch.filled(lengths, 0, 1), *(x and batch.filled(x, 1, 3) for x in initial)]
         name = f"{self.loop.name}__{cell.op.lower()}"
         node = self.editor.add_node(cell.op, name, inputs, attrs, [name] * (len(starts) + 1))
         if layer is self.layers[0]:
             swap_names(node, self.loop)
-        layer.results = list(node.outputs)
+        layer.results = [batch.trimmed(y) for y in node.outputs]
         return layer.results
 
     def _sequence(self, layer: _Layer) -> gs.Tensor:

@@ -1,0 +1,72 @@
+"""Large integers and NaN come out of OpenVINO as they do out of TensorFlow."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfgraft
+from openvino_files import openvino_target
+
+pytest.importorskip("openvino")
+
+LOW, HIGH = -(2**31), 2**31 - 1
+
+
+def assert_as_in_tensorflow(tmp_path, function, **feeds):
+    specs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype, name) for name, x in feeds.items()]
+    tfgraft.convert(tf.function(function, input_signature=specs), tmp_path / "m.onnx", verify=False)
+    with openvino_target() as target:
+        got = target.open(target.export(tmp_path / "m.onnx"), has_loops=False).run(feeds)
+    for name, want in function(*map(tf.constant, feeds.values())).items():
+        rtol = 1e-5 if want.dtype.is_floating else 0
+        np.testing.assert_allclose(got[name], want.numpy(), rtol=rtol, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_division_of_large_integers(tmp_path, dtype):
+    rng = np.random.default_rng(0)
+    edges = [LOW + 1, LOW + 2, -(2**24) - 1, -41, -3, -1, 1, 2, 41, 1000, 123456789, HIGH - 1, HIGH]
+    pairs = [(x, y) for x in [0, *edges] for y in edges] + [(LOW, y) for y in (LOW, -3, 1, 7, HIGH)]
+    pairs += zip(
+        rng.integers(LOW, HIGH, 3000),
+        rng.integers(LOW, HIGH, 3000) >> rng.integers(0, 31, 3000) | 1,
+        strict=True,
+    )
+    x, y = np.array(pairs, dtype).T
+
+    def model(x, y):
+        return {
+            "floor": x // y,
+            "mod": x % y,
+            "cut": tf.truncatediv(x, y),
+            "bucket": x % 1000,
+            "day": x // 86400,
+        }
+
+    assert_as_in_tensorflow(tmp_path, model, x=x.copy(), y=y.copy())
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_reductions_of_large_integers(tmp_path, dtype):
+    def model(x):
+        extremes = {"max": tf.reduce_max(x, 1), "min": tf.reduce_min(x, 0, True), "all": tf.reduce_max(x)}
+        return extremes | {"sum": tf.reduce_sum(x, 1), "total": tf.reduce_sum(x)}
+
+    x = np.array([[123456789, 123456790, -7], [-987654321, -987654320, -16777217], [HIGH, LOW, 0]], dtype)
+    assert_as_in_tensorflow(tmp_path, model, x=x)
+
+
+def test_nan_is_kept(tmp_path):
+    def model(x):
+        clipped = tf.clip_by_value(x, -3, 3)
+        return {
+            "filled": tf.where(tf.math.is_nan(clipped), 0.0, clipped),
+            "larger": tf.maximum(x, x[:, ::-1]),
+            "after_a_layer": tf.nn.relu(x @ tf.ones([3, 2])),
+            "power": tf.exp(x),
+            "largest": tf.reduce_max(x, 1),
+            "above": tf.where(x > 1, 1.0, 0.0) + tf.where(x >= 2, 2.0, 0.0),
+            "not_below": tf.cast(~(x < 1), tf.float32),
+        }
+
+    assert_as_in_tensorflow(tmp_path, model, x=np.float32([[np.nan, 1, 5], [-4, 2, 0.5]]))
