@@ -44,6 +44,11 @@ def ragged_to_sparse(outer, inner, values):
     return list(raw.RaggedTensorToSparse(rt_nested_splits=[outer, inner], rt_dense_values=values))
 
 
+def set_operations(x, y):
+    kinds = ("union", "intersection", "a-b", "b-a")
+    return [list(raw.DenseToDenseSetOperation(set1=x, set2=y, set_operation=kind)) for kind in kinds]
+
+
 def patches(x):
     return tf.image.extract_patches(x, [1, 3, 3, 1], [1, 2, 2, 1], [1] * 4, "VALID")
 
@@ -144,6 +149,16 @@ CASES = {
     "sparse_reshape_inferred": (
         lambda i: list(raw.SparseReshape(input_indices=i, input_shape=[4, 6], new_shape=[2, -1, 3])),
         np.array([[0, 5], [3, 1]]),
+    ),
+    "sets": (set_operations, ints([3, 1, 1], [5, -2, 7], [4, 4, 4]), ints([1, 9], [0, 0], [4, 4])),
+    "sets_with_nothing_shared": (set_operations, ints([[1, 2]], [[3, 4]]), ints([[5]], [[6]])),
+    "sets_that_are_equal": (set_operations, ints([1, 2]), ints([2, 1])),
+    "attributes_that_do_not_apply": (
+        lambda x: [
+            tf.linalg.diag_part(x, align="LEFT_RIGHT"),
+            tf.strided_slice(x, [0], [1], [1], begin_mask=1, shrink_axis_mask=1),
+        ],
+        normal(3, 3),
     ),
     "unique_with_nan": (lambda x: list(tf.unique_with_counts(x)), floats(2, nan, 0, 2, nan, -0.0, 1)),
     "unique_of_nothing": (lambda x: list(tf.unique(x)), ints()),

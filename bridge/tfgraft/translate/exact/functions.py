@@ -67,6 +67,18 @@ def _erf(x: Tensor) -> Tensor:
     return (total * x * (-x * x).exp() * (2 / math.sqrt(math.pi))).clip(-1, 1)
 
 
+def _elu(x: Tensor, alpha: float = 1.0) -> Tensor:
+    return (x < 0).where(expm1(x) * alpha, x)
+
+
+def _selu(x: Tensor, alpha: float = _SELU_ALPHA, gamma: float = _SELU_SCALE) -> Tensor:
+    return _elu(x, alpha) * gamma
+
+
+def _leaky_relu(x: Tensor, alpha: float = 0.01) -> Tensor:
+    return (x > 0).where(x, x * alpha)
+
+
 FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Acos": lambda x: _atan(((1 - x) / (1 + x)).sqrt()) * 2,
     "Acosh": _acosh,
@@ -75,10 +87,10 @@ FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "Atan": _atan,
     "Atanh": lambda x: _odd(x, log1p(abs(x) * 2 / (1 - abs(x))) / 2),
     "Cosh": _cosh,
-    "Elu": lambda x, alpha=1.0: (x < 0).where(expm1(x) * alpha, x),
+    "Elu": _elu,
     "Erf": _erf,
-    "LeakyRelu": lambda x, alpha=0.01: (x > 0).where(x, x * alpha),
-    "Selu": lambda x, alpha=_SELU_ALPHA, gamma=_SELU_SCALE: (x < 0).where(expm1(x) * alpha, x) * gamma,
+    "LeakyRelu": _leaky_relu,
+    "Selu": _selu,
     "Sinh": lambda x: _odd(x, _cosh(x) * -expm1(abs(x) * -2) / ((abs(x) * -2).exp() + 1)),
     "Softplus": lambda x: x.maximum(0) + log1p((-abs(x)).exp()),
     "Softsign": lambda x: x / (abs(x) + 1),

@@ -1,4 +1,4 @@
-"""Hue, saturation, value and contrast."""
+"""Hue, saturation and value."""
 
 import numpy as np
 
@@ -54,9 +54,3 @@ def adjust_hue(b: Builder, rgb: Tensor, delta: Tensor) -> Tensor:
 def adjust_saturation(b: Builder, rgb: Tensor, scale: Tensor) -> Tensor:
     hue, chroma, value = _from_rgb(rgb)
     return _to_rgb(hue, (_saturation(chroma, value) * scale).clip(0, 1) * value, value)
-
-
-@handles("AdjustContrastv2")
-def adjust_contrast(b: Builder, images: Tensor, factor: Tensor) -> Tensor:
-    mean = images.wide().reduce("Mean", -3, -2, keep=True)
-    return (images.wide() - mean) * factor + mean

@@ -20,8 +20,10 @@ def band_part(b: Builder, x: Tensor, below: Tensor, above: Tensor) -> Tensor:
     return x
 
 
-def _band(k: Tensor | None) -> tuple[int, int]:
+def _band(b: Builder, k: Tensor | None) -> tuple[int, int]:
     numbers = k.flat().constant("diagonal number") if k else [0]
+    if numbers[0] == numbers[-1]:
+        b.ignore("align")
     return numbers[0], numbers[-1]
 
 
@@ -36,7 +38,7 @@ def _packing(b: Builder, diagonal: Tensor, rows: Tensor, columns: Tensor, longes
 def _placed(
     b: Builder, packed: Tensor, k: Tensor | None, rows: Tensor, columns: Tensor, rest: Operand
 ) -> Tensor:
-    low, high = _band(k)
+    low, high = _band(b, k)
     diagonal, longest = offsets(rows, columns), packed.dim(-1)
     inside = (diagonal >= low) & (diagonal <= high)
     if low != high:
@@ -51,7 +53,7 @@ def matrix_diag(b: Builder, packed: Tensor, *options: Tensor) -> Tensor:
     if not options:
         return _placed(b, packed, None, packed.dim(-1), packed.dim(-1), 0)
     k, rows, columns, padding = options
-    low, high = _band(k)
+    low, high = _band(b, k)
     least_rows, least_columns = packed.dim(-1) - min(high, 0), packed.dim(-1) + max(low, 0)
     if rows.value == -1 and columns.value == -1:
         rows = columns = least_rows.maximum(least_columns)
@@ -66,7 +68,7 @@ def set_diagonal(b: Builder, x: Tensor, packed: Tensor, k: Tensor | None = None)
 
 @handles("MatrixDiagPart BatchMatrixDiagPart MatrixDiagPartV2 MatrixDiagPartV3")
 def diagonal_part(b: Builder, x: Tensor, k: Tensor | None = None, padding: Tensor | None = None) -> Tensor:
-    (low, high), rows, columns = _band(k), x.dim(-2), x.dim(-1)
+    (low, high), rows, columns = _band(b, k), x.dim(-2), x.dim(-1)
     flat = x.reshape([x.sizes().slice(0, -2), rows * columns])
     longest = (rows + min(high, 0)).minimum(columns - max(low, 0))
     if low == high:

@@ -80,6 +80,7 @@ def dequantize(b: Builder, x: Tensor, low: Tensor, high: Tensor) -> Tensor:
         if levels.min:
             scale = scale.maximum(low / (levels.min + b.attr("narrow_range")))
     else:
+        b.ignore("narrow_range")
         scale = (high - low) / float(levels.max - levels.min)
         if b.attr("mode") == "MIN_FIRST":
             low = (scale > 0).where(_round_half_away(low / scale) * scale, low)
@@ -99,6 +100,7 @@ def quantize(b: Builder, x: Tensor, low: Tensor, high: Tensor) -> list[Tensor]:
     low = low.minimum(0)
     high = high.maximum(low + least_span).maximum(0)
     scale = (last - first) / (high - low)
+    b.ignore("narrow_range")  # only SCALED uses it
     if b.attr("mode") == "SCALED":
         first += b.attr("narrow_range")
         scale = (low * first > 0).where(first / low, np.inf).minimum((high > 0).where(last / high, np.inf))

@@ -1,5 +1,6 @@
-"""Sparse tensors, and CTC decoding, which makes one."""
+"""Sparse tensors, and the set operations and CTC decoding that make them."""
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.gather import invert_permutation
 from tfgraft.translate.handlers.reduction import top
@@ -93,6 +94,27 @@ def compact(dense: Tensor, present: Tensor) -> list[Tensor]:
     width = b.vector([present.long().reduce("Sum", 1), 0]).reduce("Max")
     indices = b.stack([places.gather(0, 1), columns], 1)
     return [indices, dense.apply("GatherND", places), b.vector([dense.dim(0), width])]
+
+
+@handles("DenseToDenseSetOperation")
+def set_operation(b: Builder, first: Tensor, second: Tensor) -> list[Tensor]:
+    """Each set is a row along the last axis, and comes out sorted."""
+    if first.dtype.kind == "O":
+        raise CannotTranslateError("ONNX cannot sort text")
+    groups = first.dims()[:-1]
+    x, y = (z.reshape([b.vector(groups).reduce("Prod"), z.dim(-1)]) for z in (first, second))
+    members, _ = top(b.concat([x, y], 1), x.dim(1) + y.dim(1), largest=False)
+    in_x, in_y = (members.unsqueeze(2).equals(z.unsqueeze(1)).long().reduce("Sum", 2) > 0 for z in (x, y))
+    kept = {"union": in_x | in_y, "intersection": in_x & in_y, "a-b": ~in_y, "b-a": ~in_x}
+    places = b.range(members.dim(1))
+    is_new = places.equals(0) | ~members.equals(members.gather((places - 1).maximum(0), 1))
+    indices, values, shape = compact(members, kept[b.attr("set_operation")] & is_new)
+    rows, columns = indices.hint([None, 2]).unstack(1)
+    return [
+        b.stack([*coordinates_of(rows, groups), columns], 1),
+        values,
+        b.vector([*groups, shape.gather(1)]),
+    ]
 
 
 @handles("CTCGreedyDecoder")

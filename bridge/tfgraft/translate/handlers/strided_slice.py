@@ -7,8 +7,10 @@ from tfgraft.translate.tensor import END, Dim, Tensor
 
 @handles("StridedSlice")
 def strided_slice(b: Builder, x: Tensor, begin: Tensor, end: Tensor, strides: Tensor) -> Tensor:
+    masks = {name: b.attr(f"{name}_mask") for name in ("begin", "end", "ellipsis", "new_axis", "shrink_axis")}
+
     def flagged(mask: str, i: int) -> bool:
-        return bool(b.attr(f"{mask}_mask") >> i & 1)
+        return bool(masks[mask] >> i & 1)
 
     count = next((n for v in (strides, end) if (n := v.known(0)) is not None), None)
     count = begin.static(0) if count is None else count
