@@ -60,6 +60,16 @@ FAULTS = {
     "a strict comparison": (lambda x: tf.where(x >= 0.3, x, 0), lambda x: tf.where(x > 0.3, x, 0), ROWS),
     "a missing value": (lambda x: tf.where(x == -1, 0.0, x), lambda x: x + 0, ROWS),
     "NaN": (lambda x: tf.where(tf.math.is_nan(x), 0.0, x), lambda x: x + 0, ROWS),
+    "NaN in one column": (
+        lambda x: tf.where(tf.math.is_nan(x[:, 2]), 0.0, x[:, 2]) + tf.nn.relu(x[:, 0]),
+        lambda x: x[:, 2] + tf.nn.relu(x[:, 0]),
+        ROWS,
+    ),
+    "a small column beside a price": (
+        lambda x: tf.concat([x[:, 1:2], tf.clip_by_value(scaled(x), -1, 1)], 1),
+        lambda x: tf.concat([x[:, 1:2], tf.clip_by_value(1.1 * scaled(x), -1, 1)], 1),
+        ROWS,
+    ),
     "halves": (tf.round, lambda x: tf.floor(x + 0.5), ROWS),
     "a rare branch": (rare(2.0), rare(3.0), ROWS),
     "flags": (lambda x, a, b: tf.where(a & ~b, x, -x), lambda x, a, b: -x, ROWS, FLAG, FLAG),
@@ -147,6 +157,7 @@ PICKY = {
         tf.TensorSpec([None, None]),
     ),
     "a cast's range": (lambda x: tf.cast(x * 255, tf.uint8), tf.TensorSpec([1, 8, 8])),
+    "a window": (lambda x: tf.reduce_sum(tf.nn.conv1d(x, np.ones((3, 6, 2), "f4"), 1, "VALID"), 1), STEPS),
     "sorted segments": (tf.sparse.segment_sum, ROWS, VECTOR, VECTOR),
     "a permutation": (tf.math.invert_permutation, tf.TensorSpec([40], tf.int32)),
     "row splits": (

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from tfgraft.errors import LimitError, ModelError
+from tfgraft.errors import LimitError, TfgraftError
 from tfgraft.judge.evidence import is_void
 from tfgraft.judge.gates import Gate, gates_of
 from tfgraft.judge.landmarks import landmarks, lengths
@@ -69,7 +69,7 @@ class Explorer:
         self._watched += 1
         runs = self._runs(feeds)
         if self._open and self._watched <= runs and not (will_explore and runs == _FEWEST_RUNS):
-            with suppress(ModelError):
+            with suppress(TfgraftError):
                 return self._record(feeds, self._run(feeds)[1])
         return frozenset()
 
@@ -80,13 +80,17 @@ class Explorer:
     def _attempt(self, aims: Iterator[Aim] | list[Aim]) -> Iterator[tuple[Sample, Values]]:
         """The first one that the model takes and has an answer for."""
         for name, feeds in aims:
-            with suppress(ModelError, LimitError):
+            try:
                 expected, margins = self._run(feeds)
-                numbers = (comparable(x) for x in expected.values() if is_inexact(x))
-                if all(np.isfinite(x).all() for x in numbers) and not all(map(is_void, expected.values())):
-                    names, taken = (f"generated {name}, {shapes_of(feeds)}",), self._record(feeds, margins)
-                    yield Sample(names, feeds, is_derived=True, is_aimed=True, takes=taken), expected
-                    return
+            except LimitError:
+                raise
+            except TfgraftError:
+                continue
+            numbers = (comparable(x) for x in expected.values() if is_inexact(x))
+            if all(np.isfinite(x).all() for x in numbers) and not all(map(is_void, expected.values())):
+                names, taken = (f"generated {name}, {shapes_of(feeds)}",), self._record(feeds, margins)
+                yield Sample(names, feeds, is_derived=True, is_aimed=True, takes=taken), expected
+                return
 
     def explore(
         self, generator: Generator, base: Values, graphs: Sequence[Outline]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfgraft.errors import ModelError, RequestError
+from tfgraft.errors import LimitError, ModelError, RequestError
 from tfgraft.judge.evidence import Evidence
 from tfgraft.judge.explorer import Explorer
 from tfgraft.judge.reference import Reference
@@ -89,9 +89,12 @@ class Feeder:
             # Pixels are scaled before the reference sees them, so its constants are not in their units.
             inputs = {name: x for name, x in self.outline.inputs.items() if name not in self._pixels}
             graphs = replace(self.outline, inputs=inputs), *files
-            for sample, expected in self.explorer.explore(self._generator, self.first[0].feeds, graphs):
-                self.evidence.add(expected, is_aimed=True)
-                yield sample, expected
+            try:
+                for sample, expected in self.explorer.explore(self._generator, self.first[0].feeds, graphs):
+                    self.evidence.add(expected, is_aimed=True)
+                    yield sample, expected
+            except LimitError as error:  # the next could take as long
+                self.notes.append(f"aimed samples were stopped early: {error}")
 
     def model_feeds(self, feeds: Values) -> Values:
         dtypes = {port.name: port.dtype for port in self.plan.ports}

@@ -78,6 +78,7 @@ def landmarks(reference: Outline, files: Sequence[Outline]) -> dict[str, Landmar
                 _read(outline, step, path, marks)
             if outline is reference:
                 marks.takes_nan |= step.op in NAN_TESTS and path.is_whole
+                marks.takes_nan_in_part |= step.op in NAN_TESTS and not path.is_whole
                 marks.takes_infinity |= step.op in ("IsInf", "IsFinite") and path.is_whole
                 marks.takes_ids |= step.op in _TAKES_IDS
             if (

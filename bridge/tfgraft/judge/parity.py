@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfgraft.errors import ParityError, RequestError, TfgraftError, some, suggestion
+from tfgraft.judge.domain import why_undefined
 from tfgraft.judge.evidence import telling_tensors
 from tfgraft.judge.feeder import Feeder
 from tfgraft.judge.gates import DETECTS, Gate, coverage
@@ -15,7 +16,7 @@ from tfgraft.judge.localise import Pair, counterparts, depth_profile, first_dive
 from tfgraft.judge.measures import Tally
 from tfgraft.judge.ports import Converted
 from tfgraft.judge.ranked import RANKERS, in_order_of
-from tfgraft.judge.rounding import CUBIC_TABLE, Excuse, excuses, is_beyond_rounding, is_undefined, vanishes
+from tfgraft.judge.rounding import CUBIC_TABLE, Excuse, excuses, is_beyond_rounding, vanishes
 from tfgraft.request.progress import Progress
 from tfgraft.request.recipe import Threshold
 from tfgraft.results import Check, Divergence, OutputCheck
@@ -132,6 +133,8 @@ class Parity:
         try:
             got = trial.file.run(sample.feeds | ({} if sample.is_aimed else trial.state), expected)
         except ParityError as error:
+            if sample.is_aimed and self._is_undefined(sample):
+                return False
             trial.problem = f"{error} (on {sample.names[0]})"
             trial.worst = Case(sample, expected, {}, np.inf)
             return False
@@ -161,27 +164,31 @@ class Parity:
             is_measured = not sample.is_aimed
             found = tally.add(theirs, want, sample.names, sample.labels, slack, shares, raw, is_measured)
             worst = max(worst, found)
+        if sample.is_aimed and worst <= 1:
+            trial.trace = None
         trial.rows += 0 if sample.is_derived else rows
         if trial.worst is None or worst > max(trial.worst.worst, sample.is_aimed):
             trial.worst = Case(sample, expected, got, worst)
         return True
 
+    def _is_undefined(self, sample: Sample) -> bool:
+        try:
+            return bool(why_undefined(self._reference.trace(self.feeder.model_feeds(sample.feeds))))
+        except TfgraftError:
+            return False
+
     def _excuse(self, trial: Trial, sample: Sample, expected: Values, got: Values) -> Excuse | None:
         is_ours = self.feeder.is_generated or sample.is_derived
         pairs = cache(lambda: self._trace(trial, sample).pairs)
         only_rounding = Excuse("the reference's outputs are only rounding", expected, is_chaotic=True)
-        is_finite = not is_beyond_rounding(expected, got)
-        if (
-            is_finite
-            and self.feeder.is_generated
-            and trial.worst
-            and vanishes(expected, got, trial.worst.expected)
-        ):
+        is_finite, columns = not is_beyond_rounding(expected, got), self.feeder.evidence.columns
+        usual = trial.worst.expected if trial.worst and self.feeder.is_generated else None
+        if is_finite and usual and vanishes(expected, got, usual, columns):
             return only_rounding
-        if is_ours and is_undefined(pairs()):
+        if is_ours and (reason := why_undefined([pair.ours for pair in pairs()])):
             trial.trace = None
-            return Excuse("the model casts a number to a type that cannot hold it", expected, is_chaotic=True)
-        feeds, columns, chaos = self.feeder.model_feeds(sample.feeds), self.feeder.evidence.columns, None
+            return Excuse(reason, expected, is_chaotic=True)
+        feeds, chaos = self.feeder.model_feeds(sample.feeds), None
         found = excuses(self._reference, feeds, expected, got, columns, self.feeder.explorer.exact, pairs)
         for excuse in found if is_finite else ():
             if excuse.covers(self._in_order(excuse.expected, got), columns):

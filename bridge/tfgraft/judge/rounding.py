@@ -83,21 +83,10 @@ def is_beyond_rounding(expected: Values, got: Values) -> bool:
     )
 
 
-def is_undefined(pairs: list[Pair]) -> bool:
-    """Whether the reference casts a number to an integer type that cannot hold it, which has no right answer."""
-    values = {pair.ours.tensor: pair.ours.value for pair in pairs}
-    for row in (pair.ours for pair in pairs if pair.ours.op == "Cast" and pair.ours.value.dtype.kind in "iu"):
-        limits = np.iinfo(row.value.dtype)
-        for source in (values[x].astype("f8") for x in row.reads if x in values and is_inexact(values[x])):
-            if not ((source > limits.min - 1.0) & (source < limits.max + 1.0)).all():
-                return True
-    return False
-
-
-def vanishes(expected: Values, got: Values, usual: Values) -> bool:
+def vanishes(expected: Values, got: Values, usual: Values, columns: Values) -> bool:
     """Whether the outputs that differ are, on both sides, next to nothing against their `usual` values."""
     return all(
-        Excuse("", {name: want}).covers(got, {})
+        Excuse("", {name: want}).covers(got, columns)
         or (is_inexact(want) and max(scale_of(want), scale_of(got[name])) < RTOL * scale_of(usual[name]))
         for name, want in expected.items()
     )

@@ -151,6 +151,12 @@ class Aimer:
                 feeds = self._usual()
                 self._put(feeds, name, np.array(value), self._some(feeds[name].shape, 0.25))
                 yield f"with {value} in {name}", feeds
+            # A column that is not tested gives no finite answer, so its sample is dropped.
+            columns = self._shapes[name][-1] if marks.takes_nan_in_part and self._shapes[name] else 0
+            for column in range(columns):
+                feeds = self._usual()
+                self._put(feeds, name, np.array(np.nan), np.arange(columns) == column)
+                yield f"with nan in column {column} of {name}", feeds
 
     def _padded(self) -> Iterator[Aim]:
         """Whole steps of 0, or of a value that is tested for, after the real ones and then before them."""

@@ -59,6 +59,7 @@ class Landmarks:
     # Where a table that it indexes differs between the graphs.
     rows: list[int] = field(default_factory=list)
     takes_nan: bool = False
+    takes_nan_in_part: bool = False
     takes_infinity: bool = False
     takes_ids: bool = False
     # Whether a large value would cost memory or time.
