@@ -50,6 +50,7 @@ def test_a_batch_of_no_rows(kind, initial, masked):
     )
     graph = traced.check(passes=[FuseRecurrent(), simplify])
     assert not op_counts(graph)["Loop"]
+    assert graph.outputs[0].shape[0] in {x.shape[0] for x in graph.inputs}
     empty = [x[:0] for x in traced.arrays]
     assert_same(run(graph, *empty), traced.expected(empty))
 

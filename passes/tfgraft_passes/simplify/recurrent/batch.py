@@ -16,8 +16,9 @@ class Batch:
         size = sequence.shape[1] if sequence.shape else None
         self._may_be_empty = not isinstance(size, int) or size == 0
         if self._may_be_empty:
-            self._size = step("Gather", step("Shape", sequence), ints([1]))
-            self._missing = step("Cast", step("Equal", self._size, ints([0])), to=onnx.TensorProto.INT64)
+            count = step("Gather", step("Shape", sequence), np.int64(1))
+            self._rows = step("Range", np.int64(0), count, np.int64(1))
+            self._missing = step("Cast", step("Equal", count, ints([0])), to=onnx.TensorProto.INT64)
 
     def filled(self, x: gs.Tensor, axis: int, rank: int) -> gs.Tensor:
         """`x` with a row of ones if it has none; as a length, 1 is valid too."""
@@ -27,5 +28,5 @@ class Batch:
         return self._step("Pad", x, pads, np.ones((), dtype_of(x)))
 
     def trimmed(self, y: gs.Tensor) -> gs.Tensor:
-        """A result without that row. The batch is its last axis but one."""
-        return self._step("Slice", y, ints([0]), self._size, ints([-2])) if self._may_be_empty else y
+        """A result without that row. Unlike a Slice, a Gather keeps the name of the batch's size."""
+        return self._step("Gather", y, self._rows, axis=-2) if self._may_be_empty else y
