@@ -488,3 +488,98 @@ def test_no_cut_is_advised_that_leaves_a_useless_model():
         tfgraft.convert(save_frozen(graph), "out.onnx", outputs="y")
 
     assert "add:" not in str(caught.value)
+
+
+@pytest.mark.parametrize("functional", [False, True])
+@pytest.mark.parametrize("is_variational", [False, True])
+def test_dropout_in_a_trained_loop_goes_and_its_fed_state_comes_back(functional, is_variational):
+    def model(training):
+        with old_graph(functional) as graph:
+            x, state = (v1.placeholder(tf.float32, [None, 8], name) for name in ("x", "state"))
+            weights, mask = variable("w", values(8, 8)), floor_dropout(tf.ones_like(x), 0.5)
+
+            def step(index, h):
+                kept = h if not training else h * mask if is_variational else floor_dropout(h, 0.5)
+                return index + 1, tf.ensure_shape(layer(kept + x, weights), [None, 8]), kept
+
+            _, _, last = tf.while_loop(lambda i, *_: i < 3, lambda i, h, _: step(i, h), (0, state, x * 0))
+            y = tf.nn.softmax(tf.matmul(last, head := variable("head", values(8, 3))), name="y")
+            minimise((tf.math.log(y + 1) - v1.placeholder(tf.float32, [None, 3])) ** 2, weights, head)
+        return graph
+
+    result = tfgraft.convert(save_checkpoint(model(True)), "out.onnx")
+
+    assert len(result.outputs) == 2
+    assert_close(run_onnx("out.onnx", x=X, state=-X), run_graph(model(False), x=X, state=-X))
+
+
+def test_a_sampled_class_can_be_the_output():
+    model = tf.function(
+        lambda x: tf.random.categorical(dense(x), 1), input_signature=[tf.TensorSpec([None, 8])]
+    )
+
+    assert tfgraft.convert(model, "out.onnx").verdict == "verified"
+
+
+def test_an_update_that_runs_on_both_sides_of_a_switch_is_no_state():
+    def model(x):
+        mean, stored = tf.reduce_mean(x := dense(x, 8), 0), variable("mean", values(8), resource=True)
+        with tf.control_dependencies([stored.assign_sub(0.1 * (stored - mean))]):
+            return x - tf.cond(flag(), lambda: mean, lambda: stored + 0)
+
+    tfgraft.convert(save_checkpoint(build(model, functional=True)), "out.onnx", outputs="y")
+
+    assert_close(run_onnx("out.onnx", x=X), run_graph(build(lambda x: dense(x, 8) - values(8)), x=X))
+
+
+def test_a_switch_that_feeds_labels_back_goes_to_the_other_side():
+    with old_graph() as graph:
+        x, target = (v1.placeholder(tf.float32, [None, 8], name) for name in ("x", "target"))
+        first = layer(x, weights := variable("w", values(8, 8)))
+        y = layer(tf.cond(flag("feed_previous"), lambda: first, lambda: target), weights, "y")
+        minimise((y - target) ** 2, weights)
+
+    tfgraft.convert(save_checkpoint(graph), "out.onnx", outputs="y")
+
+    assert_close(run_onnx("out.onnx", x=X), run_graph(graph, x=X, target=X, feed_previous=True))
+
+
+def test_noise_that_the_loss_predicts_is_for_the_user_to_give():
+    with old_graph() as graph:
+        x, weights = v1.placeholder(tf.float32, [None, 8], "x"), variable("w", values(8, 8))
+        y = layer(tf.add(0.9 * x, 0.4 * (noise := normal(x)), "noisy"), weights, "y")
+        minimise((y - noise) ** 2, weights)
+
+    first, *_ = answers(save_checkpoint(graph), "--output", "y")
+
+    assert_close(run_onnx(first, noisy=X), run_graph(graph, noisy=X))
+
+
+@pytest.mark.parametrize(
+    "augment",
+    [
+        lambda x: x * tf.random.uniform([], 0.5, 1.2),
+        lambda x: x + tf.random.uniform(tf.shape(x)),
+        lambda x: tf.where(tf.random.uniform(tf.shape(x)) < v1.placeholder(tf.float32, [], "keep"), x, 0.0),
+    ],
+    ids=["a lopsided gain", "a one-sided shift", "a mask with a fed rate"],
+)
+def test_the_first_choice_leaves_the_data_as_it_is(augment):
+    first, *_ = answers(save_frozen(build(lambda x: dense(augment(x)))))
+
+    assert_close(run_onnx(first, x=X), run_graph(build(dense), x=X))
+
+
+def test_ends_and_heads_make_up_the_outputs_and_a_named_tensor_after_a_head_is_a_question():
+    def model(is_decoded):
+        with old_graph() as graph:
+            x, a, b = v1.placeholder(tf.float32, [None, 8], "x"), *(variable(n, values(8, 3)) for n in "ab")
+            tf.nn.softmax(logits := tf.matmul(x, a), name="classes")
+            boxes, target = tf.matmul(x, b, name="raw"), v1.placeholder(tf.float32, [None, 3])
+            loss = (logits - target) ** 2 + (boxes - target) ** 2
+            minimise(loss + (tf.exp(boxes, "decoded") - target) ** 2 if is_decoded else loss, a, b)
+        return save_checkpoint(graph)
+
+    assert [port.name for port in tfgraft.convert(model(False), "out.onnx").outputs] == ["classes", "raw"]
+    with pytest.raises(tfgraft.RequestError, match="--output decoded"):
+        tfgraft.convert(model(True), "out.onnx")

@@ -4,6 +4,7 @@ Element i of a random tensor becomes `(i % MODULUS * STEP % MODULUS) * scale + o
 from the tensor's size, that works within loops too, where nothing can be fed.
 """
 
+import re
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,9 @@ def fix_in_tensorflow(graph: Graph, ops: dict[str, str]) -> None:
 def fix_in_onnx(graph: gs.Graph, ops: dict[str, str]) -> None:
     by_tensor = {f"{name}:0": op for name, op in ops.items()}
     made = [(scope, node, x) for scope in scopes(graph) for node in scope.nodes for x in node.outputs]
+    # A tensor that is an output goes by the output's name, and then its node's says which it is.
+    makers = {x.name: re.sub(r"__[A-Za-z]+\d+$", "", node.name) for x in graph.outputs for node in x.inputs}
+    by_tensor |= {output: ops[name] for output, name in makers.items() if name in ops}
     sites = [(scope, node, x) for scope, node, x in made if x.name in by_tensor]
     for scope, node, tensor in sites:
         _fix_onnx_tensor(scope, node, tensor, by_tensor[tensor.name])

@@ -17,6 +17,8 @@ from tfgraft_passes.records import Edit, Pass, PassError, Skip
 from tfgraft_passes.runner import run_passes
 from tfgraft_passes.tensors import dtype_of
 
+_MOST_RATES = 32  # in a vector of open length, which holds one for each layer
+
 
 @dataclass
 class Draft:
@@ -37,7 +39,8 @@ class Draft:
     def _add(self, edit: Edit) -> None:
         if isinstance(edit.claim, Rate):  # the pass knows only the input's name
             port = self.plan.inputs.pop(edit.claim.tensor)
-            value = np.full([int(dim or 1) for dim in port.shape or ()], edit.claim.value).tolist()
+            shape = [dim if isinstance(dim, int) else _MOST_RATES for dim in port.shape or ()]
+            value = np.full(shape, edit.claim.value).tolist()
             edit = replace(edit, claim=Rate(port.tensor, value))
         self.plan.edits.append(edit)
 

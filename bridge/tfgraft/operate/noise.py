@@ -17,6 +17,7 @@ from tfgraft_passes.surgery.dropout.pointwise import draw
 from tfgraft_passes.surgery.dropout.purpose import Evidence, Fate
 
 _AUGMENTS = re.compile("(?i)augment|distort|random")
+_KEEPS = re.compile("(?i)keep|surviv")
 _FAR = 1e-7  # a quantile that stands for an end of the range
 
 
@@ -35,8 +36,15 @@ def unclear_noise(prepared: Prepared | None, error: UnclearNoiseError) -> Reques
         )
         for side in (0, -1)
     )
-    choices = [Choice(likely, "to fix its draw where it does least, if it is for training")]
-    choices += [Choice(other, "to fix each coin the other way")] if other != likely else []
+    choices = [Choice(likely, "to fix its draw, if it is for training")]
+    choices += [Choice(other, "to fix it at the other likely draw")] if other != likely else []
+    if error.inputs:
+        middles = [_setting(node, ops.get(name), 0.5) for name, (node, _) in verdicts.items()]
+        rates = [f"{name}={int(bool(_KEEPS.search(name)))}" for name in error.inputs]
+        choices.insert(0, Choice(_each("--set", [*rates, *middles]), "to turn it off by its rate"))
+    if prepared and prepared.predicts_noise:
+        sums = (_noisy_sum(prepared, name) for name in verdicts)
+        choices.insert(0, Choice(_each("--input", filter(None, sums)), "to give the noisy tensor yourself"))
     if prepared and all(
         scopes := [scope_to_bypass(prepared.graph, x, prepared.results, prepared.variables) for x in verdicts]
     ):
@@ -53,8 +61,18 @@ def unclear_noise(prepared: Prepared | None, error: UnclearNoiseError) -> Reques
         f"Nothing shows whether the random op {some(list(verdicts))} is for training or is meant to stay."
     ]
     if error.inputs:
-        lines.append(f"If an input sets its rate, add {quoted('--set', f'{error.inputs[0]}=VALUE')}.")
+        lines.append(f"For another rate, add {quoted('--set', f'{error.inputs[0]}=VALUE')}.")
     return RequestError(*lines, "Add one of:", choices=choices)
+
+
+def _noisy_sum(prepared: Prepared, name: str) -> str | None:
+    """Where the noise is added to the data."""
+    graph = prepared.graph
+    data = graph.value_dependents(graph.names_of({"Placeholder"}))
+    near = graph.downstream([name], through=kinds.ARITHMETIC)
+    return next(
+        (x.name for x in graph.sorted_nodes() if x.name in near & data and x.op.startswith("Add")), None
+    )
 
 
 def _setting(node: gs.Node, op: str | None, quantile: float) -> str:
@@ -62,7 +80,7 @@ def _setting(node: gs.Node, op: str | None, quantile: float) -> str:
     inside = quantile if "Uniform" in node.op else np.clip(quantile, _FAR, 1 - _FAR)
     value = draw(node, np.array([inside]), [np.array(0.5)]).item()
     value = 0 if op in kinds.INTEGER_NOISE | kinds.TRUNCATED_NOISE else value
-    return f"{origin_of(node) if op else node.outputs[0].name}={value:.3g}"
+    return f"{origin_of(node) if op else node.outputs[0].name}={value:.7g}"
 
 
 def _each(flag: str, values: Iterable[str]) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ def finished(graph: Graph, layer: Node, body: set[str]) -> Node:
         for reader in readers[node.name]
         if reader.name in body and reader.op in _FINISHING
         if sum(node_of(tensor) in body for tensor in reader.inputs) == 1
+        if not graph.part(reader.inputs, stop=lambda x: x.name in body).holds(kinds.RANDOM)
     ]:
         node = max(following, key=lambda reader: reader.op != "Reshape")
     return node

@@ -7,6 +7,7 @@ from tfgraft.errors import RequestError, quoted
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, identity, node_of, placeholder, port_of, short
 from tfgraft.graph.run import infer_types
+from tfgraft.graph.scopes import passes_through
 from tfgraft.prepare.edits import confine
 from tfgraft.request.notation import fits
 from tfgraft.runtimes.tensorflow import RunError, Shape
@@ -95,6 +96,25 @@ def is_state(graph: Graph, node: Node, outputs: list[str]) -> bool:
     computed = graph.downstream(name for name in reached if graph.nodes[name].op in kinds.WEIGHTED)
     shapes = (declared_shape(graph, tensor) for tensor in outputs if node_of(tensor) in computed)
     return any(shape and fits(own, shape) for shape in shapes)
+
+
+def final_states(graph: Graph, outputs: list[str]) -> list[str]:
+    """The last values of the loop variables that start at a float input, as a recurrent cell's state does."""
+    needed, readers, found = graph.part(outputs), graph.consumers(), list[str]()
+
+    def is_fed(tensor: str) -> bool:
+        origin = graph.origin(tensor)
+        return bool(origin.op == "Placeholder" and origin.attr("dtype").is_floating and origin.attr("shape"))
+
+    for node in needed.nodes_of(kinds.WHILES):
+        found += [
+            f"{node.name}:{i}" for i, x in enumerate(node.inputs) if is_fed(x) and not passes_through(node, i)
+        ]
+    for node in needed.nodes_of(kinds.MERGES):
+        if graph.producer(node.inputs[0]).op == "Enter" and is_fed(node.inputs[0]):
+            found += [end.output for x in readers[node.name] for end in readers[x.name] if end.op == "Exit"]
+    read = set(needed.read_by(needed.nodes))
+    return [tensor for tensor in found if tensor not in read]
 
 
 def open_tensors(graph: Graph, outputs: list[str]) -> list[str]:

@@ -10,15 +10,14 @@ from tfgraft.graph.effects import is_unsafe
 from tfgraft.graph.ir import Graph, Node, node_of, short
 from tfgraft.graph.scopes import always_computed
 from tfgraft.graph.signature import output_dtypes
-from tfgraft.prepare.evidence import GRADIENT_SCOPE, OPTIMISER_STEP, objectives
+from tfgraft.prepare.evidence import COMPARES, GRADIENT_SCOPE, objectives, training_steps
 from tfgraft.prepare.heads import LAYERS, finished, generator_layers, handed_to_the_loss, weights_of
-from tfgraft.prepare.inputs import declared_shape, is_state
+from tfgraft.prepare.inputs import declared_shape, final_states, is_state
 from tfgraft.prepare.labels import BOOKKEEPING, label_readers
 from tfgraft.prepare.moments import reduces_over_batch
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import op_def
 
-_COMPARES = re.compile("CrossEntropy|^Sub$|SquaredDifference|CTCLoss")
 _MEASURES = re.compile("CrossEntropy|CTCLoss|^(Mean|Sum|L2Loss|Equal|InTopK(V2)?)$")
 _NEVER_OUTPUT = (
     kinds.SWITCHES | kinds.SHAPE_READERS | kinds.PLACEHOLDERS | kinds.PIPELINES | kinds.NEXT_ITERATION
@@ -26,6 +25,8 @@ _NEVER_OUTPUT = (
 _DEFAULT_NAME = re.compile(
     r"(?i)(op|add|sub|mul|div|truediv|pow|matmul|concat|stack|strided_slice|transpose)(_\d+)*"
 )
+_FOR_A_LOSS = re.compile("(?i)loss|entropy|accuracy|cost|clip_by_value|random_normal|dropout")
+_EMBEDDING = re.compile("(?i)embeddings?")
 _MOST_CANDIDATES = 12
 
 
@@ -50,7 +51,7 @@ def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
                 Choice(plain, "to start afresh on each call"),
             ],
         )
-    return found
+    return found + [x for x in final_states(graph, found) if x not in found]
 
 
 def _predictions(search: "_Search") -> list[str]:
@@ -60,16 +61,31 @@ def _predictions(search: "_Search") -> list[str]:
         return [node.output for node in ends]
     generator = generator_layers(search.graph, search.body) if len(objectives(search.graph)) > 1 else set()
     trained = generator or search.trained_layers()
-    models = search.by_inputs(search.own_ends(ends, trained) or search.heads(trained, bool(generator)))
-    if len(models) == 1 and len(models[0]) <= _MOST_CANDIDATES:
-        return [node.output for node in models[0]]
+    own = search.own_ends(ends, trained)
+    covered = weights_of(search.graph, search.last_layers(node.name for node in own))
+    rest = (
+        set() if generator and own else {x for x in trained if not weights_of(search.graph, [x]) <= covered}
+    )
+    heads = search.heads(rest, bool(generator))
+    models = search.by_inputs(own + heads) if heads or not rest else []
+    if (
+        len(models) == 1
+        and len(models[0]) <= _MOST_CANDIDATES
+        and not (heads and search.has_rivals(heads, own))
+    ):
+        return [node.output for node in dict.fromkeys((*models[0], *search.on_the_way(models[0])))]
     last = search.last_tensors() if search.meetings or not search.is_training else []
     layers = trained or search.last_layers(node.name for node in (*ends, *search.last_tensors()))
     found = [
         *search.joins(),
         *(finished(search.graph, x, search.body) for x in search.model if x.name in layers),
     ]
-    found += [*ends, *last, *list(filter(_is_named, search.model))[::-1][:4]]
+    found += [
+        *ends,
+        *list(filter(_is_named, search.model))[::-1][:2],
+        *last,
+        *list(filter(_is_named, search.model))[::-1][:4],
+    ]
     likely = [model for model in models[::-1] if len(model) <= _MOST_CANDIDATES]
     likely += [[node] for node in map(search.before_flattening, found)]
     flags = dict.fromkeys(
@@ -85,14 +101,15 @@ def _predictions(search: "_Search") -> list[str]:
 class _Search:
     def __init__(self, graph: Graph, given_inputs: list[str]) -> None:
         self.graph, self.readers, nodes = graph, graph.consumers(), graph.nodes.values()
-        self.is_training = any(OPTIMISER_STEP.match(node.op) for node in nodes)
+        steps = training_steps(graph)
+        self.is_training, self._moved = bool(steps), {graph.origin(node.inputs[0]).name for node in steps}
         sources = [node for node in nodes if _is_data_source(node)]
         sources = sources or [node for node in nodes if node.op in kinds.PLACEHOLDERS]
         self._sources = {node.name for node in sources}
         # Whoever froze a graph chose its ends, a loss included.
         self.meetings = label_readers(graph, sources) if graph.nodes_of(kinds.VARIABLES) else {}
         if self.is_training:
-            minimised = graph.upstream(node.name for node in nodes if OPTIMISER_STEP.match(node.op)).keys()
+            minimised = graph.upstream(node.name for node in steps).keys()
             self.meetings = {label: names for label, names in self.meetings.items() if names & minimised}
         self.losses = {name for names in self.meetings.values() for name in names}
         if not self.is_training:
@@ -132,15 +149,11 @@ class _Search:
 
     def trained_layers(self) -> set[str]:
         """The last layers before the losses. A target network, which no optimiser moves, is not among them."""
-        steps = (node for node in self.graph.nodes.values() if OPTIMISER_STEP.match(node.op))
-        moved, layers = (
-            {self.graph.origin(node.inputs[0]).name for node in steps},
-            self.last_layers(self.losses),
-        )
-        return {name for name in layers if weights_of(self.graph, [name]) & moved} or layers
+        layers = self.last_layers(self.losses)
+        return {name for name in layers if weights_of(self.graph, [name]) & self._moved or not self._moved}
 
     def own_ends(self, ends: list[Node], trained: set[str]) -> list[Node]:
-        """A loose end may be a leftover. The model's own come from just the trained weights, and cover them all.
+        """A loose end may be a leftover. The model's own come from just the trained weights.
 
         An inference tower has layers of its own on those weights, and is preferred. Of several alike, the first is.
         """
@@ -150,10 +163,38 @@ class _Search:
         for node in (node for node in own if layers[node.name].isdisjoint(trained)):
             used = frozenset(weights_of(self.graph, layers[node.name]))
             tower += [node] if first.setdefault(used, layers[node.name]) == layers[node.name] else []
-        for found in (tower, own):
-            if found and weights_of(self.graph, self.last_layers(node.name for node in found)) == wanted:
-                return found
-        return []
+        is_whole = weights_of(self.graph, self.last_layers(node.name for node in tower)) == wanted
+        return tower if tower and is_whole else own
+
+    def has_rivals(self, heads: list[Node], own: list[Node]) -> bool:
+        """Whether the author named something after a head, or keeps an untrained network on the same input."""
+        graph, chosen = self.graph, self.graph.upstream(node.name for node in (*heads, *own))
+        after = graph.downstream(
+            (node.name for node in heads), stop=lambda x: x.name not in self.body or x.op in LAYERS
+        )
+        later = after - chosen.keys()
+        if any(x.name in later and _is_named(x) and not _FOR_A_LOSS.search(x.name) for x in self.model):
+            return True
+        fed = graph.downstream(self._sources.intersection(chosen), stop=lambda x: x.op in LAYERS)
+        first = {x.name for name in fed for x in self.readers[name] if x.op in LAYERS and x.name in self.body}
+        return any(weights_of(graph, [name]).isdisjoint(self._moved) for name in first - chosen.keys())
+
+    def on_the_way(self, outputs: list[Node]) -> list[Node]:
+        """What users take from before the ends: an embedding that its author named, and a policy's sampled action."""
+        graph, names = self.graph, [node.name for node in outputs]
+        behind, tail = graph.upstream(names), Graph(graph.upstream(names, until=LAYERS))
+        noise = tail.downstream(
+            tail.names_of(kinds.NORMAL_NOISE), stop=lambda x: x.name in self.body and x.op != "Mul"
+        )
+        actions = {
+            x.name for x in tail.nodes_of(("Add", "AddV2")) if noise.intersection(map(node_of, x.inputs))
+        }
+        measured = tail.upstream(tail.names_of(("Sum", "Mean")))
+        return [
+            x
+            for x in self.model
+            if x.name in behind and (_EMBEDDING.fullmatch(x.name) or x.name in actions & measured.keys())
+        ]
 
     def by_inputs(self, outputs: list[Node]) -> list[list[Node]]:
         """Heads that share an input belong to one model."""
@@ -200,7 +241,7 @@ class _Search:
             if x.op == "Mul" and any(y.op in ("Sum", "Mean") for y in self.readers[x.name])
         }
         weighs = self.graph.downstream(
-            picks | {x for x in self.losses if _COMPARES.search(self.graph.nodes[x].op)}
+            picks | {x for x in self.losses if COMPARES.search(self.graph.nodes[x].op)}
         )
         return [x for x in met if x.name not in weighs][:1] if len(self.meetings) > 1 else []
 
@@ -213,6 +254,7 @@ class _Search:
             handed = (handed_to_the_loss(graph, node.name, self.body, self.losses) for node in ordered)
             found = [] if self.joins() else list(dict.fromkeys(map(self.before_flattening, handed)))
         is_plain = len(found) == 1 or len(weights_of(graph, layers)) == len(layers)
+        is_plain &= all(declared_shape(graph, node.output) != () for node in found)
         return found if is_plain and len(ordered) == len(layers) and set(found) <= set(self.model) else []
 
 
@@ -232,4 +274,10 @@ def _can_be_output(node: Node) -> bool:
     if is_unsafe(node):
         # An op that TensorFlow does not know is refused later, by name.
         return op_def(node.op) is None
-    return bool(dtypes) and node.op not in _NEVER_OUTPUT and dtypes[0] not in (DType.resource, DType.variant)
+    is_for_gradient = "_gradient_op_type" in node.attrs and node.op == "IdentityN"
+    return (
+        bool(dtypes)
+        and not is_for_gradient
+        and node.op not in _NEVER_OUTPUT
+        and dtypes[0] not in (DType.resource, DType.variant)
+    )

@@ -13,7 +13,7 @@ from tfgraft.prepare.branches import prune_branches, trim_bundles
 from tfgraft.prepare.bypass import bypass_augmentation, bypass_layers
 from tfgraft.prepare.coin_flips import flatten_coin_flips
 from tfgraft.prepare.edits import confine, drop_orphaned_updates, prune
-from tfgraft.prepare.evidence import why_noise_is_for_training
+from tfgraft.prepare.evidence import targets, why_noise_is_for_training
 from tfgraft.prepare.freeze import drop_control_edges, freeze, read_tables, require_values
 from tfgraft.prepare.inputs import use_defaults
 from tfgraft.prepare.interface import Interface
@@ -44,6 +44,8 @@ def prepare(
         )
     done = Prepared(graph := source.graph.copy(), Plan(source.original, source.names))
     interface = Interface(source, recipe, done)
+
+    stored_outputs = done.results
 
     # Which branches run decides which inputs are needed.
     done.record(*pin_switches(source, graph, done.results, interface.given, recipe.keep_dropout))
@@ -81,7 +83,10 @@ def prepare(
 
     done.variables = graph.names_of(kinds.VARIABLES)
     done.record(*weights_used(source, done.variables, recipe.averaged_weights))
-    done.is_declared, done.training = bool(source.outputs), why_noise_is_for_training(source, done.plan)
+    done.is_declared = bool(source.outputs)
+    if graph.holds(kinds.RANDOM):
+        done.predicts_noise = bool(targets(source.graph, stored_outputs, graph.names_of(kinds.RANDOM)))
+        done.training = None if done.predicts_noise else why_noise_is_for_training(source, done.plan)
     if load_weights:
         require_values(source, done.variables)
         done.tables = read_tables(source, graph, recipe.time_limit)

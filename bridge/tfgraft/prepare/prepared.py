@@ -26,6 +26,8 @@ class Prepared:
     # Whether the author declared the interface, and what shows that noise on the data is for training.
     is_declared: bool = False
     training: str | None = None
+    # Whether the loss compares the model's answer with some noise, as in diffusion.
+    predicts_noise: bool = False
     # Each input's shape before any was bound.
     stored_shapes: dict[str, tuple[Dim, ...] | None] = field(default_factory=dict)
 

@@ -8,15 +8,17 @@ import numpy as np
 from tfgraft.errors import UnsupportedError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, identity, make_node, node_of, placeholder
+from tfgraft.graph.signature import output_dtypes
 from tfgraft.plan import Input
 from tfgraft.prepare.branches import scalar_result
 from tfgraft.prepare.edits import skip_update
-from tfgraft.prepare.evidence import has_optimiser
+from tfgraft.prepare.evidence import training_steps
+from tfgraft.prepare.moments import batch_reductions
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.sources.source import Source
-from tfgraft_passes.claims import State, TrainingUpdate
+from tfgraft_passes.claims import State, Switch, TrainingUpdate
 from tfgraft_passes.records import Edit
 
 _GENERATOR_STATE = 3  # a counter of two words, and a key
@@ -65,13 +67,12 @@ def expose_state(source: Source, done: Prepared) -> None:
     order = graph.behind(done.results, controls=True)
     updates = [node for node in order.values() if node.op in kinds.ASSIGNMENTS and not _is_idle(graph, node)]
     data = graph.value_dependents(map(node_of, done.inputs.values())) if updates else set()
-    counts_steps = bool(updates) and (has_optimiser(source.graph) or graph.holds(kinds.FAKE_QUANTS))
-    for update in [node for node in updates if node.name not in data]:
-        if (refines := _refines_weights(graph, update)) or (counts_steps and _is_counter(graph, update)):
+    for update in list(updates):
+        if purpose := _training_purpose(source, done, update, data):
             updates.remove(update)
-            skip_update(graph, update.name) if update.op in ("AssignAdd", "AssignSub", "Assign") else None
-            before = "refines a weight on each call" if refines else "counts the steps of training"
-            done.record(Edit("update", update.name, before, "dropped", claim=TrainingUpdate(update.name)))
+            if output_dtypes(update):
+                skip_update(graph, update.name)
+            done.record(Edit("update", update.name, purpose, "dropped", claim=TrainingUpdate(update.name)))
     assigned = {graph.origin(node.inputs[0]).name for node in updates}
     states = assigned and assigned & _value_nodes(graph, done.results)
     variables = [node for node in order.values() if node.name in states and node.op in kinds.VARIABLES]
@@ -92,13 +93,19 @@ def expose_state(source: Source, done: Prepared) -> None:
         done.record(Edit("state", variable_name, "kept between calls", ports, claim=claim))
 
 
-def _refines_weights(graph: Graph, update: Node) -> bool:
-    """Spectral normalisation takes a step of power iteration on each training call, unlike a counter."""
-    return any(node.op in kinds.WEIGHTED for node in graph.behind([update.inputs[1]]).values())
-
-
-def _is_counter(graph: Graph, update: Node) -> bool:
-    return kinds.ASSIGNMENTS[update.op] == "AddV2" and graph.origin(update.inputs[1]).scalar == 1
+def _training_purpose(source: Source, done: Prepared, update: Node, data: set[str]) -> str | None:
+    """What an update does for training; None if it carries a state."""
+    graph, value = done.graph, update.inputs[1]
+    is_training = training_steps(source.graph) or graph.holds(kinds.FAKE_QUANTS) or done.plan.claims(Switch)
+    if update.name in data:
+        return (
+            "averages a batch statistic" if is_training and batch_reductions(graph, [value], data) else None
+        )
+    # Spectral normalisation takes a step of power iteration on each training call.
+    if any(node.op in kinds.WEIGHTED for node in graph.behind([value]).values()):
+        return "refines a weight on each call"
+    is_counter = kinds.ASSIGNMENTS[update.op] == "AddV2" and graph.origin(value).scalar == 1
+    return "counts the steps of training" if is_training and is_counter else None
 
 
 def _is_idle(graph: Graph, update: Node) -> bool:

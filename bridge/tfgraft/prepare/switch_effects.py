@@ -18,7 +18,7 @@ _STEPS = kinds.COMPARISONS | {"Floor", "Ceil", "Round", "Rint", "Sign"}
 
 
 class Effects(NamedTuple):
-    """`training` is evidence, weightiest first: pipelines, then masks and batch norms, then updates.
+    """`training` is evidence, weightiest first: pipelines and labels, then masks and batch norms, then updates.
 
     Other randomness and means over the batch are only hints.
     """
@@ -28,7 +28,7 @@ class Effects(NamedTuple):
     means: int
 
 
-def effects_at(graph: Graph, outputs: list[str], tensor: str, value: Any) -> Effects | None:
+def effects_at(graph: Graph, outputs: list[str], tensor: str, value: Any, labels: set[str]) -> Effects | None:
     """None if an output is not computed at this value."""
     trial = Graph(graph.behind(outputs, controls=True)).copy()
     pin(trial, tensor, value)
@@ -42,7 +42,7 @@ def effects_at(graph: Graph, outputs: list[str], tensor: str, value: Any) -> Eff
     silenced = _silenced_noise(read, {})
     masks = {name for scope in read.scopes() for name in _masks(scope)}
     norms = sum(map(_count_norms, read.scopes()))
-    pipelines = sum(node.op in kinds.PIPELINES for node in read.walk())
+    pipelines = sum(node.op in kinds.PIPELINES or node.name in labels for node in read.walk())
     updates = sum(node.op in kinds.ASSIGNMENTS for node in trial.walk())
     means = sum(reduces_over_batch(scope, x) for scope in read.scopes() for x in scope.nodes.values())
     return Effects(

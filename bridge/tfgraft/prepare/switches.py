@@ -8,6 +8,7 @@ from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.graph.scopes import outer_tensors, predicate_index
 from tfgraft.graph.switch_names import is_anonymous, value_at_inference
 from tfgraft.prepare.edits import pin
+from tfgraft.prepare.evidence import targets
 from tfgraft.prepare.switch_effects import Effects, drop_zero_terms, effects_at
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.sources.source import Source
@@ -26,8 +27,9 @@ def pin_switches(
     for node, name, dtype in _candidates(graph, outputs, declared):
         if node.output in given or node.name not in graph.behind(outputs):
             continue
+        labels = targets(graph, outputs, graph.names_of({"Placeholder"}))
         values = (False, True) if dtype == DType.bool else (0, 1)
-        off, on = (effects_at(graph, outputs, node.output, value) for value in values)
+        off, on = (effects_at(graph, outputs, node.output, value, labels) for value in values)
         is_fixed = node.output in declared or node.op == "Const"
         side = None if off is None or on is None else _inference_side(node, name, dtype, is_fixed, off, on)
         if side is None or (node.value is not None and node.value == side):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, Node, node_of
+from tfgraft.graph.ir import Graph, Node, node_of, port_of
 from tfgraft.graph.scopes import Scopes, outer_tensors
 from tfgraft.judge.checkers.pointwise import NotPointwiseError, Region
 from tfgraft.judge.original.intended import Intended, Site
@@ -76,28 +76,57 @@ def _reachable(graph: Graph, results: list[str], taken: dict[str, bool]) -> Iter
             dead.add(f"{node.name}:{int(not taken[node.name])}")
         elif node.name in taken and node.op in kinds.SELECTS:
             inputs = [node.inputs[1 if taken[node.name] else 2]]
-        elif node.op == "Mul" and taken.get(node.name) is False:
+        elif (node.op == "Mul" and taken.get(node.name) is False) or node.bodies:
             inputs = []
-        elif node.bodies:
-            inputs = _inputs_read(node)
         view.add(Node(node.name, node.op, inputs))
-    for name in view.behind(results):
-        node = graph.nodes[name]
-        yield node
+    # What a loop or a branch reads depends on which of its results are read.
+    ports: dict[str, set[int]] = {}
+    while True:
+        needed = view.behind(results)
+        read = {*results, *view.read_by(needed)}
+        found = {x: {port_of(y) for y in read if node_of(y) == x} for x in needed if graph.nodes[x].bodies}
+        if found == ports:
+            break
+        ports = found
+        for name in ports:
+            view.nodes[name].inputs = _inputs_read(graph.nodes[name], ports[name])
+    for name in needed:
+        yield (node := graph.nodes[name])
         for key, body in node.bodies.items():
             if name not in taken or taken[name] == (key == "then_branch"):
-                yield from _reachable(body, body.results, taken)
+                yield from _reachable(body, _results_used(node, key, ports[name]), taken)
 
 
-def _inputs_read(node: Node) -> list[str]:
+def _results_used(node: Node, key: str, ports: set[int]) -> list[str]:
+    """A body also gives what its gradient needs. In a loop, a result that a needed one reads is needed too."""
+    body = node.bodies[key]
+    if node.op in kinds.WHILES and key == "cond":
+        return body.results
+    if node.op in kinds.WHILES:
+        cond = node.bodies["cond"]
+        more = ports | {i for i, arg in enumerate(cond.args) if node_of(arg) in cond.behind(cond.results)}
+        ports = set()
+        while more - ports:
+            ports, behind = more, body.behind(body.results[port] for port in more)
+            more = ports | {i for i, arg in enumerate(body.args) if node_of(arg) in behind}
+    return [body.results[port] for port in sorted(ports) if port < len(body.results)]
+
+
+def _inputs_read(node: Node, ports: set[int]) -> list[str]:
     """Leaves out the arguments that every body ignores, or only hands on."""
     ignored, read = set[str](), set[str]()
-    for body in node.bodies.values():
+    for key, body in node.bodies.items():
         outer = outer_tensors(node, body)
         is_loop = node.op in kinds.WHILES
-        computed = [x for x in body.results if not is_loop or body.origin(x).output not in outer]
+        computed = [
+            x for x in _results_used(node, key, ports) if not is_loop or body.origin(x).output not in outer
+        ]
         needed = {inner.output for inner in _reachable(body, computed, {})}
         ignored |= set(outer.values())
         given = zip(body.args[::-1], node.inputs[::-1], strict=False)
         read |= {tensor for arg, tensor in given if arg in needed or arg not in outer}
-    return [x for index, x in enumerate(node.inputs) if x in read or x not in ignored or index == 0]
+    return [
+        x
+        for index, x in enumerate(node.inputs)
+        if x in read or x not in ignored or index == 0 or (node.op in kinds.WHILES and index in ports)
+    ]

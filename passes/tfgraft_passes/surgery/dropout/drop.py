@@ -12,14 +12,14 @@ from tfgraft_passes.globs import matches
 from tfgraft_passes.graphs import scopes, tidy, walk
 from tfgraft_passes.origins import helper, origin_of
 from tfgraft_passes.records import Edit, PassError
-from tfgraft_passes.surgery.dropout.pointwise import Pointwise, draw
+from tfgraft_passes.surgery.dropout.pointwise import draw
 from tfgraft_passes.surgery.dropout.purpose import Evidence, Fate, Purposes, Verdict
 from tfgraft_passes.surgery.dropout.recognise import Site, find_sites
 from tfgraft_passes.tensors import as_dtype, dtype_of, is_random
 
 
 class UnclearNoiseError(PassError):
-    """Random ops that are neither plainly training noise nor plainly a sample, and the inputs that may be rates."""
+    """Random ops that are neither plainly training noise nor plainly a sample, and the inputs that set their rates."""
 
     def __init__(self, verdicts: list[tuple[gs.Node, Verdict]], inputs: list[str]) -> None:
         super().__init__(f"cannot tell what the random op {origin_of(verdicts[0][0])} is for")
@@ -65,7 +65,9 @@ class DropDropout:
         verdicts |= {id(site.source): Verdict(Fate.UNCLEAR) for site in sites}
         left = [(node, verdicts[id(node)]) for node in walk(graph) if is_random(node)]
         if unclear := [pair for pair in left if pair[1].fate is Fate.UNCLEAR]:
-            raise UnclearNoiseError(unclear, [x.name for x in Pointwise(graph).parameters.values()])
+            raise UnclearNoiseError(
+                unclear, Purposes(graph, [], self.evidence).rates_of(x for x, _ in unclear)
+            )
         for node, verdict in left:
             if verdict.fate is Fate.STAYS:
                 yield Edit(

@@ -66,7 +66,7 @@ def _holds_scalars(tensor: gs.Tensor) -> bool:
         return False
     picks = [output for node in tensor.outputs for output in node.outputs]
     is_picked = all(node.op in MOVES for node in tensor.outputs) and all(map(_is_single, picks))
-    return _is_single(tensor) or (bool(picks) and is_picked and isinstance(tensor.shape[0], int))
+    return _is_single(tensor) or (bool(picks) and is_picked)
 
 
 def _is_single(tensor: gs.Tensor) -> bool:

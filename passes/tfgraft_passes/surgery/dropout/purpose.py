@@ -99,8 +99,17 @@ class Purposes:
         return (
             self._of_noise_on_data(source, sites, is_uniform)
             if is_centred
-            else self._of_other(source, is_uniform)
+            else self._of_other(source, meetings)
         )
+
+    def rates_of(self, sources: Iterable[gs.Node]) -> list[str]:
+        """The scalar inputs that meet the noise before any layer."""
+
+        def near(tensors: Iterable[gs.Tensor]) -> set[int]:
+            return set(map(id, self._reach(tensors, lambda node: node.op in READABLE)))
+
+        noisy = near(x for source in sources for x in source.outputs)
+        return [x.name for x in self.view.parameters.values() if near([x]) & noisy]
 
     def _of_mask(self, sites: list[Site]) -> Verdict:
         """Without rescaling, a mask on the input may be dropout, or corruption that inference goes without."""
@@ -117,6 +126,10 @@ class Purposes:
             return Verdict(Fate.STAYS, "a sample: it is added to the output")
         if not is_output and sites and all(site.law.form == "multiplied noise" for site in sites):
             return Verdict(Fate.GOES, "Gaussian dropout or a random gain")
+        # Noise that is one unit wide stands in for rounding, and weights with a learned spread may be sampled.
+        is_rounding = is_uniform and any(abs(site.law.spread - 12**-0.5) < 1e-3 for site in sites)
+        if (is_rounding or (not sites and self._is_in_weights(source))) and not self._is_declared:
+            return Verdict(Fate.UNCLEAR)
         # A latent is drawn at full size. Noise for training is slight.
         if self._training and not is_output and all(site.law.spread < 0.99 for site in sites):
             return Verdict(Fate.GOES, self._training)
@@ -127,10 +140,13 @@ class Purposes:
             return Verdict(Fate.GOES, "an input turns it off")
         return Verdict(Fate.UNCLEAR, leans=Fate.STAYS if is_output and not self._training else Fate.GOES)
 
-    def _of_other(self, source: gs.Node, is_uniform: bool) -> Verdict:
+    def _of_other(self, source: gs.Node, meetings: list[_Meeting]) -> Verdict:
         """Uniform numbers steer augmentation. Normal ones that are not centred on the data are a sample."""
-        if is_uniform:
-            return Verdict(Fate.UNCLEAR)
+        for values, reader in meetings:
+            if values is not None and _is_uniform(values):
+                neutral = np.polyval(np.polyfit(values, GRID, 1), float(reader.op in ("Mul", "Div"))).round(7)
+                is_neutral = 0 <= neutral <= 1 and reader.op in ("Add", "Sub", "Mul", "Div")
+                return Verdict(Fate.UNCLEAR, quiet_at=(abs(float(neutral)), 0.5) if is_neutral else (0.5,))
         if self._is_declared or not self._training or self._is_output(source):
             return _SAMPLE
         return Verdict(Fate.UNCLEAR, leans=Fate.STAYS)
@@ -206,6 +222,12 @@ class Purposes:
     def _is_output(self, source: gs.Node) -> bool:
         reached = self._reach(source.outputs, lambda node: node.op not in LAYERS | _CHOOSES)
         return any(id(tensor) in self._outputs for tensor in reached)
+
+    def _is_in_weights(self, source: gs.Node) -> bool:
+        reached = self._reach(source.outputs, lambda node: node.op not in LAYERS)
+        return all(
+            x.inputs[0] is not tensor for tensor in reached for x in _readers(tensor) if x.op in LAYERS
+        )
 
     def _is_read_by_a_layer(self, source: gs.Node) -> bool:
         return any(x.op in LAYERS for y in self._reach(source.outputs, lambda _: True) for x in _readers(y))
