@@ -51,7 +51,8 @@ def settle_shapes(
 def _stored_shape(done: Prepared, name: str, rank: int | None, is_asked: bool) -> tuple[Dim, ...]:
     graph, tensor, port = done.graph, done.inputs[name], done.plan.inputs[name]
     if port.shape is not None:
-        is_known = is_asked or None not in port.shape[1:]
+        # Declared open channels may be meant for a grouped convolution.
+        is_known = is_asked or done.is_declared or None not in port.shape[1:]
         return port.shape if is_known else inputs.with_channels(graph, tensor, static_sizes(port.shape))
     if not is_asked and (port.dtype == "bool" or inputs.only_scales_noise(graph, tensor)):
         return ()
