@@ -75,6 +75,11 @@ FAULTS = {
     "flags": (lambda x, a, b: tf.where(a & ~b, x, -x), lambda x, a, b: -x, ROWS, FLAG, FLAG),
     "padding": (masked_mean, lambda ids: tf.reduce_mean(tf.gather(TABLE, ids), 1), IDS),
     "one row of a table": (lambda ids: tf.gather(TABLE, ids[:1, :1]), one_row_off, IDS),
+    "a row behind a remainder": (
+        lambda ids: tf.gather(TABLE, ids[:1, :1] % len(TABLE)),
+        lambda ids: one_row_off(ids % len(TABLE)),
+        IDS,
+    ),
     "large ids": (lambda x: x % 10, lambda x: tf.cast(tf.cast(x, tf.float32), tf.int32) % 10, IDS),
     "a long input": (lambda x: tf.reduce_sum(x[:, :300], 1), lambda x: tf.reduce_sum(x, 1), STEPS),
     "each size on its own": (
@@ -120,6 +125,18 @@ def test_an_excused_result_gives_the_raw_error():
     session = onnxruntime.InferenceSession("m.onnx")
     [got] = session.run(None, {session.get_inputs()[0].name: image})
     assert output.measures["max_abs"] == pytest.approx(np.abs(got - model(image)).max(), abs=1e-6)
+
+
+def test_a_layout_that_was_not_asked_for_is_a_fault():
+    def channels_first(graph):
+        last = graph.outputs[0]
+        [moved] = graph.layer(op="Transpose", inputs=[last], outputs=["moved"], attrs={"perm": [0, 3, 1, 2]})
+        moved.dtype, moved.name, last.name = last.dtype, last.name, "before"
+        graph.outputs = [moved]
+        return []
+
+    with pytest.raises(tfgraft.ParityError, match="shape"):
+        tfgraft.convert(traced(tf.tanh, tf.TensorSpec([1, 5, 6, 3])), "m.onnx", passes=[channels_first])
 
 
 def test_only_a_tolerance_that_means_something_is_named():

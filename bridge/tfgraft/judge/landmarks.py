@@ -139,6 +139,8 @@ def _through(outline: Outline, step: Step, index: int, path: _Path) -> list[_Pat
         return [path]
     if step.op in _PICKS:
         return [path._replace(is_whole=False)] * (index == 0)
+    if step.op in ("FloorMod", "Mod"):  # which leaves a small id as it is
+        return [path] * (index == 0)
     if step.op == "Neg":
         return [path._replace(scale=-path.scale, offset=-path.offset)]
     other = small_constant(outline, step.inputs[1 - index]) if step.op in _SCALES else None

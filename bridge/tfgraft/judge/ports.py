@@ -43,10 +43,12 @@ def _layout(shape: Sequence[Dim] | None, file_shape: Sequence[Dim] | None) -> li
 
 
 class Converted:
-    """A file seen through the model's own names and layouts."""
+    """A file seen through the model's own names and layouts. One that `is_new` has only the layouts in the plan."""
 
-    def __init__(self, file: str, runner: Runner, plan: Plan, mapping: Mapping[str, str]) -> None:
-        self.file, self.runner = file, runner
+    def __init__(
+        self, file: str, runner: Runner, plan: Plan, mapping: Mapping[str, str], is_new: bool
+    ) -> None:
+        self.file, self.runner, self._is_new = file, runner, is_new
         self.notes: list[str] = []
         self._plan = plan
         known = {**plan.inputs, **plan.outputs}
@@ -100,7 +102,7 @@ class Converted:
                     )
                 paired[name] = fitting[0]
                 self.notes.append(f"paired {what} {name} with {fitting[0].name} by shape")
-            if name not in self._perms and (perm := _layout(shape, paired[name].shape)):
+            if not self._is_new and name not in self._perms and (perm := _layout(shape, paired[name].shape)):
                 self._perms[name] = perm
                 self.notes.append(f"{what} {paired[name].name} has its channels first")
         return paired
