@@ -175,6 +175,10 @@ PICKY = {
     ),
     "a cast's range": (lambda x: tf.cast(x * 255, tf.uint8), tf.TensorSpec([1, 8, 8])),
     "a window": (lambda x: tf.reduce_sum(tf.nn.conv1d(x, np.ones((3, 6, 2), "f4"), 1, "VALID"), 1), STEPS),
+    "ties within an op": (
+        lambda x: tf.quantization.fake_quant_with_min_max_args(x, -2.3, 3.1) @ DENSE,
+        ROWS,
+    ),
     "sorted segments": (tf.sparse.segment_sum, ROWS, VECTOR, VECTOR),
     "a permutation": (tf.math.invert_permutation, tf.TensorSpec([40], tf.int32)),
     "row splits": (

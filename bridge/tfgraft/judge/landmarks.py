@@ -75,7 +75,7 @@ def landmarks(reference: Outline, files: Sequence[Outline]) -> dict[str, Landmar
         for step, index, path in _meetings(outline):
             marks = found.get(path.input, Landmarks())
             with suppress(ValueError), np.errstate(all="ignore"):  # constants of a part may not line up
-                _read(outline, step, path, marks)
+                _read(outline, step, path, marks, outline is reference)
             if outline is reference:
                 marks.takes_nan |= step.op in NAN_TESTS and path.is_whole
                 marks.takes_nan_in_part |= step.op in NAN_TESTS and not path.is_whole
@@ -155,12 +155,13 @@ def _through(outline: Outline, step: Step, index: int, path: _Path) -> list[_Pat
     return [path._replace(scale=np.asarray(path.scale * gain), offset=np.asarray(path.offset * gain + shift))]
 
 
-def _read(outline: Outline, step: Step, path: _Path, marks: Landmarks) -> None:
+def _read(outline: Outline, step: Step, path: _Path, marks: Landmarks, is_reference: bool) -> None:
     is_unchanged = not path.offset.any() and (path.scale == 1).all()
     if step.op not in _SCALES and not is_unchanged:
         centre, spread = np.broadcast_arrays(path.back(0), np.abs(1 / path.scale))
         _note(marks.ranges, np.stack([centre, spread]))
-    if step.op in _ROUNDS:
+    # A file's scaled rounding spells out an op, whose ties TensorFlow's own arithmetic decides.
+    if step.op in _ROUNDS and (is_reference or is_unchanged):
         _note(marks.grids, np.stack(np.broadcast_arrays(path.back(0), 1 / path.scale)))
     if step.op in _ROUNDS and is_unchanged:
         _note(marks.exact, HALVES)

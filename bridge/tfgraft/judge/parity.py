@@ -16,7 +16,7 @@ from tfgraft.judge.localise import Pair, counterparts, depth_profile, first_dive
 from tfgraft.judge.measures import Tally
 from tfgraft.judge.ports import Converted
 from tfgraft.judge.ranked import RANKERS, in_order_of
-from tfgraft.judge.rounding import CUBIC_TABLE, Excuse, excuses, is_beyond_rounding, vanishes
+from tfgraft.judge.rounding import CUBIC_TABLE, Excuse, excuses, is_beyond_rounding, is_on_edge, vanishes
 from tfgraft.request.progress import Progress
 from tfgraft.request.recipe import Threshold
 from tfgraft.results import Check, Divergence, OutputCheck
@@ -188,8 +188,8 @@ class Parity:
         if is_ours and (reason := why_undefined([pair.ours for pair in pairs()])):
             trial.trace = None
             return Excuse(reason, expected, is_chaotic=True)
-        feeds, chaos = self.feeder.model_feeds(sample.feeds), None
-        found = excuses(self._reference, feeds, expected, got, columns, self.feeder.explorer.exact, pairs)
+        feeds, exact, chaos = self.feeder.model_feeds(sample.feeds), self.feeder.explorer.exact, None
+        found = excuses(self._reference, feeds, expected, got, columns, exact, pairs)
         for excuse in found if is_finite else ():
             if excuse.covers(self._in_order(excuse.expected, got), columns):
                 if not sample.is_aimed:
@@ -200,6 +200,12 @@ class Parity:
                 return replace(excuse, is_chaotic=False)
             if excuse.is_chaotic and is_ours:
                 chaos, trial.trace = only_rounding, None
+        if (
+            sample.is_aimed
+            and is_finite
+            and is_on_edge(self._reference, feeds, expected, got, columns, exact)
+        ):
+            chaos, trial.trace = only_rounding, None
         return chaos
 
     def _trace(self, trial: Trial, sample: Sample) -> Trace:

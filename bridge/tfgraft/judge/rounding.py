@@ -19,6 +19,7 @@ from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
 _TRIALS, _LAST_BITS, _MARGIN, _FIRST_RUN = 6, 2e-7, 4, 30
 # The spread of this share of the elements is the usual one. None gets more than _LONE_JUMP times that.
 _USUAL, _LONE_JUMP = 0.9, 10
+_HAIR = 1e-6  # of a column's largest value; a few roundings of float32
 _FAINT_SIGMOID = 1e-2  # below this, a runtime's fixed decimals are too few for the tolerance
 _FAINT_ERROR = 2e-5  # what such a sigmoid may move an output by: its own error, even as a percentage
 # Past this share of its scale, the reference's own noise leaves nothing to compare.
@@ -73,6 +74,39 @@ def excuses(
         trial.slack = {name: _FIRST_RUN * slack for name, slack in trial.slack.items()}
         if trial.is_chaotic or trial.covers(got, columns):
             yield _spread(reason, expected, [*first, *runs], columns, quantile=_USUAL)
+
+
+def is_on_edge(
+    reference: Reference, feeds: Values, expected: Values, got: Values, columns: Values, exact: Values
+) -> bool:
+    """Whether only those rows differ that the reference itself changes when its inputs move by a hair.
+
+    An aimed sample lies on a threshold on purpose, and after a scale or a shift, rounding picks the side.
+    """
+    runs, moved = [], dict[str, Array | float]()
+    for side in (1, -1):
+        hair = {name: side * _hair(x, exact.get(name)) for name, x in feeds.items() if x.dtype.kind == "f"}
+        with suppress(ModelError):
+            runs.append(
+                reference.run(feeds | {x: np.asarray(feeds[x] + y, feeds[x].dtype) for x, y in hair.items()})
+            )
+    for name, want in expected.items():
+        if any(mismatch(run[name], want) for run in runs):
+            return True
+        want = comparable(want)
+        allowed = tolerances(want, RTOL, ATOL, columns.get(name))
+        jumps = np.any([errors(comparable(run[name]), want) > allowed for run in runs], axis=0)
+        rows = jumps.any(tuple(range(1, jumps.ndim)), keepdims=True)
+        # Where most rows jump, the jumps in the others may only have cancelled.
+        moved[name] = np.where(rows | (2 * rows.sum() > rows.size), np.inf, 0)
+    return any(map(np.any, moved.values())) and Excuse("", expected, moved).covers(got, columns)
+
+
+def _hair(value: Array, exact: Array | None) -> Array:
+    """Nothing for zeros and for `exact` values, which no arithmetic has rounded."""
+    sizes = np.nan_to_num(np.abs(value), posinf=0)
+    is_held = (value == 0) | np.isin(value, np.zeros(0) if exact is None else exact.astype(value.dtype))
+    return np.where(is_held, 0, _HAIR * sizes.max(tuple(range(value.ndim - 1)), initial=0))
 
 
 def is_beyond_rounding(expected: Values, got: Values) -> bool:
