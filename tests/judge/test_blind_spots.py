@@ -220,3 +220,23 @@ def test_coverage_names_what_was_exercised_and_what_was_not():
         for text in ("\n".join(summary(result)), page.read()):
             assert "1 of 2 clips" in text
             assert "not exercised: clip out_of_reach" in text
+
+
+def hard_to_reach(gain):
+    """The score passes its threshold only in a sliver of the inputs, which no search finds."""
+
+    def model(x):
+        score = tf.exp(-1e6 * tf.reduce_sum((tf.sin(50 * x) - 0.3) ** 2, 1, True), "score")
+        return tf.where(score > 0.5, gain * x, x)
+
+    return model
+
+
+def test_what_no_sample_reaches_is_checked_alone():
+    error = failure(hard_to_reach(2.0), hard_to_reach(3.0), ROWS)
+    result = tfgraft.verify(traced(hard_to_reach(2.0), ROWS), "right.onnx")
+
+    assert "score:0 is fed on both sides" in str(error)
+    assert [x.reason.split(", ")[-1] for x in result.checks[0].coverage.unexercised] == [
+        "but matched when fed alone"
+    ]

@@ -583,3 +583,42 @@ def test_ends_and_heads_make_up_the_outputs_and_a_named_tensor_after_a_head_is_a
     assert [port.name for port in tfgraft.convert(model(False), "out.onnx").outputs] == ["classes", "raw"]
     with pytest.raises(tfgraft.RequestError, match="--output decoded"):
         tfgraft.convert(model(True), "out.onnx")
+
+
+def masked(x):
+    a, b = (variable(name, values(8, 8, seed=seed)) for seed, name in enumerate("ab"))
+    heads = [tf.nn.softplus(x @ weights) for weights in (a, b)]
+    total = heads[0] + heads[1]
+    minimise(sum((head / total * x - v1.placeholder(tf.float32, [None, 8])) ** 2 for head in heads), a, b)
+
+
+def distances(x):
+    point, same = layer(x, weights := variable("w", values(8, 3))), v1.placeholder(tf.float32, [None, None])
+    minimise(same * tf.sqrt(tf.reduce_sum((point[None] - point[:, None]) ** 2, -1) + 1), weights)
+
+
+def learned_in_the_loss(x):
+    weights, spread = variable("w", values(8, 3)), variable("spread", values(3))
+    minimise((layer(x, weights) - v1.placeholder(tf.float32, [None, 3])) ** 2 * spread, weights, spread)
+
+
+@pytest.mark.parametrize("model", [masked, distances, learned_in_the_loss])
+def test_a_head_that_may_not_end_the_model_is_a_question(model):
+    with old_graph() as graph:
+        model(v1.placeholder(tf.float32, [None, 8], "x"))
+
+    with pytest.raises(tfgraft.RequestError, match="which tensors are its outputs"):
+        tfgraft.convert(save_checkpoint(graph), "out.onnx")
+
+
+def test_a_transposed_convolution_after_dropout_is_part_of_the_model():
+    with old_graph() as graph:
+        x, a, b = (
+            v1.placeholder(tf.float32, [2, 4, 4, 3], "x"),
+            *(variable(n, values(2, 2, 3, 3)) for n in "ab"),
+        )
+        hidden = floor_dropout(tf.nn.conv2d(x, a, 1, "SAME"), v1.placeholder(tf.float32, None, "keep"))
+        y = tf.nn.conv2d_transpose(hidden, b, [2, 8, 8, 3], 2, name="y")
+        minimise((y - v1.placeholder(tf.float32, [2, 8, 8, 3])) ** 2, a, b)
+
+    assert [port.name for port in tfgraft.convert(save_checkpoint(graph), "out.onnx").outputs] == ["y"]

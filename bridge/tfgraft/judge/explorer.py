@@ -47,6 +47,9 @@ class Explorer:
         elements, weights = self._cost(feeds)
         return int(np.clip(_WORK / elements / weights, _FEWEST_RUNS, _MOST_RUNS))
 
+    def can_afford_more(self, feeds: Values) -> bool:
+        return self._runs(feeds) > _FEWEST_RUNS
+
     def _run(self, feeds: Values) -> tuple[Values, dict[Gate, float]]:
         tensors = list(dict.fromkeys(tensor for gate in self._open for tensor in gate.tensors))
         expected, values = self._watch(feeds, tensors)

@@ -109,8 +109,13 @@ def _gates_at(step: Step, data: set[str]) -> Iterator[Gate]:
             yield Gate("clip", name, "reached its upper bound", value, "above", bound)
 
 
-def coverage(gates: list[Gate], taken: Collection[Gate], aimed: int) -> Coverage:
-    missed = tuple(Unexercised(x.kind, x.node, f"it never {x.way}") for x in gates if x not in taken)
+def coverage(gates: list[Gate], taken: Collection[Gate], alone: Collection[Gate], aimed: int) -> Coverage:
+    reasons = {
+        x: f"it never {x.way}" + ", but matched when fed alone" * (x in alone)
+        for x in gates
+        if x not in taken
+    }
+    missed = tuple(Unexercised(x.kind, x.node, reason) for x, reason in reasons.items())
     left = {(x.kind, x.node) for x in missed}
     done = dict.fromkeys((x.kind, x.node) for x in gates if (x.kind, x.node) not in left)
     by_kind = (tuple(node for kind, node in done if kind == wanted) for wanted in ("branch", "clip", "layer"))

@@ -1,6 +1,7 @@
 """Runs each converted file on the reference's samples, and judges it."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfgraft.errors import ParityError, RequestError, TfgraftError, some, suggestion
+from tfgraft.judge.alone import check_alone
 from tfgraft.judge.domain import why_undefined
 from tfgraft.judge.evidence import telling_tensors
 from tfgraft.judge.feeder import Feeder
@@ -60,6 +62,8 @@ class Trial:
     is_excused: bool = False
     trace: Trace | None = None
     taken: set[Gate] = field(default_factory=set)
+    # The gates that only a fed inner tensor took.
+    alone: set[Gate] = field(default_factory=set)
     aimed: int = 0
 
     @property
@@ -109,6 +113,8 @@ class Parity:
                 trial.problem = self._lack_of_evidence(trial)
             if self.verdict(trial).passed and self._is_default:
                 self._look_inside(trial, with_sites=trial is trials[0])
+            if will_explore and self.verdict(trial).passed and self._is_default and not trial.is_excused:
+                self._check_alone(trial)
         return trials
 
     def _judge(self, trials: list[Trial], sample: Sample, expected: Values) -> None:
@@ -268,6 +274,21 @@ class Parity:
                 trial.worst = replace(trial.worst, sample=first[0])
             trial.probes.append(tally.result(internal=True))
 
+    def _check_alone(self, trial: Trial) -> None:
+        explorer = self.feeder.explorer
+        missed = [gate for gate in explorer.gates if gate not in trial.taken]
+        if not explorer.can_afford_more(self.feeder.first[0].feeds):
+            return
+        with suppress(TfgraftError):  # what cannot be traced stays listed as not exercised
+            for tensor, gates, wrong in check_alone(self.feeder, trial.file, missed):
+                if wrong:
+                    nodes = some(list(dict.fromkeys(gate.node for gate in gates)))
+                    trial.problem = (
+                        f"{some(wrong)} differs when {tensor} is fed on both sides, to reach {nodes}."
+                    )
+                    return
+                trial.alone.update(gates)
+
     def verdict(self, trial: Trial) -> Check:
         file = trial.file
         outputs = (*(tally.result() for tally in trial.tallies.values()), *trial.probes)
@@ -278,7 +299,7 @@ class Parity:
             *trial.notes,
             *(x for y in trial.tallies.values() for x in y.notes),
         )
-        covered = coverage(self.feeder.explorer.gates, trial.taken, trial.aimed)
+        covered = coverage(self.feeder.explorer.gates, trial.taken, trial.alone, trial.aimed)
         sides = file.file, file.runner.runtime, self._reference.against
         return Check(*sides, trial.rows, samples, outputs, notes, trial.problem, covered)
 

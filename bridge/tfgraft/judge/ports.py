@@ -1,7 +1,7 @@
 """Pairs a converted file's inputs and outputs with the model's."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from tfgraft.plan import Plan
 from tfgraft.request.notation import Dim, fits, format_shape
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, numpy_dtype
+from tfgraft.runtimes.onnxruntime import OnnxRunner
 from tfgraft.runtimes.outline import Outline
 from tfgraft.runtimes.runner import Runner, Traced
 from tfgraft.samples.generated import Bounds
@@ -130,6 +131,16 @@ class Converted:
             ports = [Port(name, value.dtype.name, value.shape) for name, value in values.items()]
             wanted = {name: (tensor, expected[name].shape) for name, tensor in self._plan.outputs.items()}
             self._outputs = self._pair(wanted, ports, "output")
+        return self._answers(values)
+
+    def cut_at(self, tensor: str, dtype: np.dtype[Any]) -> Callable[[Values, Array], Values] | None:
+        """Runs the file with a value for an inner tensor; None if its runtime cannot."""
+        if not isinstance(self.runner, OnnxRunner):
+            return None
+        runner = self.runner.cut_at(tensor, dtype)
+        return lambda feeds, value: self._answers(runner.run(self._feeds(feeds) | {tensor: value}))
+
+    def _answers(self, values: Values) -> Values:
         got = {name: values[port.name] for name, port in self._outputs.items()}
         return got | {
             x: got[x].transpose(np.argsort(self._perms[x])) for x in got.keys() & self._perms.keys()

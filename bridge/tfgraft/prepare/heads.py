@@ -7,7 +7,22 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, node_of
 
 LAYERS = kinds.WEIGHTED - {"Gather", "GatherV2"}
-_FINISHING = {"BiasAdd", "Add", "AddV2", "Identity", "Reshape", "Sigmoid", "Tanh", "Relu", "Softmax"}
+_FINISHING = {
+    "BiasAdd",
+    "Add",
+    "AddV2",
+    "Identity",
+    "Reshape",
+    "Sigmoid",
+    "Tanh",
+    "Relu",
+    "Softmax",
+    "DepthToSpace",
+}
+_MEASURES = {"Square", "SquaredDifference", "Sqrt", "Abs", "Pow"}
+_BEFORE_A_CRITIC = (
+    kinds.RESHAPERS | kinds.ARITHMETIC | kinds.named("Concat ConcatV2 Square Abs Mean Sum Log Select")
+)
 
 
 def weights_of(graph: Graph, layers: Iterable[str]) -> set[str]:
@@ -66,3 +81,19 @@ def generator_layers(graph: Graph, body: set[str]) -> set[str]:
     for node in (node for node in graph.nodes_of(LAYERS) if node.name in body):
         uses[frozenset(weights_of(graph, [node.name]))].append(layers_before(node))
     return {name for found in uses.values() if not all(found) for layers in found for name in layers}
+
+
+def is_plain_head(graph: Graph, head: Node, body: set[str], is_generator: bool) -> bool:
+    """Whether the head ends the model: nothing before it measures a distance, and what follows only prepares a loss."""
+    before = graph.upstream([head.name], stop=lambda x: x.op in LAYERS or x.name not in body)
+    if any(node.op in _MEASURES and node.name in body for node in before.values()):
+        return False
+    after = graph.downstream(
+        [head.name], stop=lambda x: x.name not in body or x.op in LAYERS | kinds.SHAPE_READERS
+    )
+    data = graph.value_dependents(graph.names_of(kinds.PIPELINES | {"Placeholder"}))
+    for node in (graph.nodes[name] for name in after - {head.name}):
+        is_mixed = any(node_of(x) in data and node_of(x) not in after for x in node.inputs)
+        if node.op not in _BEFORE_A_CRITIC if is_generator else is_mixed:
+            return False
+    return True

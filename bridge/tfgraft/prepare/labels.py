@@ -5,6 +5,7 @@ import re
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.graph.signature import output_dtypes
+from tfgraft.prepare.evidence import GRADIENT_SCOPE
 
 BOOKKEEPING = re.compile(
     r".*Summary|Queue(Enqueue|Close|Size)|.*Grad(V\d)?$|.*Backprop(Filter)|Stack(Push|Pop)|IsVariableInit"
@@ -38,7 +39,8 @@ def _steers_layers(graph: Graph, meetings: set[str], layers: set[str]) -> bool:
 
 def _is_backward(node: Node) -> bool:
     transposed = node.op == "MatMul" and (node.attr("transpose_a") or node.attr("transpose_b"))
-    return bool(transposed) or "Backprop" in node.op
+    # A transposed convolution has the op of a gradient, and its gradient that of a layer.
+    return bool(transposed or GRADIENT_SCOPE.search(node.name))
 
 
 def _is_stored(graph: Graph, tensor: str) -> bool:

@@ -10,7 +10,7 @@ from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.graph.scopes import always_computed
 from tfgraft.graph.signature import output_dtypes
 from tfgraft.prepare.evidence import COMPARES, GRADIENT_SCOPE, training_steps
-from tfgraft.prepare.heads import LAYERS, finished, handed_to_the_loss, weights_of
+from tfgraft.prepare.heads import LAYERS, finished, handed_to_the_loss, is_plain_head, weights_of
 from tfgraft.prepare.inputs import declared_shape, is_state
 from tfgraft.prepare.labels import BOOKKEEPING, label_readers
 from tfgraft.prepare.moments import reduces_over_batch
@@ -103,9 +103,12 @@ class Search:
         is_whole = weights_of(self.graph, self.last_layers(node.name for node in tower)) == wanted
         return tower if tower and is_whole else own
 
-    def has_rivals(self, heads: list[Node], own: list[Node]) -> bool:
-        """Whether something after a head has a name, or an untrained network reads the same input."""
+    def has_rivals(self, heads: list[Node], own: list[Node], is_generator: bool) -> bool:
+        """Whether the model may go on after a head, or an untrained network reads the same input."""
         graph, chosen = self.graph, self.graph.upstream(node.name for node in (*heads, *own))
+        is_whole = is_generator or self._moved <= chosen.keys()
+        if not (is_whole and all(is_plain_head(graph, x, self.body, is_generator) for x in heads)):
+            return True
         after = graph.downstream(
             (node.name for node in heads), stop=lambda x: x.name not in self.body or x.op in LAYERS
         )
@@ -183,10 +186,11 @@ class Search:
     def heads(self, layers: set[str], is_generator: bool) -> list[Node]:
         """What each layer hands to its loss or its critic. None if two share weights, as training towers do."""
         graph, ordered = self.graph, [node for node in self.model if node.name in layers]
+        forward = {name for name in self.losses if not GRADIENT_SCOPE.search(name)}
         if is_generator:
             found = [finished(graph, node, self.body) for node in ordered]
         else:
-            handed = (handed_to_the_loss(graph, node.name, self.body, self.losses) for node in ordered)
+            handed = (handed_to_the_loss(graph, node.name, self.body, forward) for node in ordered)
             found = [] if self.joins() else list(dict.fromkeys(map(self.before_flattening, handed)))
         is_plain = len(found) == 1 or len(weights_of(graph, layers)) == len(layers)
         is_plain &= all(declared_shape(graph, node.output) != () for node in found)

@@ -43,7 +43,7 @@ def _predictions(search: Search) -> list[str]:
     if (
         len(models) == 1
         and len(models[0]) <= MOST_CANDIDATES
-        and not (heads and search.has_rivals(heads, own))
+        and not (heads and search.has_rivals(heads, own, bool(generator)))
     ):
         return [node.output for node in dict.fromkeys((*models[0], *search.on_the_way(models[0])))]
     last = search.last_tensors() if search.meetings or not search.is_training else []

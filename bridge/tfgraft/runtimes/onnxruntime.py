@@ -79,6 +79,15 @@ class OnnxRunner:
     def _model(self) -> onnx.ModelProto:
         return self._edited or onnx.load_model(self._path, format="protobuf", load_external_data=False)
 
+    def cut_at(self, tensor: str, dtype: np.dtype[Any]) -> "OnnxRunner":
+        """The same file, with one more input that stands for an inner tensor."""
+        model = onnx.ModelProto.FromString(self._model().SerializeToString())
+        for node in model.graph.node:
+            node.output[:] = [f"{name}/unused" if name == tensor else name for name in node.output]
+        code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(tensor, code, None))
+        return OnnxRunner(self._path, self._seconds, edited=model)
+
     def outline(self) -> Outline:
         return onnx_outline(self._model().graph)
 
