@@ -63,9 +63,12 @@ class Judge:
             fix_in_onnx(graph, noise)
             folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="tfgraft-")))
             file = target.export(save_onnx(graph, folder / "same_noise.onnx", {})[0])
-        return Converted(
+        opened = Converted(
             name, target.open(file, has_loops), self._plan, self.job.recipe.map, onnx is not None
         )
+        if self.job.data is None:
+            _ = opened.outline  # read while the reference gives its first answers
+        return opened
 
     def check(self, files: Sequence[Converted]) -> None:
         """Raises ParityError unless every file passes."""

@@ -104,7 +104,7 @@ class Parity:
             done += 0 if sample.is_derived else len(sample.names)
             progress("Verifying", done, self.feeder.total)
         if will_explore and all(self.verdict(x).passed for x in trials):
-            for sample, expected in self.feeder.aimed([file.outline() for file in files]):
+            for sample, expected in self.feeder.aimed([file.outline for file in files]):
                 self._judge(trials, sample, expected)
                 if not all(self.verdict(trial).passed for trial in trials):
                     break

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -151,6 +152,7 @@ class Converted:
         answers = {port.name: self._in_file_layout(x, expected[x]) for x, port in self._outputs.items()}
         return self._feeds(feeds), answers
 
+    @cached_property
     def outline(self) -> Outline:
         found = self.runner.outline() or Outline()
         return replace(found, inputs={name: port.name for name, port in self._inputs.items()})

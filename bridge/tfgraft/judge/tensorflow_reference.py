@@ -1,6 +1,7 @@
 """TensorFlow, running the user's model with the claims that stand."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import cache, cached_property, partial
 
@@ -103,8 +104,9 @@ class TensorFlowReference(Reference):
         self.against = f"TensorFlow {tensorflow.version()}" + EDITED * is_edited
         self._whole: Run | None = None
         # TensorFlow cannot import every file whole: a training graph may hold ops from libraries long gone.
-        with suppress(RunError):
+        with suppress(RunError), ThreadPoolExecutor(1) as aside:
             if not is_edited:
+                aside.submit(lambda: self._loaded)  # an error comes again where the session is first used
                 self._whole = stack.enter_context(start_whole(original, audit.stored, plan, recipe))
 
     @cached_property
