@@ -602,7 +602,28 @@ def learned_in_the_loss(x):
     minimise((layer(x, weights) - v1.placeholder(tf.float32, [None, 3])) ** 2 * spread, weights, spread)
 
 
-@pytest.mark.parametrize("model", [masked, distances, learned_in_the_loss])
+def residual_in_the_loss(x):
+    error = x - layer(x, weights := variable("w", values(8, 8)))
+    minimise((error * v1.placeholder(tf.float32, [None, 8])) ** 2, weights)
+
+
+def logarithmic_error(x):
+    price = tf.nn.softplus(x @ (weights := variable("w", values(8, 1))))
+    minimise((tf.math.log(price + 1) - tf.math.log(v1.placeholder(tf.float32, [None, 1]) + 1)) ** 2, weights)
+
+
+def scaled_action(x, is_replayed=True):
+    actor, critic = variable("actor", values(8, 2)), variable("critic", values(2, 1))
+    value = layer(2 * layer(x, actor), critic)
+    known = layer(v1.placeholder(tf.float32, [None, 2]), critic) if is_replayed else value
+    minimise(-value, actor)
+    minimise((known - v1.placeholder(tf.float32, [None, 1])) ** 2, critic)
+
+
+DOUBTFUL = [masked, distances, learned_in_the_loss, residual_in_the_loss, logarithmic_error, scaled_action]
+
+
+@pytest.mark.parametrize("model", [*DOUBTFUL, lambda x: scaled_action(x, is_replayed=False)])
 def test_a_head_that_may_not_end_the_model_is_a_question(model):
     with old_graph() as graph:
         model(v1.placeholder(tf.float32, [None, 8], "x"))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, node_of
+from tfgraft.prepare.evidence import COMPARES, GRADIENT_SCOPE
 
 LAYERS = kinds.WEIGHTED - {"Gather", "GatherV2"}
 _FINISHING = {
@@ -19,7 +20,7 @@ _FINISHING = {
     "Softmax",
     "DepthToSpace",
 }
-_MEASURES = {"Square", "SquaredDifference", "Sqrt", "Abs", "Pow"}
+_MEASURES = {"Square", "SquaredDifference", "Sqrt", "Abs", "Pow", "Log", "Log1p", "Cumsum"}
 _BEFORE_A_CRITIC = (
     kinds.RESHAPERS | kinds.ARITHMETIC | kinds.named("Concat ConcatV2 Square Abs Mean Sum Log Select")
 )
@@ -33,17 +34,34 @@ def weights_of(graph: Graph, layers: Iterable[str]) -> set[str]:
     return found or {graph.origin(kernel).name for kernel in kernels}
 
 
+def _finishes(graph: Graph, node: Node, body: set[str]) -> bool:
+    """Whether the node is a bias, an activation or a move. Noise is none, nor is a small number that guards a log."""
+    others = [tensor for tensor in node.inputs if node_of(tensor) not in body]
+    if node.op not in _FINISHING or len(node.inputs) - len(others) != 1:
+        return False
+    return not node.op.startswith("Add") or (
+        bool(graph.part(others).nodes_of(kinds.VARIABLES))
+        and not any(x.op in kinds.RANDOM | kinds.PLACEHOLDERS for x in graph.behind(others).values())
+    )
+
+
 def finished(graph: Graph, layer: Node, body: set[str]) -> Node:
     """The tensor that a layer's bias and activation make of it. `body` holds the nodes that need no label."""
     readers, node = graph.consumers(), layer
-    while following := [
-        reader
-        for reader in readers[node.name]
-        if reader.name in body and reader.op in _FINISHING
-        if sum(node_of(tensor) in body for tensor in reader.inputs) == 1
-        if not graph.part(reader.inputs, stop=lambda x: x.name in body).holds(kinds.RANDOM)
-    ]:
+    while following := [x for x in readers[node.name] if x.name in body and _finishes(graph, x, body)]:
         node = max(following, key=lambda reader: reader.op != "Reshape")
+    return node
+
+
+def scaled(graph: Graph, node: Node, body: set[str]) -> Node:
+    """What a constant factor, and then an offset, make of a tensor, as of an action or an image."""
+    readers = graph.consumers()
+    for ops in (("Mul",), ("Add", "AddV2")):
+        found = [x for x in readers[node.name] if x.op in ops and x.name in body]
+        found = [x for x in found if any(graph.origin(tensor).op == "Const" for tensor in x.inputs)]
+        if not found:
+            break
+        node = found[0]
     return node
 
 
@@ -83,17 +101,27 @@ def generator_layers(graph: Graph, body: set[str]) -> set[str]:
     return {name for found in uses.values() if not all(found) for layers in found for name in layers}
 
 
-def is_plain_head(graph: Graph, head: Node, body: set[str], is_generator: bool) -> bool:
-    """Whether the head ends the model: nothing before it measures a distance, and what follows only prepares a loss."""
+def is_plain_head(graph: Graph, head: Node, body: set[str], losses: set[str] | None) -> bool:
+    """Whether the head ends the model, and holds no part of a loss. A generator has no `losses` of its own.
+
+    It is a layer with its bias and activation, or else it goes as it is into an op that compares it with a label.
+    """
     before = graph.upstream([head.name], stop=lambda x: x.op in LAYERS or x.name not in body)
-    if any(node.op in _MEASURES and node.name in body for node in before.values()):
+    path = [node for node in before.values() if node.name in body and node.op not in LAYERS]
+    readers = [x for x in graph.consumers()[head.name] if x.op not in kinds.SHAPE_READERS]
+    readers = [x for x in readers if not GRADIENT_SCOPE.search(x.name)]
+    if losses is None:
+        after = graph.downstream(
+            [head.name], stop=lambda x: x.name not in body or x.op in LAYERS | kinds.SHAPE_READERS
+        )
+        is_scaled = scaled(graph, head, body) is not head
+        return not is_scaled and all(graph.nodes[name].op in _BEFORE_A_CRITIC for name in after - {head.name})
+    is_compared = any(x.name in losses and COMPARES.search(x.op) for x in readers)
+    is_layer = all(_finishes(graph, node, body) for node in path)
+    if not (is_layer or is_compared) or any(node.op in _MEASURES for node in path):
         return False
     after = graph.downstream(
         [head.name], stop=lambda x: x.name not in body or x.op in LAYERS | kinds.SHAPE_READERS
     )
     data = graph.value_dependents(graph.names_of(kinds.PIPELINES | {"Placeholder"}))
-    for node in (graph.nodes[name] for name in after - {head.name}):
-        is_mixed = any(node_of(x) in data and node_of(x) not in after for x in node.inputs)
-        if node.op not in _BEFORE_A_CRITIC if is_generator else is_mixed:
-            return False
-    return True
+    return all(node_of(x) not in data or node_of(x) in after for x in graph.read_by(after - {head.name}))

@@ -9,7 +9,7 @@ from tfgraft.graph.effects import is_unsafe
 from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.graph.scopes import always_computed
 from tfgraft.graph.signature import output_dtypes
-from tfgraft.prepare.evidence import COMPARES, GRADIENT_SCOPE, training_steps
+from tfgraft.prepare.evidence import COMPARES, GRADIENT_SCOPE, objectives, training_steps
 from tfgraft.prepare.heads import LAYERS, finished, handed_to_the_loss, is_plain_head, weights_of
 from tfgraft.prepare.inputs import declared_shape, is_state
 from tfgraft.prepare.labels import BOOKKEEPING, label_readers
@@ -106,8 +106,13 @@ class Search:
     def has_rivals(self, heads: list[Node], own: list[Node], is_generator: bool) -> bool:
         """Whether the model may go on after a head, or an untrained network reads the same input."""
         graph, chosen = self.graph, self.graph.upstream(node.name for node in (*heads, *own))
-        is_whole = is_generator or self._moved <= chosen.keys()
-        if not (is_whole and all(is_plain_head(graph, x, self.body, is_generator) for x in heads)):
+        # With more objectives than outputs, one network may only be there to judge another.
+        is_whole = self._moved <= chosen.keys() and len(objectives(graph)) <= len(heads) + len(own)
+        is_whole |= is_generator
+        if not (
+            is_whole
+            and all(is_plain_head(graph, x, self.body, None if is_generator else self.losses) for x in heads)
+        ):
             return True
         after = graph.downstream(
             (node.name for node in heads), stop=lambda x: x.name not in self.body or x.op in LAYERS

@@ -3,7 +3,7 @@
 from tfgraft.errors import Choice, RequestError, some
 from tfgraft.graph.ir import Graph, short
 from tfgraft.prepare.evidence import objectives
-from tfgraft.prepare.heads import finished, generator_layers, weights_of
+from tfgraft.prepare.heads import finished, generator_layers, scaled, weights_of
 from tfgraft.prepare.inputs import final_states
 from tfgraft.prepare.output_search import MOST_CANDIDATES, Search, is_named
 
@@ -48,17 +48,13 @@ def _predictions(search: Search) -> list[str]:
         return [node.output for node in dict.fromkeys((*models[0], *search.on_the_way(models[0])))]
     last = search.last_tensors() if search.meetings or not search.is_training else []
     layers = trained or search.last_layers(node.name for node in (*ends, *search.last_tensors()))
-    found = [
-        *search.joins(),
-        *(finished(search.graph, x, search.body) for x in search.model if x.name in layers),
+    done = [finished(search.graph, x, search.body) for x in search.model if x.name in layers]
+    named = [x for x in search.model if is_named(x)][::-1]
+    found = [*search.joins(), *(scaled(search.graph, x, search.body) for x in done), *done]
+    found += [*(x for model in models for x in model), *ends, *named[:2], *last, *named[:4]]
+    likely = [
+        model for model in models[::-1] if len(models) + len(model) > 2 and len(model) <= MOST_CANDIDATES
     ]
-    found += [
-        *ends,
-        *list(filter(is_named, search.model))[::-1][:2],
-        *last,
-        *list(filter(is_named, search.model))[::-1][:4],
-    ]
-    likely = [model for model in models[::-1] if len(model) <= MOST_CANDIDATES]
     likely += [[node] for node in map(search.before_flattening, found)]
     flags = dict.fromkeys(
         tuple(word for node in model for word in ("--output", node.name)) for model in likely
