@@ -8,18 +8,9 @@ from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.prepare.evidence import COMPARES, GRADIENT_SCOPE
 
 LAYERS = kinds.WEIGHTED - {"Gather", "GatherV2"}
-_FINISHING = {
-    "BiasAdd",
-    "Add",
-    "AddV2",
-    "Identity",
-    "Reshape",
-    "Sigmoid",
-    "Tanh",
-    "Relu",
-    "Softmax",
-    "DepthToSpace",
-}
+_FINISHING = kinds.named(
+    "BiasAdd Add AddV2 Identity Reshape Squeeze DepthToSpace Sigmoid Tanh Relu LeakyRelu Elu Softmax"
+)
 _MEASURES = {"Square", "SquaredDifference", "Sqrt", "Abs", "Pow", "Log", "Log1p", "Cumsum"}
 _BEFORE_A_CRITIC = (
     kinds.RESHAPERS | kinds.ARITHMETIC | kinds.named("Concat ConcatV2 Square Abs Mean Sum Log Select")

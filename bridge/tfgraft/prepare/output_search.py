@@ -118,7 +118,7 @@ class Search:
             (node.name for node in heads), stop=lambda x: x.name not in self.body or x.op in LAYERS
         )
         later = after - chosen.keys()
-        if any(x.name in later and is_named(x) and not _FOR_A_LOSS.search(x.name) for x in self.model):
+        if any(x.name in later and is_named(x) and not is_for_a_loss(x) for x in self.model):
             return True
         fed = graph.downstream(self._sources.intersection(chosen), stop=lambda x: x.op in LAYERS)
         first = {x.name for name in fed for x in self.readers[name] if x.op in LAYERS and x.name in self.body}
@@ -200,6 +200,10 @@ class Search:
         is_plain = len(found) == 1 or len(weights_of(graph, layers)) == len(layers)
         is_plain &= all(declared_shape(graph, node.output) != () for node in found)
         return found if is_plain and len(ordered) == len(layers) and set(found) <= set(self.model) else []
+
+
+def is_for_a_loss(node: Node) -> bool:
+    return bool(_FOR_A_LOSS.search(node.name))
 
 
 def is_named(node: Node) -> bool:

@@ -5,7 +5,7 @@ from tfgraft.graph.ir import Graph, short
 from tfgraft.prepare.evidence import objectives
 from tfgraft.prepare.heads import finished, generator_layers, scaled, weights_of
 from tfgraft.prepare.inputs import final_states
-from tfgraft.prepare.output_search import MOST_CANDIDATES, Search, is_named
+from tfgraft.prepare.output_search import MOST_CANDIDATES, Search, is_for_a_loss, is_named
 
 
 def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
@@ -55,7 +55,7 @@ def _predictions(search: Search) -> list[str]:
     likely = [
         model for model in models[::-1] if len(models) + len(model) > 2 and len(model) <= MOST_CANDIDATES
     ]
-    likely += [[node] for node in map(search.before_flattening, found)]
+    likely += [[node] for node in sorted(map(search.before_flattening, found), key=is_for_a_loss)]
     flags = dict.fromkeys(
         tuple(word for node in model for word in ("--output", node.name)) for model in likely
     )
