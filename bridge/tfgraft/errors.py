@@ -96,6 +96,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def each(flag: str, values: Iterable[str]) -> tuple[str, ...]:
+    """The words that give the flag once for each value."""
+    return tuple(word for value in values for word in (flag, value))
+
+
 def quoted(*words: object) -> str:
     """Words of a suggested command, safe to paste into a shell."""
     return shlex.join(map(str, words))

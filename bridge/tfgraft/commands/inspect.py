@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfgraft.commands.inspect_tensorflow import inspect_tensorflow
-from tfgraft.errors import RequestError, own_faults, quoted
+from tfgraft.errors import RequestError, each, own_faults, quoted
 from tfgraft.request.job import Job
 from tfgraft.results import DropoutSite, Inspection, ResizeSite
 from tfgraft.sources.formats import read_source
@@ -35,12 +35,12 @@ def inspect(job: Job) -> Inspection:
 
 def _suggested_command(job: Job, flags: list[str]) -> str:
     recipe = job.recipe
-    given = [word for text in recipe.inputs for word in ("--input", text)]
-    given += [word for name in recipe.outputs for word in ("--output", name)]
-    given += [word for name, value in recipe.set.items() for word in ("--set", f"{name}={value}")]
+    given = [*each("--input", recipe.inputs)]
+    given += each("--output", recipe.outputs)
+    given += each("--set", (f"{name}={value}" for name, value in recipe.set.items()))
     given += ["--checkpoint", str(recipe.checkpoint)] if recipe.checkpoint else []
     given += ["--signature", recipe.signature] if recipe.signature else []
-    given += [word for tag in recipe.tags or () for word in ("--tag", tag)]
+    given += each("--tag", recipe.tags or ())
     given += ["--trust-code"] if recipe.trust_code else []
     return quoted("tfgraft", "convert", job.name, *given, *flags)
 

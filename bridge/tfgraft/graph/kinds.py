@@ -46,6 +46,7 @@ WEIGHTED = named(
 )
 
 GATHERS = named("Gather GatherV2 ResourceGather")
+LAYERS = WEIGHTED - GATHERS
 SQUARES = named("Square SquaredDifference Pow Mul")
 CALLS = named("PartitionedCall StatefulPartitionedCall")
 # A body's node whose control inputs run whenever the body does.

@@ -14,7 +14,7 @@ from tfgraft.runtimes.outline import Outline, Step
 
 Kind = Literal["branch", "clip", "layer"]
 DETECTS = "detected anything"
-_LAYERS = kinds.WEIGHTED - kinds.GATHERS | kinds.named("Conv ConvTranspose Gemm")
+_LAYERS = kinds.LAYERS | kinds.named("Conv ConvTranspose Gemm")
 _AFTER_LAYER = kinds.FUSED_BATCH_NORMS | kinds.named(
     "BiasAdd Add AddV2 Mul Identity BatchNormalization Relu Relu6"
 )

@@ -39,7 +39,7 @@ from tfgraft_passes.claims import PortClaim, State
 _ROUNDING = kinds.named(
     "Sum Mean Prod Cumsum AvgPool Softmax LogSoftmax Exp Log Pow Tanh Sigmoid Rsqrt Sin Cos Tan Erf Erfc Softplus "
     "RFFT FFT Cholesky MatrixInverse MatrixSolve MatrixDeterminant ScaleAndTranslate CropAndResize"
-).union(kinds.WEIGHTED - kinds.GATHERS, kinds.FUSED_BATCH_NORMS, kinds.RESIZES)
+).union(kinds.LAYERS, kinds.FUSED_BATCH_NORMS, kinds.RESIZES)
 _WATCHED = "\0"  # no output's name starts so
 
 

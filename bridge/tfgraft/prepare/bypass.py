@@ -19,7 +19,6 @@ _AUGMENTATION = re.compile(
     r"height|width|contrast|brightness|hue|saturation|sharpness|grayscale|invert|posterization|erasing|color_jitter|"
     r"color_degeneration|gaussian_blur|elastic_transform)(?:_left_right|_up_down)?)(?:_\d+)*)/"
 )
-_LAYERS = kinds.WEIGHTED - kinds.GATHERS
 
 
 def bypass_layers(graph: Graph, layers: Iterable[str], outputs: list[str]) -> Iterator[Edit]:
@@ -57,7 +56,9 @@ def bypass_augmentation(graph: Graph, outputs: list[str], keep: Iterable[str]) -
 def scope_to_bypass(graph: Graph, name: str, outputs: list[str], variables: Collection[str]) -> str | None:
     """The narrowest scope round a node that has one input, one output and no weights. In a frozen graph any may be."""
     layers = [
-        x for x in graph.nodes_of(_LAYERS) if not variables or graph.origin(x.inputs[1]).name in variables
+        x
+        for x in graph.nodes_of(kinds.LAYERS)
+        if not variables or graph.origin(x.inputs[1]).name in variables
     ]
     parts = name.split("/")
     for scope in ("/".join(parts[:end]) for end in range(len(parts) - 1, 0, -1)):

@@ -18,7 +18,7 @@ def training_steps(graph: Graph) -> list[Node]:
     """An optimiser's steps, or else the assignments that move a layer's weights by what the data gives."""
     if steps := [node for node in graph.nodes.values() if _OPTIMISER_STEP.match(node.op)]:
         return steps
-    kernels = {graph.origin(node.inputs[1]).name for node in graph.nodes_of(kinds.WEIGHTED - kinds.GATHERS)}
+    kernels = {graph.origin(node.inputs[1]).name for node in graph.nodes_of(kinds.LAYERS)}
     moves = [x for x in graph.nodes_of(kinds.ASSIGNMENTS) if graph.origin(x.inputs[0]).name in kernels]
     learned = (
         graph.downstream(graph.names_of(kinds.WEIGHTED))

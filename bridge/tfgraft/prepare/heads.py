@@ -97,22 +97,18 @@ def is_plain_head(graph: Graph, head: Node, body: set[str], losses: set[str] | N
 
     It is a layer with its bias and activation, or else it goes as it is into an op that compares it with a label.
     """
-    before = graph.upstream([head.name], stop=lambda x: x.op in LAYERS or x.name not in body)
-    path = [node for node in before.values() if node.name in body and node.op not in LAYERS]
-    readers = [x for x in graph.consumers()[head.name] if x.op not in kinds.SHAPE_READERS]
-    readers = [x for x in readers if not GRADIENT_SCOPE.search(x.name)]
+    after = graph.downstream(
+        [head.name], stop=lambda x: x.name not in body or x.op in LAYERS | kinds.SHAPE_READERS
+    )
     if losses is None:
-        after = graph.downstream(
-            [head.name], stop=lambda x: x.name not in body or x.op in LAYERS | kinds.SHAPE_READERS
-        )
         is_scaled = scaled(graph, head, body) is not head
         return not is_scaled and all(graph.nodes[name].op in _BEFORE_A_CRITIC for name in after - {head.name})
+    before = graph.upstream([head.name], stop=lambda x: x.op in LAYERS or x.name not in body)
+    path = [node for node in before.values() if node.name in body and node.op not in LAYERS]
+    readers = [x for x in graph.consumers()[head.name] if not GRADIENT_SCOPE.search(x.name)]
     is_compared = any(x.name in losses and COMPARES.search(x.op) for x in readers)
     is_layer = all(_finishes(graph, node, body) for node in path)
     if not (is_layer or is_compared) or any(node.op in _MEASURES for node in path):
         return False
-    after = graph.downstream(
-        [head.name], stop=lambda x: x.name not in body or x.op in LAYERS | kinds.SHAPE_READERS
-    )
     data = graph.value_dependents(graph.names_of(kinds.PIPELINES | {"Placeholder"}))
     return all(node_of(x) not in data or node_of(x) in after for x in graph.read_by(after - {head.name}))

@@ -1,6 +1,6 @@
 """Finds the outputs of a graph that declares none."""
 
-from tfgraft.errors import Choice, RequestError, some
+from tfgraft.errors import Choice, RequestError, each, some
 from tfgraft.graph.ir import Graph, short
 from tfgraft.prepare.evidence import objectives
 from tfgraft.prepare.heads import finished, generator_layers, scaled, weights_of
@@ -12,9 +12,7 @@ def find_outputs(graph: Graph, given_inputs: list[str]) -> list[str]:
     search = Search(graph, given_inputs)
     found = _predictions(search)
     if following := search.next_states(found):
-        plain, stepwise = (
-            tuple(y for x in z for y in ("--output", short(x))) for z in (found, found + following)
-        )
+        plain, stepwise = (each("--output", map(short, tensors)) for tensors in (found, found + following))
         raise RequestError(
             f"The graph has an optional input whose next value seems to be {some(list(map(short, following)))}. "
             "Add one of:",
@@ -46,8 +44,9 @@ def _predictions(search: Search) -> list[str]:
         and not (heads and search.has_rivals(heads, own, bool(generator)))
     ):
         return [node.output for node in dict.fromkeys((*models[0], *search.on_the_way(models[0])))]
-    last = search.last_tensors() if search.meetings or not search.is_training else []
-    layers = trained or search.last_layers(node.name for node in (*ends, *search.last_tensors()))
+    last = search.last_tensors()
+    layers = trained or search.last_layers(node.name for node in (*ends, *last))
+    last = last if search.meetings or not search.is_training else []
     done = [finished(search.graph, x, search.body) for x in search.model if x.name in layers]
     named = [x for x in search.model if is_named(x)][::-1]
     found = [*search.joins(), *(scaled(search.graph, x, search.body) for x in done), *done]
@@ -56,9 +55,7 @@ def _predictions(search: Search) -> list[str]:
         model for model in models[::-1] if len(models) + len(model) > 2 and len(model) <= MOST_CANDIDATES
     ]
     likely += [[node] for node in sorted(map(search.before_flattening, found), key=is_for_a_loss)]
-    flags = dict.fromkeys(
-        tuple(word for node in model for word in ("--output", node.name)) for model in likely
-    )
+    flags = dict.fromkeys(each("--output", (node.name for node in model)) for model in likely)
     advice = "Name them; the likely ones are:" if likely else "Name them with --output."
     raise RequestError(
         f"The graph does not make clear which tensors are its outputs. {advice}",

@@ -67,8 +67,12 @@ def expose_state(source: Source, done: Prepared) -> None:
     order = graph.behind(done.results, controls=True)
     updates = [node for node in order.values() if node.op in kinds.ASSIGNMENTS and not _is_idle(graph, node)]
     data = graph.value_dependents(map(node_of, done.inputs.values())) if updates else set()
+    is_training = bool(
+        updates
+        and (training_steps(source.graph) or graph.holds(kinds.FAKE_QUANTS) or done.plan.claims(Switch))
+    )
     for update in list(updates):
-        if purpose := _training_purpose(source, done, update, data):
+        if purpose := _training_purpose(graph, update, data, is_training):
             updates.remove(update)
             if output_dtypes(update):
                 skip_update(graph, update.name)
@@ -93,10 +97,9 @@ def expose_state(source: Source, done: Prepared) -> None:
         done.record(Edit("state", variable_name, "kept between calls", ports, claim=claim))
 
 
-def _training_purpose(source: Source, done: Prepared, update: Node, data: set[str]) -> str | None:
+def _training_purpose(graph: Graph, update: Node, data: set[str], is_training: bool) -> str | None:
     """What an update does for training; None if it carries a state."""
-    graph, value = done.graph, update.inputs[1]
-    is_training = training_steps(source.graph) or graph.holds(kinds.FAKE_QUANTS) or done.plan.claims(Switch)
+    value = update.inputs[1]
     if update.name in data:
         return (
             "averages a batch statistic" if is_training and batch_reductions(graph, [value], data) else None

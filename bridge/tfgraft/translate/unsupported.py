@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import onnx_graphsurgeon as gs
 
-from tfgraft.errors import UnsupportedError, quoted, some
+from tfgraft.errors import UnsupportedError, each, quoted, some
 from tfgraft.request.limits import NEWEST_RANDOM_OPSET
 from tfgraft.translate.emit import OPAQUE_DOMAIN
 from tfgraft_passes.graphs import subgraphs, walk
@@ -109,4 +109,4 @@ def _cut_before(graph: gs.Graph, blocked: list[gs.Node]) -> list[str]:
 
 
 def _flags(flag: str, tensors: list[str]) -> str:
-    return " ".join(quoted(flag, name.removesuffix(":0")) for name in tensors)
+    return quoted(*each(flag, (name.removesuffix(":0") for name in tensors)))

@@ -104,7 +104,8 @@ def _results_used(node: Node, key: str, ports: set[int]) -> list[str]:
         return body.results
     if node.op in kinds.WHILES:
         cond = node.bodies["cond"]
-        more = ports | {i for i, arg in enumerate(cond.args) if node_of(arg) in cond.behind(cond.results)}
+        tested = cond.behind(cond.results)
+        more = ports | {i for i, arg in enumerate(cond.args) if node_of(arg) in tested}
         ports = set()
         while more - ports:
             ports, behind = more, body.behind(body.results[port] for port in more)

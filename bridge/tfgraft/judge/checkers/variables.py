@@ -16,7 +16,6 @@ from tfgraft_passes.claims import BatchFactor, BatchNorm, TrainingUpdate
 
 # A low and a high value of a statistic. An update that follows it must end higher on the second.
 _STATISTICS = np.array([1.0, 3.0]).reshape(2, 1, 1)
-_SQUARES = {"Square", "SquaredDifference", "Pow", "Mul"}
 
 
 def drop_update(audit: Audit, claim: TrainingUpdate) -> None:
@@ -102,7 +101,7 @@ def _check_name(audit: Audit, node: str, statistic: str, key: str) -> None:
     else:
         region = graph.part([statistic], through=kinds.ELEMENTWISE | kinds.RESHAPERS)
         reductions = region.nodes_of(("Mean", "Sum"))
-        is_variance = any(graph.origin(x.inputs[0]).op in _SQUARES for x in reductions)
+        is_variance = any(graph.origin(x.inputs[0]).op in kinds.SQUARES for x in reductions)
     if ("var" if is_variance else "mean") not in leaf.lower():
         raise refuted(node, f"{statistic} is a {'variance' if is_variance else 'mean'}, and {key} is not")
     layer = graph.downstream([node], through=kinds.ARITHMETIC)

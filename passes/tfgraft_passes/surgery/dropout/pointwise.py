@@ -1,6 +1,6 @@
 """Reads a graph one element at a time: which tensors are scalars, noise or data, and what they compute."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import Enum
 from typing import Any
 
@@ -44,6 +44,16 @@ def operands(node: gs.Node) -> list[gs.Tensor]:
     if node.op in SOURCES or node.op in ("Shape", "Size", "ConstantOfShape"):
         return []
     return [tensor for tensor in node.inputs if tensor.name or isinstance(tensor, gs.Constant)]
+
+
+def ancestors(tensor: gs.Tensor, passes: Callable[[gs.Node], bool]) -> list[gs.Tensor]:
+    """The tensor and those that its values come from, through the nodes that pass."""
+    found, stack = dict[int, gs.Tensor](), [tensor]
+    while stack:
+        if id(tensor := stack.pop()) not in found:
+            found[id(tensor)], node = tensor, producer(tensor)
+            stack += operands(node) if node is not None and passes(node) else []
+    return list(found.values())
 
 
 def uniform_value(tensor: gs.Tensor) -> float | None:

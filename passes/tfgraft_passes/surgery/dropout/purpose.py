@@ -8,7 +8,7 @@ from enum import Enum
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from tfgraft_passes.graphs import walk
+from tfgraft_passes.graphs import subgraphs, walk
 from tfgraft_passes.origins import origin_of
 from tfgraft_passes.surgery.dropout.laws import GRID
 from tfgraft_passes.surgery.dropout.pointwise import (
@@ -19,6 +19,7 @@ from tfgraft_passes.surgery.dropout.pointwise import (
     NotPointwiseError,
     Pointwise,
     Role,
+    ancestors,
     operands,
     producer,
 )
@@ -29,6 +30,7 @@ _NOISE_LAYER = re.compile(r"(?i)(gaussian_?noise|dropout|augment|jitter|corrupt)
 _PROBABILITIES = {"Sigmoid", "Softmax", "HardSigmoid", "CumSum"}
 _CHOOSES = {"Softmax", "TopK", "ArgMax"}
 _GATHERS = MOVES | {"Concat", "Identity", "Cast"}
+_SCALES = MOVES | {"Mul", "Div", "Identity"}
 _SHAPES_A_SPREAD = READABLE | {"Softplus", "Sigmoid", "Tanh", "Elu", "Relu", "Pow"}
 # The values of some noise, if they can be told, and a node that reads it beside something else.
 _Meeting = tuple[Array | None, gs.Node]
@@ -69,7 +71,7 @@ class Purposes:
         # A body's results become those of its node, and a loop's are read again by its next round.
         self._handed_on: dict[int, list[gs.Tensor]] = {}
         for node in walk(graph):
-            for body in (x for x in node.attrs.values() if isinstance(x, gs.Graph)):
+            for body in subgraphs(node):
                 skipped = len(body.outputs) - len(node.outputs)
                 for result, output in zip(body.outputs[skipped:], node.outputs, strict=False):
                     self._handed_on.setdefault(id(result), []).append(output)
@@ -114,7 +116,7 @@ class Purposes:
     def _of_mask(self, sites: list[Site]) -> Verdict:
         """Without rescaling, a mask on the input may be dropout, or corruption that inference goes without."""
         for site in (site for site in sites if site.law.kind == "scaled" and len(site.inputs) == 1):
-            behind = _ancestors(site.inputs[0], lambda _: True)
+            behind = ancestors(site.inputs[0], lambda _: True)
             is_layer = any((node := producer(x)) is not None and node.op in LAYERS for x in behind)
             if not is_layer and not self._inputs.isdisjoint(map(id, behind)):
                 return Verdict(Fate.UNCLEAR, quiet_at=(site.law.kept_at,))
@@ -193,8 +195,8 @@ class Purposes:
         middle = np.nan if values is None else np.median(values)
         if reader.op in ("Mul", "Div") and abs(middle - 1) < 1e-4:
             return True
-        scaled = self._reach(reader.outputs, lambda node: node.op in MOVES | {"Mul", "Div", "Identity"})
-        ends = {x.op for tensor in scaled for x in _readers(tensor)} - MOVES - {"Mul", "Div", "Identity"}
+        scaled = self._reach(reader.outputs, lambda node: node.op in _SCALES)
+        ends = {x.op for tensor in scaled for x in _readers(tensor)} - _SCALES
         is_added = reader.op in ("Add", "Sub") or (
             reader.op == "Mul" and bool(ends) and ends <= {"Add", "Sub"}
         )
@@ -204,9 +206,9 @@ class Purposes:
         """mean + spread * noise, where a layer gives the spread, apart from the mean, and a layer reads the sum."""
         spreads = [x for x in product.inputs if product.op == "Mul" and self.view.role(x) is Role.DATA]
         behind = [
-            x for spread in spreads for x in _ancestors(spread, lambda node: node.op in _SHAPES_A_SPREAD)
+            x for spread in spreads for x in ancestors(spread, lambda node: node.op in _SHAPES_A_SPREAD)
         ]
-        scaled = self._reach(product.outputs, lambda node: node.op in MOVES | {"Mul", "Div", "Identity"})
+        scaled = self._reach(product.outputs, lambda node: node.op in _SCALES)
         sums = [node for x in scaled for node in _readers(x) if node.op in ("Add", "Sub")]
         is_of_the_mean = not set(map(id, behind)).isdisjoint(id(x) for node in sums for x in node.inputs)
         after = self._reach(
@@ -245,15 +247,6 @@ class Purposes:
 
 def _readers(tensor: gs.Tensor) -> list[gs.Node]:
     return [node for node in tensor.outputs if any(x is tensor for x in operands(node))]
-
-
-def _ancestors(tensor: gs.Tensor, passes: Callable[[gs.Node], bool]) -> list[gs.Tensor]:
-    found, stack = dict[int, gs.Tensor](), [tensor]
-    while stack:
-        if id(tensor := stack.pop()) not in found:
-            found[id(tensor)], node = tensor, producer(tensor)
-            stack += operands(node) if node is not None and passes(node) else []
-    return list(found.values())
 
 
 def _is_uniform(values: Array | None) -> bool:

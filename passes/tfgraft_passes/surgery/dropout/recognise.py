@@ -16,7 +16,7 @@ from tfgraft_passes.surgery.dropout.pointwise import (
     NotPointwiseError,
     Pointwise,
     Role,
-    operands,
+    ancestors,
     producer,
 )
 from tfgraft_passes.tensors import dtype_of, scalar_of
@@ -187,15 +187,6 @@ def _without_augmentation(graph: gs.Graph, sites: list[Site]) -> list[Site]:
 
 def _origins(tensor: gs.Tensor, past_layers: bool = False) -> frozenset[int]:
     """The outputs of the nearest layers before a tensor, and the inputs that reach it through none."""
-    seen, found, stack = set[int](), set[int](), [tensor]
-    while stack:
-        tensor = stack.pop()
-        node = producer(tensor)
-        if id(tensor) in seen or isinstance(tensor, gs.Constant):
-            continue
-        seen.add(id(tensor))
-        if node is None or node.op in LAYERS:
-            found.add(id(tensor))
-        if node is not None and (past_layers or node.op not in LAYERS):
-            stack += operands(node)
-    return frozenset(found)
+    behind = ancestors(tensor, lambda node: past_layers or node.op not in LAYERS)
+    computed = (x for x in behind if not isinstance(x, gs.Constant))
+    return frozenset(id(x) for x in computed if (node := producer(x)) is None or node.op in LAYERS)
