@@ -27,12 +27,14 @@ _FLAGS = {
     "tags": _many("--tag", "TAG", "Which graph of a SavedModel: all of its tags."),
     "set": _many("--set", "NAME=VALUE", "Pin a tensor, such as a training switch."),
     "trust_code": _switch("--trust-code", "Let the model's stored Python code run."),
+    "imports": _many("--import", "MODULE_OR_FILE", "Python code that defines the model's own layers."),
     "resize": _many("--resize", "[GLOB=]MODE", "Make resizes nearest, linear or cubic."),
     "keep_dropout": _switch("--keep-dropout", "Monte Carlo dropout: a new mask each run."),
     "keep_random": _many("--keep-random", "GLOB", "Leave these random ops in."),
     "bypass": _many("--bypass", "LAYER", "Take out a layer, such as augmentation."),
     "keep_batch_stats": _switch("--keep-batch-stats", "Leave batch norm in training mode."),
     "averaged_weights": _switch("--averaged-weights/--no-averaged-weights", "The weights' moving averages."),
+    "extensions": _switch("--extensions", "Allow ops of onnxruntime-extensions, as for hashing text."),
     "opset": _value("--opset", "N", "13 or later; 18 by default.", int),
     "verify": _switch("--verify/--no-verify", "Compare with TensorFlow (the default)."),
     "data": _value("--data", "PATH", "Samples: .npz, .npy, CSV, WAV, images, TFRecords, or a folder.", Path),
@@ -66,12 +68,12 @@ _FLAGS = {
     "json": _switch("--json", "Print one JSON document."),
     "verbose": _switch("--verbose -v", "Show every edit, each rule that fires, and the libraries' logs."),
 }
-_MODEL = "inputs checkpoint signature tags set trust_code"
+_MODEL = "inputs checkpoint signature tags set trust_code imports"
 _EDITS = "outputs resize keep_random bypass keep_batch_stats averaged_weights"
 _DATA = "data image_size mean scale bgr time_limit"
 _JUDGING = "labels rtol atol thresholds device recipe report save_failing"
 _KEYS = {
-    "convert": f"""output {_MODEL} {_EDITS} keep_dropout opset verify {_DATA} {_JUDGING}
+    "convert": f"""output {_MODEL} {_EDITS} keep_dropout extensions opset verify {_DATA} {_JUDGING}
         openvino bounds precision weights_only budget nchw image_input rename save_recipe""",
     "inspect": f"{_MODEL} outputs",
     "get": f"npz {_MODEL} {_DATA}",

@@ -88,12 +88,14 @@ class Recipe(_Options):
     outputs: Names = ()
     set: dict[str, Any] = {}
     trust_code: bool = False
+    imports: Names = ()
 
     resize: Annotated[tuple[str, ...], BeforeValidator(_resize_texts)] = ()
     keep_dropout: bool = False
     keep_random: Names = ()
     bypass: Names = ()
     keep_batch_stats: bool = False
+    extensions: bool = False
     opset: Annotated[int, Field(ge=limits.OLDEST_OPSET, le=limits.NEWEST_OPSET)] = 18
 
     nchw: Names = ()
@@ -145,9 +147,7 @@ class Recipe(_Options):
         """A copy with the flags that answer a question."""
         options = self.model_dump(exclude_unset=True)
         for flag, value in zip(choice.flags, [*choice.flags[1:], "--"], strict=True):
-            key = {"--output": "outputs", "--input": "inputs", "--tag": "tags"}.get(
-                flag, flag[2:].replace("-", "_")
-            )
+            key = flag[2:].replace("-", "_") + "s" * (flag in ("--output", "--input", "--tag", "--import"))
             if flag.startswith("--no-"):
                 options[key.removeprefix("no_")] = False
             elif flag == "--set":
