@@ -12,11 +12,12 @@ from numpy.typing import DTypeLike
 
 from tfgraft.errors import CannotTranslateError
 from tfgraft.graph.ir import Node
+from tfgraft.translate.composite import Complex
 from tfgraft.translate.exact.table import without_kernel
 from tfgraft.translate.folding import infer_and_fold
 from tfgraft.translate.inference import Type
 from tfgraft.translate.kernels import data_inputs, working_type
-from tfgraft.translate.tensor import Dim, Op, Operand, Scope, Shape, Tensor
+from tfgraft.translate.tensor import Array, Dim, Op, Operand, Scope, Shape, Tensor
 from tfgraft_passes.shapes.node import NodeInference
 
 
@@ -73,6 +74,12 @@ class Builder:
     def constant(self, value: Any, dtype: DTypeLike | None = None) -> Tensor:
         array = np.asarray(value, dtype)
         return Tensor(self, self.fresh_name("const"), array.dtype, array.shape, array)
+
+    def literal(self, value: Array) -> Tensor | Complex:
+        """A constant of any of TensorFlow's types."""
+        if value.dtype.kind == "c":
+            return Complex(self.constant(value.real), self.constant(value.imag))
+        return self.constant(value, object if value.dtype.kind in "SU" else None)
 
     def tensor(self, x: Operand, dtype: DTypeLike) -> Tensor:
         """Python numbers become constants of `dtype`, and lists int64 vectors."""

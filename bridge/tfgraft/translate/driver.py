@@ -13,6 +13,7 @@ from tfgraft.runtimes.dtypes import DType
 from tfgraft.translate.attributes import require_read
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.composite import Complex, Composite, parts_of
+from tfgraft.translate.constants import Constants, may_decide_a_shape, value_of
 from tfgraft.translate.emit import OPAQUE_DOMAIN
 from tfgraft.translate.fallback import has_tf2onnx_handler, run_tf2onnx
 from tfgraft.translate.inference import TensorFlowTypes, Type
@@ -50,6 +51,7 @@ class Driver(Builder):
                 self.readers[node_of(name)].append(node)
         self._handlers = handlers
         self._suffix = ""
+        self._constants = Constants(self.values)
         self._tensorflow_types = TensorFlowTypes()
         self.ports: Counter[str] = Counter()
         """For each node, how many of its first outputs are needed."""
@@ -87,7 +89,8 @@ class Driver(Builder):
         try:
             if node.op != "Const" and not node.bodies:
                 self.result_types = self._tensorflow_types(node, inputs)
-            results = self._conform(self._handle(node, inputs))
+            self._constants.note(node, self.result_types)
+            results = self._conform(self._handle_or_fold(node, inputs))
         except Exception as error:  # any failure is reported with the node, not raised
             del self.scope.ops[start:]
             results = self._opaque(node, inputs, error)
@@ -99,6 +102,31 @@ class Driver(Builder):
         main = self.main or (first.producer if isinstance(first, Tensor) else None)
         if main is not None:
             main.name, main.origin = self.prefix, node.name if self._suffix else None
+
+    def _handle_or_fold(self, node: Node, inputs: list[Any]) -> list[Any]:
+        """Constants are left to the handler where it can, since it keeps weights compact and quantised."""
+        outputs = [f"{node.name}:{port}" for port in range(len(self.result_types))]
+        for name in outputs:
+            self.values.pop(name, None)  # left by an earlier call of the same body
+        is_constant = node.output in self._constants
+        try:
+            results = self._handle(node, inputs)
+        except CannotTranslateError:
+            wanted = [x for x in node.inputs if x in self._constants and value_of(self.values[x]) is None]
+            if not (found := self._computed(outputs if is_constant else wanted)):
+                raise
+            self.main = None
+            if is_constant:
+                return list(found.values())
+            return self._handle(node, [found.get(x, self.values[x]) for x in node.inputs])
+        is_ours = node.op not in self._handlers
+        if is_constant and is_ours and any(map(may_decide_a_shape, results)):
+            return list(self._computed(outputs).values()) or results
+        return results
+
+    def _computed(self, tensors: list[str]) -> dict[str, Tensor | Complex]:
+        values = self._constants.compute(tensors) if tensors else None
+        return dict(zip(tensors, map(self.literal, values or ()), strict=False))
 
     def _handle(self, node: Node, inputs: list[Any]) -> list[Any]:
         if node.op not in _KEEPS_BFLOAT16 and not node.bodies:

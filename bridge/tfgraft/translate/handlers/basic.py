@@ -16,10 +16,7 @@ _IDENTITIES = """Identity IdentityN RefIdentity StopGradient PreventGradient Sna
 
 @handles("Const")
 def const(b: Builder) -> Tensor | Complex:
-    value = np.asarray(b.node.value)
-    if value.dtype.kind == "c":
-        return Complex(b.constant(value.real), b.constant(value.imag))
-    return b.constant(value, object if value.dtype.kind in "SU" else None)
+    return b.literal(np.asarray(b.node.value))
 
 
 @handles(_IDENTITIES)
