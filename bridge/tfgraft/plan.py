@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from tfgraft.request.notation import Dim
 from tfgraft.results import Port
 from tfgraft_passes.claims import NewName
-from tfgraft_passes.records import Edit
+from tfgraft_passes.records import Edit, Skip
 
 # Where a node of a function lies: a top-level node, then an attribute and a node for each level of nesting.
 Address = tuple[str, ...]
@@ -36,12 +36,23 @@ class SavedModelFolder:
 
 
 @dataclass(frozen=True)
+class KerasWeights:
+    """The HDF5 file that a Keras model was filled from, and its layers whose arrays had to be rearranged."""
+
+    path: Path
+    rearranged: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
 class TracedFunction:
     """A concrete function. If it was traced from a Keras `model`, that takes its inputs in this `structure`."""
 
     function: Any
     model: Any = None
     structure: Any = None
+    weights: KerasWeights | None = None
+    # What the reader took for granted as it built the model, which the judge then shares.
+    assumed: Sequence[Skip] = ()
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def assert_refused(path, message, error=tfgraft.TfgraftError, **options):
         (pickle.dumps({"weights": 1}), "pickle"),
         (b"\x1c\0\0\0TFL3" + bytes(40), "TensorFlow Lite"),
         (b"PK\x03\x04 cut short", "truncated or damaged zip"),
-        (b"\x89HDF\r\n\x1a\n cut short", "Keras cannot load"),
+        (b"\x89HDF\r\n\x1a\n cut short", "truncated or damaged HDF5"),
         (b"just some notes", "not a whole TensorFlow model"),
     ],
 )

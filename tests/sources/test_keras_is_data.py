@@ -16,9 +16,10 @@ import tensorflow as tf
 import tf_keras
 
 from tfgraft import LimitError, ModelError
-from tfgraft.sources import keras_storage
-from tfgraft.sources.keras_file import load_keras_file
-from tfgraft.sources.keras_names import is_plain, keras_classes
+from tfgraft.request.job import make_job
+from tfgraft.sources.keras import storage
+from tfgraft.sources.keras.load import load_keras
+from tfgraft.sources.keras.names import is_plain, keras_classes
 
 X = np.float32([[1, -2]])
 both_libraries = pytest.mark.parametrize("library", [keras, tf_keras])
@@ -26,7 +27,9 @@ both_formats = pytest.mark.parametrize("suffix", [".h5", ".keras"])
 
 
 def load(path, trust_code=False, **custom_objects):
-    return load_keras_file(path, h5py.is_hdf5(path), trust_code, custom_objects)[0]
+    job = make_job(path, None, {"trust_code": trust_code}, custom_objects=custom_objects)
+    with job.stack:
+        return load_keras(path, job).model
 
 
 def save(library, suffix, layer=None, **input_options):
@@ -130,13 +133,12 @@ def test_a_known_name_gets_no_module_imported(planted, names):
         load(path, double=double)
 
 
-def test_the_optimiser_of_an_hdf5_architecture_is_checked_too(planted):
+def test_the_optimiser_of_an_hdf5_architecture_is_not_built(planted):
     with config_of(path := save(tf_keras, ".h5")) as config:
         optimizer = {"module": planted, "class_name": "Other", "config": {}}
         config.update(module="keras.src.engine.functional", compile_config={"optimizer": optimizer})
 
-    with pytest.raises(ModelError, match="Python module planted"):
-        load(path)
+    assert load(path)(X).shape == (1, 2)
 
 
 @pytest.mark.parametrize(
@@ -230,13 +232,13 @@ def test_weights_that_the_file_does_not_store_are_never_allocated(library, suffi
 
 
 def test_the_budget_adds_up_and_binds_only_its_own_thread_while_it_lasts(monkeypatch):
-    monkeypatch.setattr(keras_storage, "_SPARE_WEIGHTS", 0)
+    monkeypatch.setattr(storage, "_SPARE_WEIGHTS", 0)
     made = []
 
     def make():
         made.append(keras.Variable("zeros", (8,)))
 
-    with pytest.raises(LimitError), keras_storage.weight_budget(Path("model"), 5):
+    with pytest.raises(LimitError), storage.weight_budget(Path("model"), 5):
         make()
         (other := threading.Thread(target=make)).start()
         other.join()
@@ -258,7 +260,7 @@ def test_a_dataset_needs_storage_behind_it(suffix, options):
 
 
 def test_an_archive_that_inflates_beyond_any_model_is_not_parsed(monkeypatch):
-    monkeypatch.setattr(keras_storage, "_SPARE_BYTES", 0)
+    monkeypatch.setattr(storage, "_SPARE_BYTES", 0)
     folder = save(keras, ".keras")
     with zipfile.ZipFile("padded.keras", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("config.json", " " * 2**24)
@@ -270,7 +272,7 @@ def test_an_archive_that_inflates_beyond_any_model_is_not_parsed(monkeypatch):
 
 def test_too_many_layers_are_refused_unbuilt():
     with config_of(path := save(keras, ".keras")) as config:
-        config["config"]["layers"] += [{"class_name": "ReLU", "config": {}}] * keras_storage.MAX_OBJECTS
+        config["config"]["layers"] += [{"class_name": "ReLU", "config": {}}] * storage.MAX_OBJECTS
 
     with pytest.raises(LimitError, match="100,000 layers"):
         load(path, trust_code=True)

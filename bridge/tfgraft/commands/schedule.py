@@ -90,12 +90,16 @@ def _stem(job: Job) -> str:
         return path.name
     if path.name in ("saved_model.pb", "saved_model.pbtxt", "checkpoint"):
         return path.parent.name
-    return re.sub(r"\.(pb|pbtxt|h5|hdf5|keras|onnx|meta|index|data-.*|zip|tar(\.\w+)?|tgz)$", "", path.name)
+    return re.sub(
+        r"\.(pb|pbtxt|h5|hdf5|keras|json|onnx|meta|index|data-.*|zip|tar(\.\w+)?|tgz)$", "", path.name
+    )
 
 
 def _reads(job: Job) -> Iterator[Path]:
     recipe = job.recipe
-    models = [job.model.path, job.model.checkpoint] if isinstance(job.model, Located) else []
+    models = (
+        [job.model.path, job.model.checkpoint, *job.model.beside] if isinstance(job.model, Located) else []
+    )
     models += [recipe.model, recipe.checkpoint, job.converted if job.converted.name else None]
     for model in filter(None, models):
         yield from (model, *(model / "assets").rglob("*"), *(model / "variables").rglob("*"))

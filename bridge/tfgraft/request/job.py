@@ -20,6 +20,8 @@ class Located:
     reader: str
     path: Path
     checkpoint: Path | None = None
+    # Other files that may turn out to be part of it.
+    beside: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from tfgraft.errors import ModelError, RequestError, some, suggestion
 from tfgraft.request.job import Job, Located
 from tfgraft.sources import archive
-from tfgraft.sources.reader import Reader, visible_entries
+from tfgraft.sources.reader import MODEL_SUFFIXES, Reader, visible_entries
 
 if TYPE_CHECKING:
     from tfgraft.sources.source import OnnxSource, Source
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 READERS = ("saved_model", "keras_model", "checkpoint", "onnx_model", "archive", "graph_file")
 
 _HEAD_BYTES = 512
-_MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".h5", ".hdf5", ".keras", ".onnx")
 _EXPORT_AGAIN = "Give the TensorFlow model that it was made from, or export it to ONNX with its own tools."
 _NOT_MODELS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the model", "Fetch it with `git lfs pull`."),
@@ -31,11 +30,6 @@ _NOT_MODELS = (
     (rb'(?s).{4}\0{4}\{"', "a safetensors file, which holds weights but no graph", _EXPORT_AGAIN),
     (rb"\x93NUMPY", "a NumPy array", "Give samples with --data, and the model as MODEL."),
     (rb"<\?xml", "XML, such as an OpenVINO model", "Give the model that it was made from."),
-    (
-        rb'\s*\{\s*"[^\0-\x08]*$',
-        "JSON, such as a Keras architecture without weights",
-        "Give the whole saved model.",
-    ),
 )
 
 
@@ -75,7 +69,7 @@ def _head(path: Path) -> bytes:
 
 def _only_model_in(folder: Path, shown: Path | None) -> Located:
     entries = visible_entries(folder)
-    models = [path for path in entries if path.suffix in _MODEL_SUFFIXES]
+    models = [path for path in entries if path.suffix in MODEL_SUFFIXES]
     models = models or [path for path in entries if path.is_dir() and not path.is_symlink()]
     if len(models) == 1:
         return locate(models[0], shown)
@@ -96,7 +90,7 @@ def read_source(job: Job) -> Source | OnnxSource:
     if not isinstance(model, Located):
         from tfgraft.sources.traced import read_live_model
 
-        source: Source | OnnxSource = read_live_model(model, job.recipe)
+        source: Source | OnnxSource = read_live_model(model, job)
     else:
         source = _reader(model.reader).read(model, job)
     for option in ("checkpoint", "averaged_weights", "signature", "tags", "bypass"):

@@ -24,7 +24,16 @@ _TEXT = re.compile(rb"(\xef\xbb\xbf)?(\s|#[^\n]*\n)*[a-z_]{4,}\s*[:{<][^\0-\x08]
 
 def recognise(path: Path, head: bytes) -> Located | None:
     """A protobuf has no mark of its own, so this takes any file that is left."""
+    if re.match(rb'\s*\{\s*"[^\0-\x08]*$', head) and _is_json(path):
+        raise ModelError(f"{path} is JSON, but no model's architecture. Give the model's own file.")
     return Located(__name__, path) if head else None
+
+
+def _is_json(path: Path) -> bool:
+    """A binary graph can start as JSON does, but it does not also end so."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 64))
+        return re.search(rb"\A[^\0-\x08\x0e-\x1f]*\}\s*\Z", file.read()) is not None
 
 
 def read(model: Located, job: Job) -> Source:

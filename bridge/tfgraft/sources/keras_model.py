@@ -1,4 +1,4 @@
-"""Keras models in `.h5` and `.keras` files, or unzipped into a folder."""
+"""Keras models: `.h5` and `.keras` files, unzipped ones, and an architecture in JSON beside its weights."""
 
 import sys
 from importlib import import_module
@@ -7,6 +7,8 @@ from pathlib import Path
 from tfgraft.files import staging
 from tfgraft.request.job import Job, Located
 from tfgraft.sources.archive import zip_names
+from tfgraft.sources.keras import files
+from tfgraft.sources.reader import MODEL_SUFFIXES, visible_entries
 from tfgraft.sources.source import Source
 
 # Keras would spend a second on importing these, for data loaders and wrappers that no model file uses.
@@ -14,25 +16,44 @@ _SLOW_EXTRAS = ("scipy.signal", "sklearn", "pandas", "matplotlib")
 
 
 def recognise(path: Path, head: bytes) -> Located | None:
-    is_zipped = head.startswith(b"PK") and {"config.json", "metadata.json"} <= set(zip_names(path))
-    is_unzipped = (path / "config.json").is_file() and (path / "model.weights.h5").is_file()
-    return Located(__name__, path) if is_zipped or is_unzipped or head.startswith(b"\x89HDF") else None
+    if path.is_dir():
+        is_ours = all((path / x).is_file() for x in ("config.json", "metadata.json", "model.weights.h5"))
+        is_ours = is_ours or _holds_only_pairs(path)
+    elif head.startswith(b"PK"):
+        is_ours = {"config.json", "metadata.json"} <= set(zip_names(path))
+    else:
+        is_ours = head.startswith(files.HDF5_HEAD) or bool(head and files.json_architecture(path))
+    if not is_ours:
+        return None
+    # The other half of a pair must not be overwritten either.
+    folder = path if path.is_dir() else path.parent
+    return Located(__name__, path, beside=tuple(files.hdf5_files_in(folder)))
 
 
-def read(model: Located, job: Job) -> Source:
-    if staging.scratch and "tensorflow" not in sys.modules:  # this process is our own
+def _holds_only_pairs(folder: Path) -> bool:
+    weights = files.hdf5_files_in(folder)
+    if not weights or any(x.suffix in MODEL_SUFFIXES and x not in weights for x in visible_entries(folder)):
+        return False
+    return bool(files.architectures_in(folder)) and not any(map(files.hdf5_architecture, weights))
+
+
+def start_keras(job: Job) -> None:
+    """Import TensorFlow, and so Keras, without what only the user's own code could need."""
+    if staging.scratch and "tensorflow" not in sys.modules and not job.recipe.imports:
         sys.modules.update(dict.fromkeys(_SLOW_EXTRAS))  # type: ignore[arg-type]
         import_module("tensorflow")
         for name in _SLOW_EXTRAS:
             del sys.modules[name]
-    import h5py
 
-    from tfgraft.sources.keras_file import load_keras_file
+
+def read(model: Located, job: Job) -> Source:
+    start_keras(job)
+    from tfgraft.sources.keras.load import load_keras
     from tfgraft.sources.traced import as_a_guest, read_live_model
 
-    is_hdf5 = h5py.is_hdf5(model.path)
     with as_a_guest():
-        loaded, version = load_keras_file(model.path, is_hdf5, job.recipe.trust_code, job.custom_objects)
-    source = read_live_model(loaded, job.recipe)
-    source.format, source.written_by = "Keras HDF5 file" if is_hdf5 else "Keras file", f"Keras {version}"
+        loaded = load_keras(model.path, job)
+    source = read_live_model(loaded.model, job, loaded.assumed, loaded.weights)
+    source.format, source.written_by, source.chosen = loaded.format, f"Keras {loaded.version}", loaded.chosen
+    source.options |= {"checkpoint"}
     return source

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from tfgraft.sources.source import OnnxSource, Source
 
 
+MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".h5", ".hdf5", ".keras", ".onnx")
+
+
 class Reader(Protocol):
     def recognise(self, path: Path, head: bytes) -> Located | None:
         """The model that a file, a folder or a prefix stands for. `head` is a file's first bytes, else empty."""

@@ -4,6 +4,7 @@ import random
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +13,15 @@ import tensorflow as tf
 from tfgraft.errors import RequestError, UnsupportedError
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node
 from tfgraft.graph.scopes import outer_tensors
-from tfgraft.plan import TracedFunction
-from tfgraft.request.recipe import Recipe
+from tfgraft.plan import KerasWeights, TracedFunction
+from tfgraft.request.job import Job
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow_protos import GraphDef
 from tfgraft.sources.graph_def import read_graph_def
-from tfgraft.sources.keras_trace import is_keras_model, noise_sites, output_names, trace_keras_model
+from tfgraft.sources.keras.trace import is_keras_model, noise_sites, output_names, trace_keras_model
 from tfgraft.sources.source import Source
 from tfgraft.sources.variables import add_assignment
+from tfgraft_passes.records import Skip
 
 _BUILDING = threading.RLock()
 
@@ -35,10 +37,12 @@ def as_a_guest() -> Iterator[None]:
             random.setstate(state)
 
 
-def read_live_model(model: Any, recipe: Recipe) -> Source:
+def read_live_model(
+    model: Any, job: Job, assumed: Sequence[Skip] = (), weights: KerasWeights | None = None
+) -> Source:
     with as_a_guest():
         if is_keras_model(model):
-            traced = trace_keras_model(model, recipe)
+            traced = replace(trace_keras_model(model, job.recipe), weights=weights, assumed=assumed)
             source = _from_trace(traced, "Keras model", output_names(model, traced.function))
             source.dropout_layers = noise_sites(model)
             return source

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfgraft.errors import ModelError
 from tfgraft.graph.effects import is_unsafe
 from tfgraft.graph.ir import Node
-from tfgraft.sources.keras_names import KERAS, home, is_plain, keras_classes, keras_members
+from tfgraft.sources.keras.names import KERAS, home, is_plain, keras_classes, keras_members
 
 CUSTOM_ADVICE = "Pass it in Python as tfgraft.convert(..., custom_objects={...}), or export a SavedModel."
 TRUST_ADVICE = "If you trust the file, pass --trust-code."

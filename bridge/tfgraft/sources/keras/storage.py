@@ -9,7 +9,7 @@ import h5py
 import tensorflow as tf
 
 from tfgraft.errors import LimitError, ModelError
-from tfgraft.sources.keras_safety import TRUST_ADVICE
+from tfgraft.sources.keras.safety import TRUST_ADVICE
 
 # Keras compresses nothing, and trained weights that were repacked shrink far less than this.
 MAX_COMPRESSION = 100
@@ -20,6 +20,10 @@ _WEIGHTS_PER_STORED = 2
 _SPARE_WEIGHTS = 2**24
 _SPARE_BYTES = 2**20
 _SAVE_AGAIN = "Save the model again with model.save."
+
+
+class MisfitError(ModelError):
+    """The weights are not those of the architecture."""
 
 
 def require_inner_links(folder: Path) -> None:
