@@ -278,6 +278,21 @@ CASES = {
         )
         for align in ("RIGHT_LEFT", "LEFT_RIGHT", "RIGHT_RIGHT")
     },
+    **{
+        f"computed_diagonal_{k}": (
+            lambda x, k, size: [
+                tf.linalg.diag(x, k=k),
+                tf.linalg.diag(x, k=k, num_rows=tf.shape(x)[-1] + tf.maximum(-k, 0), padding_value=3),
+                tf.linalg.diag(x, k=k, num_cols=size, num_rows=size),
+                part := tf.linalg.diag_part(x, k=k),
+                tf.linalg.set_diag(x, -part, k=k),
+            ],
+            X,
+            np.int32(k),
+            np.int32(-1),
+        )
+        for k in (-2, 0, 1)
+    },
     "diag_part": (lambda x: [tf.linalg.diag_part(x, k=k) for k in (-2, 0, 1)] + [tf.linalg.trace(x)], X),
     "tensor_diag": (lambda x: tf.linalg.tensor_diag_part(tf.linalg.tensor_diag(x)), X),
     "inverse": (lambda x: [tf.linalg.inv(x), tf.linalg.det(x), *tf.linalg.slogdet(x)], MATRICES),

@@ -9,12 +9,15 @@ import domain_cases
 import image_cases
 import math_cases
 import pytest
+import search_cases
+import xla_cases
 from translation import Traced
 
 from tfgraft.errors import UnsupportedError
 from tfgraft.request.limits import NEWEST_OPSET, OLDEST_OPSET
 
 CASES = math_cases.CASES | array_cases.CASES | image_cases.CASES | control_cases.CASES | domain_cases.CASES
+CASES |= search_cases.CASES | xla_cases.CASES
 
 
 def tolerance(name):

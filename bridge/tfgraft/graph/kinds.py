@@ -40,9 +40,14 @@ FAKE_QUANTS = named(
     "FakeQuantWithMinMaxArgs FakeQuantWithMinMaxVars FakeQuantWithMinMaxVarsPerChannel "
     "QuantizeAndDequantize QuantizeAndDequantizeV2 QuantizeAndDequantizeV3 QuantizeAndDequantizeV4"
 )
-WEIGHTED = named(
-    "Conv2D Conv3D DepthwiseConv2dNative Conv2DBackpropInput Conv3DBackpropInputV2 MatMul BatchMatMul "
-    "BatchMatMulV2 Einsum Gather GatherV2 ResourceGather"
+CUDNN_RNNS = named("CudnnRNN CudnnRNNV2 CudnnRNNV3")
+WEIGHTED = (
+    named(
+        "Conv2D Conv3D DepthwiseConv2dNative Conv2DBackpropInput Conv3DBackpropInputV2 MatMul BatchMatMul "
+        "BatchMatMulV2 Einsum Gather GatherV2 ResourceGather FusedPadConv2D FusedResizeAndPadConv2D XlaConv XlaConvV2 "
+        "XlaDot XlaDotV2"
+    )
+    | CUDNN_RNNS
 )
 
 GATHERS = named("Gather GatherV2 ResourceGather")

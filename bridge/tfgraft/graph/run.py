@@ -8,6 +8,7 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, placeholder
 from tfgraft.graph.signature import output_dtypes
 from tfgraft.graph.write import serialise
+from tfgraft.runtimes.contrib_ops import CONTRIB_OPS
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.plain_sessions import PlainSession, plain_session
 from tfgraft.runtimes.tensorflow import LoadedGraph, Shape
@@ -26,6 +27,9 @@ def infer_types(graph: Graph, nodes: Sequence[Node] = ()) -> dict[str, TensorTyp
     for node in graph.nodes.values():
         if node.value is not None and node.value.size > _MOST_SHAPE_ELEMENTS and not node.controls:
             light.add(placeholder(node.name, node.attr("dtype"), node.value.shape))
+    for scope in (light := light.copy() if light.holds(CONTRIB_OPS) else light).scopes():
+        for node in scope.nodes_of(CONTRIB_OPS):  # TensorFlow cannot import these
+            scope.make(node.name, "PlaceholderWithDefault", node.inputs[0], dtype=node.attr("T"), shape=None)
     loaded = LoadedGraph(serialise(light))
     return {
         f"{node.name}:{port}": TensorType(dtype, loaded.shape(f"{node.name}:{port}"))

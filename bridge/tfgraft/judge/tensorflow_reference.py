@@ -22,6 +22,7 @@ from tfgraft.judge.original.select import runnable, without_unread
 from tfgraft.judge.original.start import Run, start_part, start_whole
 from tfgraft.judge.original.stored import open_stored
 from tfgraft.judge.original.traceable import traceable
+from tfgraft.judge.original.twins.table import twins_in
 from tfgraft.judge.reference import EDITED, Reference
 from tfgraft.judge.same_noise import fix_in_tensorflow
 from tfgraft.plan import Plan, TensorFlowOriginal, TracedFunction
@@ -103,10 +104,13 @@ class TensorFlowReference(Reference):
         self._batches, self._is_confirmed = BakedBatch.of(plan), False
         is_edited = any(edit.claim and not isinstance(edit.claim, PortClaim) for edit in plan.edits)
         self.against = f"TensorFlow {tensorflow.version()}" + EDITED * is_edited
+        twins = list(twins_in(self._needed))
+        self.against += ", with CPU twins of some ops" * bool(twins)
+        self.assumed += twins
         self._whole: Run | None = None
         # TensorFlow cannot import every file whole: a training graph may hold ops from libraries long gone.
         with suppress(RunError), ThreadPoolExecutor(1) as aside:
-            if not is_edited:
+            if not (is_edited or twins):
                 aside.submit(lambda: self._loaded)  # an error comes again where the session is first used
                 self._whole = stack.enter_context(start_whole(original, audit.stored, plan, recipe))
 

@@ -45,6 +45,11 @@ def _message(file: str, name: str) -> Any:
     return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"tensorflow.{name}"))
 
 
+def xla_message(name: str) -> Any:
+    _add_file("xla/xla_data.proto")
+    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(f"xla.{name}"))
+
+
 AssetFileDef = _message("core/protobuf/meta_graph", "AssetFileDef")
 AttrValue = _message("core/framework/attr_value", "AttrValue")
 CheckpointState = _message("python/training/checkpoint_state", "CheckpointState")

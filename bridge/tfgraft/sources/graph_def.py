@@ -19,6 +19,7 @@ from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import LoadedGraph, RunError, decode_tensor
 from tfgraft.runtimes.tensorflow_protos import AttrValue
 from tfgraft.sources.inline import inline_calls
+from tfgraft.sources.old_ops import respell
 from tfgraft.sources.validate import validate
 
 _KEPT_PRIVATE_ATTRS = {"_output_shapes", "_user_specified_name"}
@@ -185,6 +186,7 @@ def _read(graph_def: Any, roots: Iterable[str] | None) -> tuple[Graph, dict[Addr
         if node.op == "Placeholder" and graph_def.versions.producer < SCALAR_PLACEHOLDERS_SINCE:
             _settle_old_shape(node)
     validate(graph)
+    respell(graph)
     inline_calls(graph)
     return graph, reader.names
 

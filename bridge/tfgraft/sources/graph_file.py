@@ -104,4 +104,4 @@ def _has_graph(message: Any) -> bool:
     if isinstance(message, SavedModel):
         return any(map(_has_graph, message.meta_graphs))
     nodes = message.node if isinstance(message, GraphDef) else message.graph_def.node
-    return bool(nodes) and all(node.op.isidentifier() for node in nodes)
+    return bool(nodes) and all(node.op.replace(">", "_").isidentifier() for node in nodes)

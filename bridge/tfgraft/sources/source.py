@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING
 
 from tfgraft.errors import ModelError
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, Node, port_of
+from tfgraft.graph.effects import require_safe
+from tfgraft.graph.ir import Graph, Node, node_of, port_of
+from tfgraft.graph.run import open_session
 from tfgraft.plan import Address, Original
+from tfgraft.request.limits import RUN_SECONDS
 from tfgraft.request.notation import fits, format_shape
 from tfgraft.results import DropoutSite
 from tfgraft.runtimes.arrays import Array
@@ -77,11 +80,13 @@ class Source:
         )
 
     def value_of(self, tensor: str) -> Array:
-        """What a constant or a restore op gives."""
+        """What a constant or a restore op gives, or what is computed from those."""
         while (reader := self.graph.producer(tensor)).op in ("Identity", "Reshape"):
             tensor = reader.inputs[0]
         if reader.value is not None:
             return reader.value
+        if reader.op not in kinds.RESTORES and self.graph.part([tensor]).holds(kinds.RESTORES):
+            return self._assembled(tensor)
         texts = [self.graph.origin(text).value for text in reader.inputs[1:]]
         if reader.op not in kinds.RESTORES or self.checkpoint is None or any(t is None for t in texts):
             raise ModelError(
@@ -89,3 +94,16 @@ class Source:
             )
         key, *part = (text.reshape(-1)[port_of(tensor)].decode() for text in texts if text is not None)
         return self.checkpoint.read(key, *part)
+
+    def _assembled(self, tensor: str) -> Array:
+        """A Saver may build one variable from several values, as for cuDNN's layers."""
+        graph = self.graph.part([tensor], until=kinds.RESTORES).copy()
+        restores = {name: graph.nodes.pop(name) for name in graph.names_of(kinds.RESTORES)}
+        for node in list(graph.nodes.values()):
+            node.controls = []
+            for index, read in enumerate(node.inputs):
+                if node_of(read) in restores:
+                    node.inputs[index] = graph.const(read.replace(":", "/"), self.value_of(read))
+        require_safe(graph)
+        with open_session(graph, RUN_SECONDS) as session:
+            return session.run([tensor])[0]

@@ -185,11 +185,16 @@ class Builder:
         return self.raw("Identity", [x], [Type(x.dtype, x.shape)], {})[0]
 
     def repeat(
-        self, count: Dim, state: Sequence[Tensor], step: Callable[..., Sequence[Tensor]]
+        self,
+        count: Dim,
+        state: Sequence[Tensor],
+        step: Callable[..., Sequence[Tensor]],
+        until_stable: bool = False,
     ) -> list[Tensor]:
         """A Loop that runs `state = step(i, *state)`; the shapes must stay as they are.
 
-        Any further results of `step` are returned stacked, after the final state.
+        Any further results of `step` are returned stacked, after the final state. `until_stable` ends the loop
+        once a step leaves the first tensor as it was.
         """
         types = [Type(x.dtype, x.shape) for x in state]
         with self.subgraph() as body:
@@ -198,7 +203,12 @@ class Builder:
             body.inputs = [index, running, *carried]
             results = list(step(index, *carried))
             results[: len(state)] = [y.hint(x.shape) for x, y in zip(state, results, strict=False)]
-        self.close(body, [self.constant(True), *results])
+            goes_on = (
+                (~results[0].equals(carried[0])).long().reduce("Sum") > 0
+                if until_stable
+                else self.constant(True)
+            )
+        self.close(body, [goes_on, *results])
         types += [Type(y.dtype, None if y.shape is None else (None, *y.shape)) for y in results[len(state) :]]
         inputs = [self.tensor(count, np.int64).long(), self.constant(True), *state]
         return self.raw("Loop", inputs, types, {"body": body})

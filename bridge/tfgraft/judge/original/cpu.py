@@ -10,6 +10,7 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node
 from tfgraft.graph.signature import output_dtypes
 from tfgraft.judge.original.intended import Site, value_of
+from tfgraft.judge.original.twins.table import use_twins
 from tfgraft.runtimes.dtypes import DType
 
 _LAST = {"NCHW": "NHWC", "NCDHW": "NDHWC"}
@@ -20,7 +21,8 @@ _HALVES = (DType.float16, DType.bfloat16)
 
 
 def for_any_cpu(graph: Graph) -> None:
-    """Most CPU kernels take channels last only, and the transposed convolutions no dilation."""
+    """Most CPU kernels take channels last only, and the transposed convolutions no dilation. Some ops have none."""
+    use_twins(graph)
     for scope in graph.scopes():
         for node in list(scope.nodes.values()):
             if node.op in _TRANSPOSED and max(node.attr("dilations")) > 1:

@@ -10,6 +10,9 @@ _KEEPS_VALUES = kinds.named("Cast Enter Transpose Tile IdentityN") | kinds.RESHA
 _KEEPS_VALUES |= kinds.SELECTS
 _KEEPS_VALUES |= {"StridedSlice", "Slice", "Unpack", "Pack", "Split", "SplitV", "ConcatV2", "ReverseV2"}
 _KEEPS_VALUES |= {"StringLower", "StringStrip", "StaticRegexReplace", "StringSplitV2", "StringSplit", "Max"}
+# The operand that holds each row's length.
+_LENGTHS = dict.fromkeys(("ReverseSequence", "CTCGreedyDecoder", "CTCBeamSearchDecoder"), 1)
+_LENGTHS |= {"GatherTree": 2, "Addons>GatherTree": 2, "CudnnRNNV3": 4}
 
 
 def hint_for(stored: Graph, graph: Graph, tensor: str) -> Hint:
@@ -42,7 +45,7 @@ def hint_for(stored: Graph, graph: Graph, tensor: str) -> Hint:
                 hint = hint._replace(choices=_keys(stored, graph.origin(node.inputs[0]).name))
             elif node.op == "StringToNumber":
                 hint = hint._replace(is_number=True)
-            elif node.op in ("ReverseSequence", "CTCGreedyDecoder") and reads[1]:
+            elif node.op in _LENGTHS and reads[_LENGTHS[node.op]]:
                 hint = hint._replace(is_length=True)
             elif node.op in kinds.COMPARISONS or node.op in kinds.WHILES:
                 is_count = any(graph.origin(other).op in ("Range", "Merge") for other in node.inputs)

@@ -4,9 +4,11 @@ from tfgraft.translate.builder import Builder
 from tfgraft.translate.cancelling import cancelled
 from tfgraft.translate.handlers import windows
 from tfgraft.translate.handlers.layout import mirror_pad
+from tfgraft.translate.handlers.resize import resize_channels_first
 from tfgraft.translate.handlers.windows import Window, from_channels_first, spatial, to_channels_first
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Tensor
+from tfgraft_passes.surgery.swap_resize import resize_attributes
 
 
 def _onnx_weights(b: Builder, kernel: Tensor, op: str) -> tuple[Tensor, list[int]]:
@@ -88,3 +90,10 @@ def transposed_convolution(b: Builder, sizes: Tensor, kernel: Tensor, x: Tensor)
 @handles("FusedPadConv2D")
 def fused_pad_convolution(b: Builder, x: Tensor, paddings: Tensor, kernel: Tensor) -> Tensor:
     return convolution(b, mirror_pad(b, x, paddings), kernel)
+
+
+@handles("FusedResizeAndPadConv2D")
+def fused_resize_convolution(b: Builder, x: Tensor, size: Tensor, paddings: Tensor, kernel: Tensor) -> Tensor:
+    grid = "align_corners" if b.attr("resize_align_corners") else "asymmetric"
+    resized = resize_channels_first(x.hint([None] * 4).move(-1, 1), size, resize_attributes("linear", grid))
+    return fused_pad_convolution(b, resized.move(1, -1), paddings, kernel)

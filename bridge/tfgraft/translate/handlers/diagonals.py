@@ -20,11 +20,15 @@ def band_part(b: Builder, x: Tensor, below: Tensor, above: Tensor) -> Tensor:
     return x
 
 
-def _band(b: Builder, k: Tensor | None) -> tuple[int, int]:
-    numbers = k.flat().constant("diagonal number") if k else [0]
-    if numbers[0] == numbers[-1]:
+def _band(b: Builder, k: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The lowest and the highest diagonal. They are one object if there is one diagonal."""
+    numbers = k.flat().long() if k else b.constant([0])
+    low = high = numbers.gather(0)
+    if numbers.static(0) > 1 and len(set(numbers.constant("pair of diagonal numbers"))) > 1:
+        high = numbers.gather(1)
+    else:
         b.ignore("align")
-    return numbers[0], numbers[-1]
+    return low, high
 
 
 def _packing(b: Builder, diagonal: Tensor, rows: Tensor, columns: Tensor, longest: Tensor) -> list[Tensor]:
@@ -41,9 +45,9 @@ def _placed(
     low, high = _band(b, k)
     diagonal, longest = offsets(rows, columns), packed.dim(-1)
     inside = (diagonal >= low) & (diagonal <= high)
-    if low != high:
+    if low is not high:
         packed = packed.reshape([packed.sizes().slice(0, -2), longest * (high - low + 1)])
-    start = _packing(b, diagonal, rows, columns, longest)[1] if low != high else 0
+    start = _packing(b, diagonal, rows, columns, longest)[1] if low is not high else 0
     places = (high - diagonal) * longest + b.range(columns) - diagonal.maximum(0) + start
     return inside.where(packed.gather(inside.where(places, 0), -1), rest)
 
@@ -54,11 +58,20 @@ def matrix_diag(b: Builder, packed: Tensor, *options: Tensor) -> Tensor:
         return _placed(b, packed, None, packed.dim(-1), packed.dim(-1), 0)
     k, rows, columns, padding = options
     low, high = _band(b, k)
-    least_rows, least_columns = packed.dim(-1) - min(high, 0), packed.dim(-1) + max(low, 0)
-    if rows.value == -1 and columns.value == -1:
-        rows = columns = least_rows.maximum(least_columns)
-    rows = least_rows if rows.value == -1 else rows.long()
-    return _placed(b, packed, k, rows, least_columns if columns.value == -1 else columns.long(), padding)
+    least_rows, least_columns = packed.dim(-1) - high.minimum(0), packed.dim(-1) + low.maximum(0)
+    side = least_rows.maximum(least_columns)
+    sizes = [
+        _or_else(x.long(), _or_else(y.long(), side, least))
+        for x, y, least in ((rows, columns, least_rows), (columns, rows, least_columns))
+    ]
+    return _placed(b, packed, k, sizes[0], sizes[1], padding)
+
+
+def _or_else(size: Tensor, if_open: Tensor, otherwise: Tensor | None = None) -> Tensor:
+    """A size of -1 is open."""
+    if size.value is None:
+        return (size < 0).where(if_open, otherwise or size)
+    return if_open if size.value < 0 else otherwise or size
 
 
 @handles("MatrixSetDiag BatchMatrixSetDiag MatrixSetDiagV2 MatrixSetDiagV3")
@@ -70,8 +83,8 @@ def set_diagonal(b: Builder, x: Tensor, packed: Tensor, k: Tensor | None = None)
 def diagonal_part(b: Builder, x: Tensor, k: Tensor | None = None, padding: Tensor | None = None) -> Tensor:
     (low, high), rows, columns = _band(b, k), x.dim(-2), x.dim(-1)
     flat = x.reshape([x.sizes().slice(0, -2), rows * columns])
-    longest = (rows + min(high, 0)).minimum(columns - max(low, 0))
-    if low == high:
+    longest = (rows + high.minimum(0)).minimum(columns - low.maximum(0))
+    if low is high:
         return flat.gather(b.range(longest) * (columns + 1) + (columns * -low).maximum(low), -1)
     diagonal = (high - b.range(high - low + 1)).unsqueeze(1)
     length, start = _packing(b, diagonal, rows, columns, longest)

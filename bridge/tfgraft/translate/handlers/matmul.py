@@ -36,8 +36,11 @@ def einsum(b: Builder, *inputs: Tensor) -> Tensor:
     for i, (x, term) in enumerate(zip(inputs, terms, strict=True)):
         needed = output + "".join(terms[:i] + terms[i + 1 :])
         operands.append(_simplified(b, x.hint([None] * len(term)), term, needed))
-    x, term = operands[0] if len(operands) == 1 else _contract(*operands[0], *operands[1], output)
-    return _arranged(x, term, output)
+    return (
+        _arranged(*operands[0], output)
+        if len(operands) == 1
+        else contract(*operands[0], *operands[1], output)
+    )
 
 
 def _spelt_out(equation: str, inputs: Sequence[Tensor]) -> tuple[list[str], str]:
@@ -69,7 +72,8 @@ def _simplified(b: Builder, x: Tensor, term: str, needed: str) -> tuple[Tensor, 
     return x, "".join(letter for letter in term if letter in needed)
 
 
-def _contract(x: Tensor, left: str, y: Tensor, right: str, output: str) -> tuple[Tensor, str]:
+def contract(x: Tensor, left: str, y: Tensor, right: str, output: str) -> Tensor:
+    """The product of two tensors whose axes have these letters. Each letter is in two terms at least."""
     batch = [c for c in output if c in left and c in right]
     inner = [c for c in left if c in right and c not in output]
     rows = [c for c in output if c not in right]
@@ -82,9 +86,9 @@ def _contract(x: Tensor, left: str, y: Tensor, right: str, output: str) -> tuple
     x = _merged(x, start + len(rows), len(inner))
     x = _merged(x, start, len(rows)) if merge_rows else x
     product = x @ _merged(_merged(y, start + len(inner), len(columns)), start, len(inner))
-    if len(columns) == 1 and (len(rows) == 1 or not merge_rows):
-        return product, term
-    return product.reshape([*product.dims()[:start], *row_sizes, *column_sizes]), term
+    if len(columns) != 1 or (len(rows) != 1 and merge_rows):
+        product = product.reshape([*product.dims()[:start], *row_sizes, *column_sizes])
+    return _arranged(product, term, output)
 
 
 def _merged(x: Tensor, start: int, count: int) -> Tensor:

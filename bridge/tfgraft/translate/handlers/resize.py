@@ -32,7 +32,10 @@ def resize(b: Builder, images: Tensor, size: Tensor) -> Tensor:
 
 
 def _resized(b: Builder, images: Tensor, size: Tensor, attrs: dict[str, Any]) -> Tensor:
-    x = to_channels_first(b, images, 4)
-    sizes = b.vector([x.sizes().slice(0, 2), size.hint([2])])
-    y = b.principal(x.apply("Resize", None, None, sizes, **attrs))
-    return from_channels_first(b, y.hint(None if sizes.partial is None else list(sizes.partial)))
+    return from_channels_first(b, resize_channels_first(to_channels_first(b, images, 4), size, attrs))
+
+
+def resize_channels_first(x: Tensor, size: Tensor, attrs: dict[str, Any]) -> Tensor:
+    sizes = x.builder.vector([x.sizes().slice(0, 2), size.hint([2])])
+    y = x.builder.principal(x.apply("Resize", None, None, sizes, **attrs))
+    return y.hint(None if sizes.partial is None else list(sizes.partial))

@@ -3,20 +3,23 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Tensor
 
 
-def _pixels(images: Tensor, batch: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+def _pixels(
+    images: Tensor, batch: Tensor, dtype: DTypeLike = np.float32
+) -> Callable[[Tensor, Tensor], Tensor]:
     """A reader of whole-number coordinates, which it clamps to the image."""
     _, height, width, channels = images.hint([None] * 4).dims()
     table, first_row = images.reshape([-1, channels]), batch.long().unsqueeze(1, 2) * height
 
     def read(y: Tensor, x: Tensor) -> Tensor:
         row, column = y.long().clip(0, height - 1), x.long().clip(0, width - 1)
-        return table.gather((first_row + row) * width + column).cast(np.float32)
+        return table.gather((first_row + row) * width + column).cast(dtype)
 
     return read
 
@@ -35,7 +38,7 @@ def _interpolated(read: Callable[[Tensor, Tensor], Tensor], y: Tensor, x: Tensor
 
 
 def _is_inside(images: Tensor, y: Tensor, x: Tensor) -> Tensor:
-    bottom, right = ((images.dim(axis) - 1).cast(np.float32) for axis in (1, 2))
+    bottom, right = ((images.dim(axis) - 1).cast(x.dtype) for axis in (1, 2))
     return (((y >= 0) & (y <= bottom)) & ((x >= 0) & (x <= right))).unsqueeze(-1)
 
 
@@ -88,3 +91,17 @@ def projective_transform(
 
     result = _interpolated(read, y, x, b.attr("interpolation") == "NEAREST")
     return depth.equals(0).unsqueeze(-1).where(fill or 0, result)
+
+
+@handles("Resampler Addons>Resampler")
+def resampler(b: Builder, images: Tensor, points: Tensor) -> Tensor:
+    """Bilinear, at points that are (x, y) in pixels, with zeros round the image."""
+    x, y = points.reshape([points.dim(0), points.sizes().slice(1, -1).reduce("Prod"), 1, 2]).wide().unstack(3)
+    pixels = _pixels(images, b.range(images.dim(0)), x.dtype)
+
+    def read(y: Tensor, x: Tensor) -> Tensor:
+        return _is_inside(images, y, x).where(pixels(y, x), 0)
+
+    # Further out all is zero, and these bounds keep infinities out of the weights.
+    y, x = (v.clip(-1, images.dim(axis).cast(v.dtype)) for v, axis in ((y, 1), (x, 2)))
+    return _interpolated(read, y, x, nearest=False).reshape([points.sizes().slice(0, -1), images.dim(3)])
