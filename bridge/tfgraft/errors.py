@@ -65,9 +65,9 @@ class ParityError(TfgraftError):
 class CannotTranslateError(Exception):
     """Raised by a handler; the message completes "cannot be converted: ...". `opset` is one that would do."""
 
-    def __init__(self, reason: str, opset: int = 0) -> None:
+    def __init__(self, reason: str, opset: int = 0, needs_extensions: bool = False) -> None:
         super().__init__(reason)
-        self.opset = opset
+        self.opset, self.needs_extensions = opset, needs_extensions
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

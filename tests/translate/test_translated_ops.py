@@ -1,6 +1,7 @@
 """Each case gives TensorFlow's numbers, with fixed sizes and with every size left open.
 
 A name that starts with `fixed_` needs fixed sizes, and one that starts with `opset20_` that opset.
+One with `extended` in it needs onnxruntime-extensions.
 """
 
 import array_cases
@@ -10,6 +11,7 @@ import image_cases
 import math_cases
 import pytest
 import search_cases
+import text_cases
 import xla_cases
 from translation import Traced
 
@@ -17,26 +19,27 @@ from tfgraft.errors import UnsupportedError
 from tfgraft.request.limits import NEWEST_OPSET, OLDEST_OPSET
 
 CASES = math_cases.CASES | array_cases.CASES | image_cases.CASES | control_cases.CASES | domain_cases.CASES
-CASES |= search_cases.CASES | xla_cases.CASES
+CASES |= search_cases.CASES | text_cases.CASES | xla_cases.CASES
 
 
-def tolerance(name):
-    return 3e-2 if "Bicubic" in name else 1e-4  # TensorFlow reads its cubic weights from a coarse table
+def options(name):
+    # TensorFlow reads its cubic weights from a coarse table.
+    return {"tolerance": 3e-2 if "Bicubic" in name else 1e-4, "extensions": "extended" in name}
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_with_fixed_sizes(name):
     traced = Traced(*CASES[name])
     try:
-        traced.check(OLDEST_OPSET, tolerance=tolerance(name))
+        traced.check(OLDEST_OPSET, **options(name))
     except UnsupportedError as error:
         assert "needs --opset" in str(error)
-        traced.check(20 if name.startswith("opset20_") else 18, tolerance=tolerance(name))
+        traced.check(20 if name.startswith("opset20_") else 18, **options(name))
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("fixed_")])
 def test_with_open_sizes(name):
-    Traced(*CASES[name], dynamic=True).check(NEWEST_OPSET, tolerance=tolerance(name))
+    Traced(*CASES[name], dynamic=True).check(NEWEST_OPSET, **options(name))
 
 
 @pytest.mark.parametrize(

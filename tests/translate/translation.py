@@ -4,7 +4,6 @@ from collections import Counter
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import tensorflow as tf
 
 from onnx_text import model_proto
@@ -13,6 +12,7 @@ from tfgraft.sources.graph_def import read_graph_def
 from tfgraft.translate.translate import translate
 from tfgraft.translate.unsupported import require_supported
 from tfgraft_passes.graphs import walk
+from tfgraft_passes.sessions import open_session
 from tfgraft_passes.simplify.exact_resize import ExactResize
 
 _rng = np.random.default_rng(0)
@@ -93,10 +93,8 @@ def run(graph, *arrays):
     model = model_proto(graph)
     if all(y.shape is not None for y in graph.outputs):
         onnx.checker.check_model(model, full_check=True)
-    options = ort.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
     feeds = {x.name: np.asarray(array) for x, array in zip(graph.inputs, arrays, strict=True)}
-    return ort.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+    return open_session(model.SerializeToString(), threads=1).run(None, feeds)
 
 
 def assert_same(results, expected, tolerance=1e-4):

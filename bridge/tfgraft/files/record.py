@@ -13,7 +13,7 @@ KEY, VERSION = "tfgraft", 1
 # What says which model was meant. Paths, tolerances and trust are never stored, and never taken from a file.
 _FIELDS = {"signature", "tags", "inputs", "outputs", "set", "averaged_weights", "keep_batch_stats"}
 _FIELDS |= {"resize", "keep_dropout", "keep_random", "bypass", "nchw", "image_input", "rename"}
-_FIELDS |= {"opset", "precision", "weights_only"}
+_FIELDS |= {"opset", "extensions", "precision", "weights_only"}
 
 
 def write_record(recipe: Recipe, edits: Iterable[Edit]) -> dict[str, str]:

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from tfgraft.errors import LimitError, ParityError, gist
+from tfgraft.errors import LimitError, ParityError, RequestError, gist
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, as_text
 from tfgraft.runtimes.outline import Outline, onnx_outline
@@ -47,6 +47,10 @@ class OnnxRunner:
                 return open_session(self._path, **options)
             options["model_external_initializers_file_folder_path"] = str(self._path.parent)
             return open_session(model.SerializeToString(), **options)
+        except ModuleNotFoundError as error:
+            raise RequestError(
+                "Running the file needs onnxruntime-extensions. In tfgraft's folder, run: pip install '.[extensions]'"
+            ) from error
         except Exception as error:  # onnxruntime's errors share no base class
             raise RunnerError(f"onnxruntime cannot load the file: {gist(error)}") from error
 

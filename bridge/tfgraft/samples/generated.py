@@ -23,7 +23,11 @@ _STYLES = ("normal", "0..255", "0..1", "small", "wide", "ones")
 _SIZES = (32, 16, 64, 8, 4, 3, 2, 1, 96, 128, 224, 256, 299, 384, 512, 1024, 4096, 16000)
 _MOST_ELEMENTS = 2**20
 _LONGER = 8  # times the first size, for a model that has no answer at that one
-_WORDS = np.array([b"the cat", b"Hello, World!", b"a", b"", b"one two  three", "café".encode()], object)
+# A hash treats each range of lengths in its own way.
+_LONG_WORDS = [(b"the cat sat on a mat, " * 7)[:length] for length in (21, 43, 153)]
+_WORDS = np.array(
+    [b"the cat", b"Hello, World!", b"a", b"", b"one two  three", "café".encode(), *_LONG_WORDS], object
+)
 
 
 def _bounded(size: int, bounds: Bounds, name: str, axis: int) -> int:
@@ -85,7 +89,7 @@ class Generator:
         random, hint, dtype = self._random, self.hints.get(port.name, Hint()), numpy_dtype(port.dtype)
         values: Any
         if hint.choices is not None and hint.choices.size and hint.choices.dtype.kind == dtype.kind:
-            unknown = _WORDS[:2] if dtype.kind == "O" else [hint.choices.max() + 1]
+            unknown = random.choice(_WORDS, 2) if dtype.kind == "O" else [hint.choices.max() + 1]
             values = random.choice(np.concatenate([random.choice(hint.choices.ravel(), 8), unknown]), shape)
         elif dtype.kind == "O":
             numbers = np.array([str(number).encode() for number in range(-9, 40, 7)], object)

@@ -7,8 +7,11 @@ from typing import Any
 import onnx_graphsurgeon as gs
 import openvino as ov
 
+from tfgraft.errors import UnsupportedError, some
 from tfgraft.files.onnx_file import load_onnx, save_onnx
+from tfgraft_passes.graphs import walk
 from tfgraft_passes.protos import constants_of
+from tfgraft_passes.sessions import EXTENSIONS_DOMAIN
 from tfgraft_passes.targets.openvino.adapt import adapt_for_openvino
 from tfgraft_passes.tensors import Dim, dtype_of
 
@@ -17,6 +20,11 @@ Bounds = dict[str, tuple[int, int]]
 
 def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
     graph, metadata = load_onnx(onnx_path)
+    if needed := [f"{x.op} at {x.name}" for x in walk(graph) if x.domain == EXTENSIONS_DOMAIN]:
+        raise UnsupportedError(
+            f"OpenVINO lacks the ops of onnxruntime-extensions: {some(needed)}. Drop --openvino; or drop "
+            "--extensions, to be shown where to cut the model."
+        )
     with tempfile.TemporaryDirectory(dir=xml_path.parent) as folder:
         if adapt_for_openvino(graph):
             onnx_path = save_onnx(graph, Path(folder) / "adapted.onnx", metadata)[0]

@@ -34,6 +34,8 @@ class Builder:
 
     def __init__(self, opset: int) -> None:
         self.opset = opset
+        self.extensions = False
+        """Whether ops of onnxruntime-extensions may be used."""
         self.scope = Scope()
         self.node = Node("", "NoOp", [], {})
         self.prefix = ""

@@ -30,7 +30,7 @@ def refusal_within(scope: Scope, otherwise: str) -> CannotTranslateError:
     for op in scope.ops:
         if op.domain == OPAQUE_DOMAIN:
             reason = f"{op.op} at {op.name} is in it, and {op.attrs['reason']}"
-            return CannotTranslateError(reason, op.attrs["opset"])
+            return CannotTranslateError(reason, op.attrs["opset"], op.attrs["needs_extensions"])
     return CannotTranslateError(otherwise)
 
 
@@ -189,4 +189,5 @@ class Driver(Builder):
         tensors = [part for value in inputs for part in parts_of(value)]
         self.main = None
         attrs = {"reason": reason, "opset": getattr(error, "opset", 0)}
+        attrs["needs_extensions"] = getattr(error, "needs_extensions", False)
         return self.raw(node.op, tensors, types, attrs, OPAQUE_DOMAIN)

@@ -32,6 +32,7 @@ def translate(
     opset: int,
     tables: Mapping[str, tuple[Array, Array]] = MappingProxyType({}),
     handlers: Mapping[str, Handler] = MappingProxyType({}),
+    extensions: bool = False,
 ) -> gs.Graph:
     """Translate a frozen graph; `inputs` and `outputs` map ONNX names to TensorFlow tensors.
 
@@ -39,7 +40,7 @@ def translate(
     """
     program = functional(graph, list(outputs.values()))
     driver = Driver(program, opset, tables, handlers)
-    driver.ragged = ragged_writes(program)
+    driver.ragged, driver.extensions = ragged_writes(program), extensions
     for name, tensor in inputs.items():
         placeholder = graph.producer(tensor)
         dtype = placeholder.attr("dtype").numpy
@@ -61,7 +62,7 @@ def _output(driver: Driver, name: str, value: Any) -> Tensor:
     driver.prefix = f"{name}__output"
     if not isinstance(value, Tensor):
         what = "complex tensor" if isinstance(value, Complex) else "list or resource"
-        reason = {"reason": f"onnxruntime cannot return a {what}", "opset": 0}
+        reason = {"reason": f"onnxruntime cannot return a {what}", "opset": 0, "needs_extensions": False}
         types = [Type(np.dtype(np.float32), None)]
         [value] = driver.raw("Output", parts_of(value), types, reason, OPAQUE_DOMAIN)
     result = driver.copy(value.cast(_port_type(value.dtype)))
@@ -73,7 +74,9 @@ def translate_prepared(prepared: Prepared, job: Job) -> gs.Graph:
     """At the recipe's opset. If none was asked for, at the lowest from the default on that the ops need."""
     recipe = job.recipe
     model = prepared.graph, prepared.inputs, prepared.outputs
-    at = partial(translate, *model, tables=prepared.tables, handlers=job.handlers)
+    at = partial(
+        translate, *model, tables=prepared.tables, handlers=job.handlers, extensions=recipe.extensions
+    )
     graph = at(opset=recipe.opset)
     if "opset" in recipe.model_fields_set or not (needed := opset_needed(graph)):
         return graph

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import onnx_graphsurgeon as gs
 
-from tfgraft.errors import UnsupportedError, each, quoted, some
+from tfgraft.errors import Choice, RequestError, UnsupportedError, each, quoted, some
 from tfgraft.request.limits import NEWEST_RANDOM_OPSET
 from tfgraft.translate.emit import OPAQUE_DOMAIN
 from tfgraft_passes.graphs import subgraphs, walk
@@ -12,7 +12,7 @@ from tfgraft_passes.origins import is_helper
 
 
 def require_supported(onnx_graph: gs.Graph) -> None:
-    """Raise `UnsupportedError` if the graph still holds an opaque TensorFlow op."""
+    """Raise `UnsupportedError` if the graph still holds an opaque TensorFlow op, or ask for `--extensions`."""
     blocked = [node for node in onnx_graph.nodes if _opaque_within(node)]
     if not blocked:
         return _require_random_kernels(onnx_graph)
@@ -23,10 +23,21 @@ def require_supported(onnx_graph: gs.Graph) -> None:
     lines = ["These TensorFlow ops cannot be converted:"]
     for (op, reason), nodes in names.items():
         lines.append(f"  {op} at {some(nodes)}: {reason}")
-    if flags := _flags("--input", _cut_after(onnx_graph, blocked)):
-        lines.append(f"To start the model after them, add: {flags}")
-    if flags := _flags("--output", _cut_before(onnx_graph, blocked)):
-        lines.append(f"To end the model before them, add: {flags}")
+    after = _flags("--input", _cut_after(onnx_graph, blocked))
+    if all(node.attrs["needs_extensions"] for holder in blocked for node in _opaque_within(holder)):
+        choices = [
+            Choice(("--extensions",), "use ops of onnxruntime-extensions, which the file then needs to run")
+        ]
+        choices += [Choice(after, "start the model after them, and compute their results yourself")] * bool(
+            after
+        )
+        raise RequestError(
+            "These TensorFlow ops need more than standard ONNX:", *lines[1:], "Choose one:", choices=choices
+        )
+    if after:
+        lines.append(f"To start the model after them, add: {quoted(*after)}")
+    if before := _flags("--output", _cut_before(onnx_graph, blocked)):
+        lines.append(f"To end the model before them, add: {quoted(*before)}")
     lines.append("To translate an op yourself, pass handlers= to tfgraft.convert.")
     raise UnsupportedError(*lines)
 
@@ -108,5 +119,5 @@ def _cut_before(graph: gs.Graph, blocked: list[gs.Node]) -> list[str]:
     return [y.name for y in graph.outputs if y.name not in lost] + list(cut)
 
 
-def _flags(flag: str, tensors: list[str]) -> str:
-    return quoted(*each(flag, (name.removesuffix(":0") for name in tensors)))
+def _flags(flag: str, tensors: list[str]) -> tuple[str, ...]:
+    return each(flag, (name.removesuffix(":0") for name in tensors))

@@ -84,11 +84,11 @@ def ragged_range(b: Builder, *inputs: Tensor) -> list[Tensor]:
         distances, strides = (limits.long() - starts.long()) * deltas.long().apply("Sign"), abs(deltas.long())
         lengths = (distances.maximum(0) + strides - 1) / strides
     splits = lengths.maximum(0).cumsum(0).pad(0, 1, 0)
-    rows, columns = _rows_and_columns(splits, b.range(splits.gather(-1)))
+    rows, columns = rows_and_columns(splits, b.range(splits.gather(-1)))
     return [splits, starts.gather(rows) + columns.cast(starts.dtype) * deltas.gather(rows)]
 
 
-def _rows_and_columns(splits: Tensor, places: Tensor) -> list[Tensor]:
+def rows_and_columns(splits: Tensor, places: Tensor) -> list[Tensor]:
     rows = search(splits, places, right=True) - 1
     return [rows, places - splits.gather(rows)]
 
@@ -100,7 +100,7 @@ def ragged_to_sparse(b: Builder, *inputs: Tensor) -> list[Tensor]:
     places, *coordinates = coordinates_of(b.range(values.flat().dim(0)), values.dims())
     sizes = values.dims()[1:]
     for splits in reversed(levels):
-        places, columns = _rows_and_columns(splits, places)
+        places, columns = rows_and_columns(splits, places)
         coordinates.insert(0, columns)
         sizes.insert(0, b.vector([splits.slice(1) - splits.slice(0, -1), 0]).reduce("Max"))
     return [b.stack([places, *coordinates], 1), values.flat(), b.vector([levels[0].dim(0) - 1, *sizes])]

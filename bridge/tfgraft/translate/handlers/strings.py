@@ -11,6 +11,7 @@ from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.sparse import compact
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Tensor
+from tfgraft.translate.text import substituted
 
 _PUNCTUATION = r"\\[^\w\s]"
 _CHARACTER_CLASS = re.compile(rf"\[(?!\^)(?:{_PUNCTUATION}|(?!\[:)[^\\\]])+\]\+?|{_PUNCTUATION}", re.ASCII)
@@ -22,11 +23,11 @@ _CASED, _CASELESS = (
 )
 
 
-def _text(b: Builder, text: str) -> Tensor:
+def text_constant(b: Builder, text: str) -> Tensor:
     return b.constant(text.encode(), object)
 
 
-def _joined(*parts: Tensor) -> Tensor:
+def joined(*parts: Tensor) -> Tensor:
     return reduce(lambda x, y: x.apply("StringConcat", y), parts)
 
 
@@ -38,7 +39,7 @@ def change_case(b: Builder, x: Tensor) -> Tensor:
             raise CannotTranslateError("ONNX maps one letter to one, and Unicode's upper case does not")
         x = _lower_special_letters(x)
     # The op takes a vector, and never returns an empty one.
-    padded = b.concat([x.flat(), _text(b, "a").unsqueeze(0)])
+    padded = b.concat([x.flat(), text_constant(b, "a").unsqueeze(0)])
     changed = padded.apply("StringNormalizer", case_change_action=action, is_case_sensitive=1, locale=locale)
     return changed.slice(0, -1).reshape(x.sizes())
 
@@ -50,12 +51,16 @@ def _lower_special_letters(x: Tensor) -> Tensor:
     pieces, counts = b.ops("StringSplit", 2, _replaced(x, [dotted], dotted.lower()), delimiter=sigma)
 
     def small_sigma(i: Tensor, before: Tensor) -> Tensor:
-        after = _joined(pieces.gather(i, -1), (i + 1 < counts).where(_text(b, sigma), _text(b, "")))
+        after = joined(
+            pieces.gather(i, -1), (i + 1 < counts).where(text_constant(b, sigma), text_constant(b, ""))
+        )
         follows = before.apply("RegexFullMatch", pattern=f"(?s).*{_CASED}{_CASELESS}*")
         precedes = after.apply("RegexFullMatch", pattern=f"(?s){_CASELESS}*{_CASED}.*")
-        return (follows & ~precedes).where(_text(b, "\N{GREEK SMALL LETTER FINAL SIGMA}"), _text(b, sigma))
+        return (follows & ~precedes).where(
+            text_constant(b, "\N{GREEK SMALL LETTER FINAL SIGMA}"), text_constant(b, sigma)
+        )
 
-    return _join_rows(pieces, counts, small_sigma).hint(x.shape)
+    return join_rows(pieces, counts, small_sigma).hint(x.shape)
 
 
 @handles("StringToNumber")
@@ -63,25 +68,13 @@ def to_number(b: Builder, x: Tensor) -> Tensor:
     return x.cast(b.result_types[0].dtype)
 
 
-@handles("AsString")
-def as_string(b: Builder, x: Tensor) -> Tensor:
-    b.ignore("fill")  # it pads to the width
-    if b.attr("width") > 0:
-        raise CannotTranslateError("ONNX cannot pad text to a width")
-    if x.dtype.kind == "b":
-        return x.where(_text(b, "true"), _text(b, "false"))
-    if x.is_float:
-        raise CannotTranslateError("ONNX formats only plain integers as TensorFlow does")
-    return x.cast(object)
-
-
 @handles("StringJoin")
 def join(b: Builder, *inputs: Tensor) -> Tensor:
-    separator = [_text(b, b.attr("separator"))] if b.attr("separator") else []
-    return _joined(inputs[0], *(part for x in inputs[1:] for part in (*separator, x)))
+    separator = [text_constant(b, b.attr("separator"))] if b.attr("separator") else []
+    return joined(inputs[0], *(part for x in inputs[1:] for part in (*separator, x)))
 
 
-def _join_rows(pieces: Tensor, counts: Tensor, separator: str | Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+def join_rows(pieces: Tensor, counts: Tensor, separator: str | Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """Join the first `counts` pieces along the last axis; any others are empty.
 
     A separator may be a function of the next piece's number and the text so far.
@@ -90,9 +83,9 @@ def _join_rows(pieces: Tensor, counts: Tensor, separator: str | Callable[[Tensor
 
     def step(i: Tensor, text: Tensor) -> list[Tensor]:
         if separator:
-            between = _text(b, separator) if isinstance(separator, str) else separator(i, text)
-            text = _joined(text, ((i > 0) & (i < counts)).where(between, _text(b, "")))
-        return [_joined(text, pieces.gather(i, -1))]
+            between = text_constant(b, separator) if isinstance(separator, str) else separator(i, text)
+            text = joined(text, ((i > 0) & (i < counts)).where(between, text_constant(b, "")))
+        return [joined(text, pieces.gather(i, -1))]
 
     empty = b.full(pieces.sizes().slice(0, -1), b"", object)
     return b.repeat(pieces.dim(-1), [empty], step)[0]
@@ -102,7 +95,7 @@ def _join_rows(pieces: Tensor, counts: Tensor, separator: str | Callable[[Tensor
 def reduce_join(b: Builder, x: Tensor, axes: Tensor) -> Tensor:
     chosen = [axis % x.rank for axis in axes.flat().constant("axes")]
     for axis in chosen:
-        x = _join_rows(x.move(axis, -1), x.dim(axis), b.attr("separator")).unsqueeze(axis)
+        x = join_rows(x.move(axis, -1), x.dim(axis), b.attr("separator")).unsqueeze(axis)
     return x if b.attr("keep_dims") else x.squeeze(*chosen)
 
 
@@ -114,14 +107,16 @@ def full_match(b: Builder, x: Tensor, pattern: Tensor | None = None) -> Tensor:
 def _replaced(x: Tensor, targets: list[str], rewrite: str) -> Tensor:
     for target in targets:
         pieces, counts = x.builder.ops("StringSplit", 2, x, delimiter=target)
-        x = _join_rows(pieces, counts, rewrite).hint(x.shape)
+        x = join_rows(pieces, counts, rewrite).hint(x.shape)
     return x
 
 
-@handles("StaticRegexReplace")
-def regex_replace(b: Builder, x: Tensor) -> Tensor:
+@handles("StaticRegexReplace RegexReplace")
+def regex_replace(b: Builder, x: Tensor, *texts: Tensor) -> Tensor:
     """ONNX has no replacement, but splitting and joining removes or replaces fixed text."""
-    pattern, rewrite = b.attr("pattern"), b.attr("rewrite")
+    pattern, rewrite = [y.scalar().constant("pattern").decode() for y in texts] or map(
+        b.attr, ("pattern", "rewrite")
+    )
     if b.attr("replace_global") and "\\" not in rewrite:
         if _LITERAL.fullmatch(pattern):
             return _replaced(x, [pattern], rewrite)
@@ -130,7 +125,7 @@ def regex_replace(b: Builder, x: Tensor) -> Tensor:
             targets = [c for c in map(chr, range(1, 128)) if re.fullmatch(pattern, c)]
             if len(rewrite) <= 1 or not set(rewrite) & set(targets):
                 return _replaced(x, targets, rewrite)
-    raise CannotTranslateError("ONNX can replace only fixed text or a set of ASCII characters")
+    return substituted(x, pattern, rewrite, b.attr("replace_global"))
 
 
 @handles("StringSplitV2")
@@ -142,8 +137,26 @@ def split(b: Builder, x: Tensor, separator: Tensor) -> list[Tensor]:
             raise CannotTranslateError("it splits at white space with a limit")
         # onnxruntime takes only the space for white space.
         pieces, _ = b.ops("StringSplit", 2, _replaced(x, list("\t\n\v\f\r"), " "), delimiter=" ")
-        return compact(pieces, ~pieces.equals(_text(b, "")))
-    # In TensorFlow an empty string is one empty piece, not none.
+        return compact(pieces, ~pieces.equals(text_constant(b, "")))
     pieces, counts = b.ops("StringSplit", 2, x, delimiter=delimiter, **attrs)
-    pieces = b.concat([pieces, b.full([x.dim(0), 1], b"", object)], 1)
-    return compact(pieces, b.range(pieces.dim(1)) < counts.maximum(np.int64(1)).unsqueeze(1))
+    return _all_pieces(pieces, counts, least=1)
+
+
+@handles("StringSplit")
+def split_at_any(b: Builder, x: Tensor, separators: Tensor) -> list[Tensor]:
+    """Each byte of the separators is one."""
+    chosen = separators.scalar().constant("separator")
+    if not chosen or not chosen.isascii():
+        raise CannotTranslateError("it may cut a character in two, and ONNX's strings are UTF-8")
+    first, *others = chosen.decode()
+    pieces, counts = b.ops("StringSplit", 2, _replaced(x, others, first), delimiter=first)
+    if b.attr("skip_empty"):
+        return compact(pieces, ~pieces.equals(text_constant(b, "")))
+    return _all_pieces(pieces, counts, least=0)
+
+
+def _all_pieces(pieces: Tensor, counts: Tensor, least: int) -> list[Tensor]:
+    """An empty string gives `least` empty pieces."""
+    b = pieces.builder
+    pieces = b.concat([pieces, b.full([counts.dim(0), 1], b"", object)], 1)
+    return compact(pieces, b.range(pieces.dim(1)) < counts.maximum(np.int64(least)).unsqueeze(1))
