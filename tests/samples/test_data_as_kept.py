@@ -140,7 +140,7 @@ def test_the_labels_file_is_not_a_sample():
     np.save(labels := Path("d/labels.npy"), np.arange(5))
 
     assert data_files(Path("d"), labels) == [Path("d/x.npy")]
-    assert (stored_ranks("d", labels), count_samples("d", labels)) == ({"": 2}, 5)
+    assert (stored_ranks("d", labels), count_samples("d", labels)) == ({"": 2, "x": 2}, 5)
 
 
 @pytest.mark.parametrize(
