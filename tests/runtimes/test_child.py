@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -33,3 +34,18 @@ def test_a_busy_child_dies_with_its_parent():
         parent.kill()
     _, alive = psutil.wait_procs([child], timeout=3)
     assert all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def test_a_child_whose_folder_is_gone_deletes_no_other(tmp_path, monkeypatch):
+    """As when its parent's parent cleans up after a crash, while the child is still starting."""
+    (kept := tmp_path / "kept").touch()
+    start = subprocess.Popen
+
+    def start_too_late(*args, env, **options):
+        shutil.rmtree(env["TMPDIR"])
+        return start(*args, env=env, **options)
+
+    monkeypatch.setattr(subprocess, "Popen", start_too_late)
+    with closing(Child("A library", environment={"TEMP": str(tmp_path)})) as child:
+        assert child.call("tempfile:gettempdir", doing="testing") == str(tmp_path)
+    assert kept.exists()

@@ -37,9 +37,10 @@ class Child:
         self._title, self._lock = title, threading.Lock()
         self._scratch = Path(tempfile.mkdtemp(prefix="tfgraft-"))
         settings = {"TMPDIR": str(self._scratch), "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        program = f"from {__name__} import serve; serve()"
         with (self._scratch / "log").open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()", *preload],
+                [sys.executable, "-P", "-c", program, str(self._scratch), *preload],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=None if shows_log else log,
@@ -155,7 +156,8 @@ def serve() -> None:
     os.dup2(2, 1)  # libraries print, and so may a model's own code
     for number in staging.STOP_SIGNALS:  # they reach the parent too, which then closes our input
         signal.signal(number, signal.SIG_IGN)
-    staging.scratch = scratch = Path(tempfile.gettempdir())
+    # Not `gettempdir`: if the folder is gone already, that gives the system's, which would then be deleted.
+    staging.scratch = scratch = Path(sys.argv[1])
     pending: queue.Queue[bytes] = queue.Queue()
 
     def listen() -> None:
@@ -167,7 +169,7 @@ def serve() -> None:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    for module in sys.argv[1:]:
+    for module in sys.argv[2:]:
         resolve_name(module)
     while True:
         function, args = pickle.loads(pending.get())
