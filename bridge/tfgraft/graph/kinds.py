@@ -77,10 +77,16 @@ ELEMENTWISE = (ARITHMETIC | COMPARISONS | SELECTS) | named(
     "LogicalNot LogicalAnd LogicalOr MulNoNan AddN FloorDiv"
 )
 
+PARSERS = named(
+    "ParseExample ParseExampleV2 ParseSingleExample ParseSingleSequenceExample ParseSequenceExample "
+    "ParseSequenceExampleV2"
+)
+DECODERS = named(
+    "DecodeJpeg DecodeAndCropJpeg DecodePng DecodeBmp DecodeGif DecodeWebP DecodeImage DecodeWav DecodeRaw "
+    "DecodePaddedRaw DecodeCSV"
+)
 # Where an input pipeline hands its data to the model.
-PIPELINES = named(
+PIPELINES = (PARSERS | DECODERS) | named(
     "QueueDequeue QueueDequeueV2 QueueDequeueMany QueueDequeueManyV2 QueueDequeueUpTo QueueDequeueUpToV2 "
-    "IteratorGetNext IteratorGetNextSync MultiDeviceIteratorGetNextFromShard Unstage "
-    "ParseExample ParseExampleV2 ParseSingleExample ParseSingleSequenceExample ParseSequenceExampleV2 "
-    "DecodeJpeg DecodePng DecodeBmp DecodeGif DecodeImage DecodeWav"
+    "IteratorGetNext IteratorGetNextSync MultiDeviceIteratorGetNextFromShard Unstage"
 )

@@ -24,6 +24,12 @@ def input_dtypes(node: Node) -> list[DType]:
     return [dtype for arg in op_def(node.op).input_arg for dtype in _arg_dtypes(node, arg)]
 
 
+def inputs_named(node: Node, name: str) -> list[str]:
+    """The tensors that a node gives for one of its op's arguments."""
+    names = [arg.name for arg in op_def(node.op).input_arg for _ in _arg_dtypes(node, arg)]
+    return [tensor for tensor, other in zip(node.inputs, names, strict=True) if other == name]
+
+
 def output_labels(node: Node) -> list[str]:
     """Each output as a function body spells it: `arg:index`."""
     args = op_def(node.op).output_arg if op_def(node.op) else ()

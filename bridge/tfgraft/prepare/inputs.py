@@ -23,6 +23,8 @@ def declared_shape(graph: Graph, tensor: str) -> Shape:
         return cast(Shape, node.attr("shape"))
     if shapes := node.attr("_output_shapes") or (node.op in kinds.PIPELINES and node.attr("output_shapes")):
         return cast(Shape, shapes[port])
+    if node.op.startswith("TensorArrayGather") and (element := node.attr("element_shape")) is not None:
+        return (None, *element)
     if node.op.startswith("QueueDequeue"):
         shapes = graph.origin(node.inputs[0]).attr("shapes")
         shape: Shape = shapes[port] if shapes else None
@@ -46,23 +48,6 @@ def _stand_in(graph: Graph, part: Graph, dequeue: Node) -> None:
     shapes = [declared_shape(graph, f"{dequeue.name}:{port}") for port in range(len(dtypes))]
     stand_ins = [part.add(placeholder(f"{dequeue.name}/{i}", x, shapes[i])) for i, x in enumerate(dtypes)]
     part.add(Node(dequeue.name, "IdentityN", stand_ins).set(T=dtypes))
-
-
-def feature_name(graph: Graph, tensor: str) -> str | None:
-    """The key of the dense `tf.Example` feature that a parser's output holds."""
-    node = graph.producer(tensor)
-    sparse = node.attr("Nsparse", node.attr("num_sparse", 0))
-    if node.op == "ParseSingleExample":
-        keys = [key.encode() for key in node.attr("dense_keys")]
-    elif node.op in ("ParseExample", "ParseExampleV2"):
-        is_v2 = node.op == "ParseExampleV2"
-        holders = node.inputs[3:4] if is_v2 else node.inputs[2 + sparse :][: node.attr("Ndense")]
-        keys = [key for x in holders if (value := graph.origin(x).value) is not None for key in value.flat]
-    else:
-        return None
-    # Each sparse feature comes first, with three outputs.
-    index = port_of(tensor) - 3 * sparse
-    return str(keys[index].decode(errors="replace")) if 0 <= index < len(keys) else None
 
 
 def use_defaults(graph: Graph, outputs: list[str], given: Collection[str]) -> Iterator[Edit]:

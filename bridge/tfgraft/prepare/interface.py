@@ -2,19 +2,22 @@
 
 import numpy as np
 
-from tfgraft.errors import RequestError
+from tfgraft.errors import RequestError, UnsupportedError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import node_of, short
 from tfgraft.graph.names import find_tensor
 from tfgraft.graph.signature import dtype_of
 from tfgraft.plan import Input
+from tfgraft.prepare.decoding import decoded_tensors, require_sample_rates
 from tfgraft.prepare.edits import cut, pin
-from tfgraft.prepare.inputs import declared_shape, feature_name, open_tensors
+from tfgraft.prepare.features import features_of
+from tfgraft.prepare.inputs import declared_shape, open_tensors
 from tfgraft.prepare.outputs import find_outputs
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request.notation import Dim
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.dtypes import DType
+from tfgraft.samples.files import stored_ranks
 from tfgraft.sources.source import Source
 from tfgraft_passes.claims import Pin, Setting
 from tfgraft_passes.records import Edit
@@ -25,7 +28,11 @@ class Interface:
 
     def __init__(self, source: Source, recipe: Recipe, done: Prepared) -> None:
         self._source, self._done = source, done
-        graph, aliases = done.graph, source.outputs | source.inputs
+        graph, self._recipe = done.graph, recipe
+        served = graph.part(source.outputs.values()) if source.outputs else graph
+        self._features = features_of(graph, served.nodes_of(kinds.PARSERS))
+        aliases = {x.name: tensor for tensor, x in self._features.items() if x.name not in graph.nodes}
+        aliases |= source.outputs | source.inputs
         specs = {find_tensor(graph, spec.name, aliases, "--input"): spec for spec in recipe.input_specs}
         noise = {x.name: x.output for x in graph.walk() if x.op in kinds.SHAPED_NOISE}  # those in bodies too
         settings = {
@@ -82,18 +89,50 @@ class Interface:
 
     def cut_pipelines(self) -> list[str]:
         """Every placeholder and pipeline tensor still read becomes an input. Returns the batched ones' names."""
-        done = self._done
-        for tensor in open_tensors(done.graph, done.results):
-            if tensor not in done.inputs.values():
-                self._add_input(short(tensor), tensor)
-        ops = {name: self._source.graph.producer(port.tensor).op for name, port in done.plan.inputs.items()}
-        return [
-            x
-            for x, op in ops.items()
-            if op in kinds.PIPELINES and not op.startswith(("Decode", "ParseSingle"))
-        ]
+        done, graph = self._done, self._done.graph
+        self._cut_hidden_decoding()
+        require_sample_rates(graph, done.results)
+        tensors = [x for x in open_tensors(graph, done.results) if x not in done.inputs.values()]
+        self._features |= features_of(
+            graph, graph.part(tensors, until=kinds.PIPELINES).nodes_of(kinds.PARSERS)
+        )
+        for tensor in tensors:
+            self._add_input(self._name_for(tensor), tensor)
+        return [name for name, port in done.plan.inputs.items() if self._is_batch(port.tensor)]
 
-    def _add_input(self, name: str, tensor: str) -> str:
+    def _is_batch(self, tensor: str) -> bool:
+        graph = self._source.graph
+        if (node := graph.producer(tensor)).op not in kinds.PARSERS:
+            return node.op in kinds.PIPELINES - kinds.DECODERS
+        is_single = node.op.startswith("ParseSingle") or declared_shape(graph, node.inputs[0]) == ()
+        return not is_single and not (tensor in self._features and self._features[tensor].part)
+
+    def _name_for(self, tensor: str) -> str:
+        """A feature's own name, unless that is taken, or the user's samples go by the tensor's."""
+        done, feature = self._done, self._features.get(tensor)
+        if feature is None or not feature.name or feature.name in done.inputs | done.outputs:
+            return short(tensor)
+        in_samples = stored_ranks(self._recipe.data, self._recipe.labels)
+        return short(tensor) if short(tensor) in in_samples else feature.name
+
+    def _cut_hidden_decoding(self) -> None:
+        done = self._done
+        decoded = decoded_tensors(done.graph, done.results)
+        if not decoded:
+            return
+        for name in (name for name, tensor in done.outputs.items() if tensor in decoded):
+            raise UnsupportedError(
+                f"Output {name} is only decoded, which ONNX cannot do. Choose others with --output."
+            )
+        for tensor, steps in decoded.items():
+            self._add_input(short(tensor), tensor, steps)
+        needed = done.graph.behind(done.results, until=kinds.PIPELINES)
+        for name, port in list(done.plan.inputs.items()):
+            is_unread = node_of(done.inputs[name]) not in needed and port.tensor not in self.given
+            if is_unread and port.dtype == "string":
+                del done.inputs[name], done.plan.inputs[name]
+
+    def _add_input(self, name: str, tensor: str, made_by: str = "") -> str:
         source, done = self._source, self._done
         stored = done.graph if done.graph.producer(tensor).op == "Placeholder" else source.graph
         dtype, shape = dtype_of(stored, tensor), declared_shape(stored, tensor)
@@ -101,9 +140,11 @@ class Interface:
         done.plan.inputs[name] = Input(tensor, dtype.name, shape)
         op = source.graph.producer(tensor).op
         if op not in kinds.PLACEHOLDERS and tensor not in source.inputs.values():
-            feature = feature_name(source.graph, tensor)
-            origin = op if feature is None else f"{op}, feature {feature!r}"
-            done.record(Edit("input", short(tensor), origin, "an input"))
+            feature = self._features.get(tensor)
+            origin = made_by or (op if feature is None else f"{op}, feature {feature.key!r}")
+            done.record(
+                Edit("input", short(tensor), origin, "an input" if feature is None else f"the input {name}")
+            )
         return name
 
 

@@ -139,7 +139,8 @@ def stored_ranks(data: Any, labels: Path | None = None) -> dict[str, int]:
         return {"": data.ndim} if isinstance(data, np.ndarray) else {}
     file, kind = next(iter(_sample_files(Path(data), labels).items()))
     shapes = {"": (0,) * 4} if kind == "image" else _stored_shapes(file, kind)
-    return {key.removesuffix(":0") if len(shapes) > 1 else "": len(x) for key, x in shapes.items()}
+    ranks = {key.removesuffix(":0"): len(x) for key, x in shapes.items()}
+    return ranks | {"": max(ranks.values())} if len(ranks) == 1 else ranks
 
 
 def count_samples(data: Any, labels: Path | None = None) -> int | None:
