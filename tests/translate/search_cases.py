@@ -24,7 +24,7 @@ CASES = {
         (1, 1, 4, True, 1, np.float32),
         (3, 3, 4, False, 1, np.float64),
         (6, 2, 3, True, 3, np.float32),
-        (10, 4, 9, False, 2, np.float64),
+        (10, 4, 12, False, 2, np.float64),
         (40, 1, 2, False, 1, np.float32),
     ]
 }

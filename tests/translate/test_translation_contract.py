@@ -10,6 +10,8 @@ import tensorflow as tf
 from control_cases import CASES, loop
 from translation import Traced, assert_same, ints, normal, op_counts, run, texts, uniform
 
+import tfgraft
+from old_graphs import run_onnx
 from onnx_text import model_proto
 from tfgraft.errors import CannotTranslateError, UnsupportedError
 from tfgraft.graph.ir import Graph, constant, make_node, placeholder
@@ -116,6 +118,33 @@ def test_random_ops_keep_their_distribution(draw, mean, deviation):
     require_supported(graph)
     [sample] = run(graph, x)
     np.testing.assert_allclose([sample.mean(), sample.std()], [mean, deviation], atol=0.05)
+
+
+@pytest.mark.parametrize("stateless", [False, True])
+def test_gamma_draws_have_tensorflows_distribution(stateless):
+    def draw(alpha):
+        return (
+            tf.random.stateless_gamma([20_000, 4], [1, 2], alpha)
+            if stateless
+            else tf.random.gamma([20_000], alpha)
+        )
+
+    alpha = np.array([0.2, 1, 3.5, 400], np.float32)
+    require_supported(graph := Traced(draw, alpha).translated())
+    quantiles = np.sort(tf.math.igamma(alpha, run(graph, alpha)[0]), axis=0)
+    assert (
+        np.abs(quantiles - np.linspace(0, 1, 20_000)[:, None]).max() < 0.025
+    )  # by chance once in 10**10 runs
+
+
+def test_a_policy_that_draws_from_a_dirichlet_distribution_needs_no_flag():
+    @tf.function(input_signature=[tf.TensorSpec([None, 4], tf.float32, "x")])
+    def policy(x):
+        draws = tf.random.gamma([], tf.nn.softplus(x @ X) + 1)
+        return draws / tf.reduce_sum(draws, -1, keepdims=True)
+
+    tfgraft.convert(policy, "m.onnx")
+    assert not np.array_equal(*np.split(run_onnx("m.onnx", x=np.ones((2, 4), "f4")), 2))
 
 
 def test_a_transposed_convolution_of_open_size_is_one_node():

@@ -94,6 +94,10 @@ CASES = {
             ]
         ),
     ),
+    "opset20_extended_split_into_characters": (
+        lambda x: parts(strings.unicode_split(x, "UTF-8"), strings.unicode_split(x[1:2], "UTF-8")),
+        texts("<é>", "", "a\n😀<>><"),
+    ),
     "extended_characters": (
         lambda x: [
             strings.length(x),

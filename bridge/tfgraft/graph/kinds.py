@@ -32,7 +32,8 @@ INTEGER_NOISE = named("RandomUniformInt StatelessRandomUniformInt StatelessRando
 TRUNCATED_NOISE = named("TruncatedNormal StatelessTruncatedNormal StatelessTruncatedNormalV2")
 # Those that fill the shape which is their first input.
 SHAPED_NOISE = UNIFORM_NOISE | NORMAL_NOISE | INTEGER_NOISE | TRUNCATED_NOISE
-RANDOM = SHAPED_NOISE | named("Multinomial StatelessMultinomial RandomShuffle")
+GAMMA_NOISE = named("RandomGamma StatelessRandomGammaV2 StatelessRandomGammaV3")
+RANDOM = SHAPED_NOISE | GAMMA_NOISE | named("Multinomial StatelessMultinomial RandomShuffle")
 
 FUSED_BATCH_NORMS = named("FusedBatchNorm FusedBatchNormV2 FusedBatchNormV3")
 RESIZES = {"ResizeNearestNeighbor": "nearest", "ResizeBilinear": "linear", "ResizeBicubic": "cubic"}

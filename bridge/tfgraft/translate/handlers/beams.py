@@ -5,10 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tfgraft.translate.builder import Builder
+from tfgraft.translate.handlers.gather import search
 from tfgraft.translate.handlers.reduction import top
 from tfgraft.translate.handlers.sparse import compact
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Operand, Tensor
+
+_FEW_CLASSES = 8  # past this, a binary search among them is faster than comparing all
 
 
 @handles("GatherTree Addons>GatherTree")
@@ -130,9 +133,13 @@ def _may_grow(stayed: Tensor, grown: Tensor, parent: Tensor, last: Tensor) -> Te
     width = b.attr("beam_width")
     places, own, dtype = b.range(width), stayed.unsqueeze(2), stayed.dtype
     # [batch, entry, other]: how many offers of the other are better than the entry, and come before it.
-    better = (grown.unsqueeze(1) > own.unsqueeze(3)).cast(dtype).reduce("Sum", 3)
+    classes = grown.dim(2)
+    ordered = top(grown.reshape([-1, classes]), classes, largest=False)[0]
+    entries = stayed.unsqueeze(1).expand([1, width, 1]).reshape([-1, width])
+    worse = search(ordered, entries.hint([None, width]), right=True, compared_at_once=_FEW_CLASSES)
+    better = (classes - worse).reshape([-1, width, width]).transpose([0, 2, 1]).cast(dtype)
     siblings = grown.apply("GatherND", parent.minimum(width - 1).unsqueeze(2), batch_dims=1)
-    is_elder = (siblings > own) & (b.range(grown.dim(2)) < last.unsqueeze(2))
+    is_elder = (siblings > own) & (b.range(classes) < last.unsqueeze(2))
     before = (places < parent.unsqueeze(2)).where(better, 0)
     above = (stayed.unsqueeze(1) > own).cast(dtype).reduce("Sum", 2) + is_elder.cast(dtype).reduce("Sum", 2)
     is_at_risk, parent = parent < places, parent.minimum(width - 1)

@@ -3,8 +3,11 @@
 import numpy as np
 
 from tfgraft.errors import CannotTranslateError
+from tfgraft.graph.ir import node_of, port_of
+from tfgraft.graph.kinds import RESHAPERS
 from tfgraft.translate.builder import Builder
-from tfgraft.translate.handlers.strings import joined, text_constant
+from tfgraft.translate.driver import Driver
+from tfgraft.translate.handlers.strings import join_rows, joined, text_constant
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Tensor
 from tfgraft.translate.text import Bytes, bytes_of, substituted
@@ -45,6 +48,27 @@ def code_points(b: Builder, x: Tensor) -> list[Tensor]:
         points = (more > i).where(points * 64 + byte % 64, points)
     splits = starts.long().reduce("Sum", 1).cumsum(0).pad(0, 1, 0)
     return [splits, points, places.gather(1, 1)][: len(b.result_types)]
+
+
+@handles("UnicodeEncode")
+def from_code_points(b: Driver, points: Tensor, splits: Tensor) -> Tensor:
+    """As in `unicode_split`. No op makes a character from its number, so they are taken from the decoded text."""
+    b.ignore("errors", "replacement_char")
+    tensor = b.node.inputs[0]
+    while (source := b.nodes[node_of(tensor)]).op in RESHAPERS:
+        tensor = source.inputs[0]
+    if (
+        not source.op.startswith("UnicodeDecode")
+        or port_of(tensor) != 1
+        or b.attr("output_encoding") != "UTF-8"
+    ):
+        raise CannotTranslateError("ONNX can write only characters that were just decoded, as UTF-8")
+    marked = substituted(b.values[source.inputs[0]].flat(), "(?s)(.)", r"\1<>")
+    pieces, nothing = b.ops("StringSplit", 2, marked, delimiter="<>")[0].flat(), text_constant(b, "")
+    characters = b.concat([pieces.apply("Compress", ~pieces.equals(nothing)), nothing.unsqueeze(0)])
+    starts, ends = (x.long().unsqueeze(1) for x in (splits.slice(0, -1), splits.slice(1)))
+    places = starts + b.range(b.vector([ends - starts, 0]).reduce("Max"))
+    return join_rows(characters.gather((places < ends).where(places, -1)), ends, "")
 
 
 @handles("StringStrip")

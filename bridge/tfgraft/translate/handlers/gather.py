@@ -6,8 +6,6 @@ from tfgraft.translate.builder import Builder
 from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Tensor
 
-_COMPARED_AT_ONCE = 64
-
 
 @handles("Gather GatherV2")
 def gather(b: Builder, x: Tensor, indices: Tensor, axis: Tensor | None = None) -> Tensor:
@@ -64,7 +62,7 @@ def one_hot(b: Builder, indices: Tensor, depth: Tensor, on: Tensor, off: Tensor)
     return indices.long().unsqueeze(axis).equals(classes).where(on, off)
 
 
-def search(ordered: Tensor, values: Tensor, right: bool) -> Tensor:
+def search(ordered: Tensor, values: Tensor, right: bool, compared_at_once: int = 64) -> Tensor:
     """How many entries of a sorted vector lie below each value, or not above it if `right`.
 
     With a matrix `ordered`, each row serves one row of `values`.
@@ -74,7 +72,7 @@ def search(ordered: Tensor, values: Tensor, right: bool) -> Tensor:
     def is_before(entry: Tensor, value: Tensor) -> Tensor:
         return ~(value < entry) if right else entry < value
 
-    if size is not None and size <= _COMPARED_AT_ONCE:
+    if size is not None and size <= compared_at_once:
         table = ordered.unsqueeze(1) if ordered.rank == 2 else ordered
         return is_before(table, values.unsqueeze(-1)).long().reduce("Sum", -1)
 

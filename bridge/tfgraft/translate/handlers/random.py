@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 
+from tfgraft.graph.kinds import GAMMA_NOISE
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.gather import search
 from tfgraft.translate.handlers.reduction import top
@@ -12,6 +13,8 @@ from tfgraft.translate.registry import handles
 from tfgraft.translate.tensor import Tensor
 
 _PART = 1 << 16  # how many values one uniform float can choose between with no bias to speak of
+_TRIES = 6  # for a gamma draw; each fails in under 5% of cases
+_EDGE = 2.0**-24  # keeps a uniform draw from 0 and 1
 
 
 def _draw(b: Builder, kind: str, shape: Tensor) -> Tensor:
@@ -53,6 +56,25 @@ def uniform_int(b: Builder, shape: Tensor, *inputs: Tensor) -> Tensor:
     # A span that overflows covers half of all numbers or more, so it holds the opposite of any that it lacks.
     anywhere = ((bits >= low) & (bits < high)).where(bits, bits + np.iinfo(np.int64).min)
     return (span > 0).where(bits % span.maximum(1) + low, anywhere)
+
+
+@handles(" ".join(GAMMA_NOISE))
+def gamma(b: Builder, shape: Tensor, *inputs: Tensor) -> Tensor:
+    """Marsaglia and Tsang's method, with all of its tries drawn at once."""
+    alpha = inputs[-1].wide()
+    sizes = b.vector([shape, alpha.sizes()]) if b.node.op == "RandomGamma" else shape
+    draws = (
+        _draw(b, "RandomUniform", b.vector([2 * _TRIES + 1, sizes])).cast(alpha.dtype).clip(_EDGE, 1 - _EDGE)
+    )
+    normals, tests = inverse_erf(draws.slice(0, _TRIES) * 2 - 1) * 2**0.5, draws.slice(_TRIES, -1).log()
+    # A shape below 1 is raised by 1, and the draw is scaled back by a power of one more.
+    centre = (alpha < 1).where(alpha + 1, alpha) - 1 / 3
+    root = normals / (centre * 9).sqrt() + 1
+    cubes = root * root * root
+    passes = (root > 0) & (tests < normals * normals / 2 + centre * (1 - cubes + abs(cubes).log()))
+    first = passes.long().apply("ArgMax", axis=0)
+    value = centre * abs(cubes).apply("GatherElements", first, axis=0).squeeze(0)
+    return (alpha < 1).where(value * (draws.gather(-1).log() / alpha).exp(), value)
 
 
 @handles("Multinomial StatelessMultinomial")
