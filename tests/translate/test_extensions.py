@@ -1,6 +1,7 @@
 """`--extensions`, as a user meets it."""
 
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -9,7 +10,7 @@ import tensorflow as tf
 
 import tfgraft
 from old_graphs import assert_close, old_graph, run_graph, run_onnx, save_frozen, v1, values
-from tfgraft.translate.handlers import hashing
+from tfgraft.translate.handlers import hashing, lookup
 from tfgraft_passes.sessions import open_session
 
 WORDS = np.array(["one", "", "a longer one, with an é"], object)
@@ -71,3 +72,19 @@ def test_only_the_extensions_for_text_are_loaded():
         g (uint8[n] x) => (uint8[h, w, c] y) { y = ai.onnx.contrib.DecodeImage(x) }""")
     with pytest.raises(Exception, match="not a registered"):
         open_session(model.SerializeToString())
+
+
+def test_samples_hold_the_words_of_a_vocabulary_file(monkeypatch):
+    """With one spare bucket it needs no flag, and a table that was read wrongly is caught."""
+    Path("words.txt").write_text("alpha\nbeta\ngamma\n")
+    module = tf.Module()
+    lines = tf.lookup.TextFileInitializer("words.txt", tf.string, -2, tf.int64, -1)
+    module.table = tf.lookup.StaticVocabularyTable(lines, 1)
+    serve = tf.function(lambda x: tf.gather(values(4, 3), module.table.lookup(x)), autograph=False)
+    tf.saved_model.save(module, "model", serve.get_concrete_function(tf.TensorSpec([None], tf.string, "x")))
+    tfgraft.convert("model", "m.onnx")
+    assert_close(run_onnx("m.onnx", x=np.array(["beta", "other"], object)), values(4, 3)[[1, 3]])
+
+    monkeypatch.setattr(lookup, "_rows", lambda b, keys, x: b.full(x.sizes(), -1, np.int64))
+    with pytest.raises(tfgraft.ParityError):
+        tfgraft.convert("model", "wrong.onnx")

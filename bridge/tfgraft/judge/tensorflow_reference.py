@@ -9,7 +9,7 @@ import numpy as np
 
 from tfgraft.errors import ParityError
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, node_of
+from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.graph.signature import dtype_of
 from tfgraft.judge.checkers.audit import Audit
 from tfgraft.judge.checkers.table import take_claims
@@ -44,6 +44,12 @@ _ROUNDING = kinds.named(
 _WATCHED = "\0"  # no output's name starts so
 
 
+def _exported_keys(graph: Graph, table: Node) -> str:
+    op = "LookupTableExportV2" if table.op.endswith("V2") else "LookupTableExport"
+    types = {"Tkeys": table.attr("key_dtype"), "Tvalues": table.attr("value_dtype")}
+    return Site(graph, table.output).add(op, table.output, **types)
+
+
 class _Loaded:
     """A session on an intended model, with its state as inputs and outputs."""
 
@@ -58,7 +64,14 @@ class _Loaded:
         lookups = graph.part(model.outputs.values()).nodes_of({"ResourceGather"})
         tables = [x for x in (graph.origin(node.inputs[0]) for node in lookups) if x.op == "VarHandleOp"]
         self._tables = {x.name: Site(graph, x.output).read(x) for x in tables}
-        results = [*model.outputs.values(), *self._state_outputs.values(), *self._tables.values()]
+        vocabularies = graph.part(model.outputs.values()).nodes_of(kinds.TABLES)
+        self._keys = {table.name: _exported_keys(graph, table) for table in vocabularies}
+        results = [
+            *model.outputs.values(),
+            *self._state_outputs.values(),
+            *self._tables.values(),
+            *self._keys.values(),
+        ]
         roots = [*map(node_of, results), *self._setters]
         graph = runnable(Intended(graph, model.inputs | self._state_inputs, {}), roots, claims)
         self.model = Intended(graph, model.inputs, model.outputs)
@@ -78,6 +91,11 @@ class _Loaded:
             return self._session.run([read])[0] if read else None
         except RunError:
             return None
+
+    def keys(self, table: str) -> Array | None:
+        """In order, since TensorFlow's differs from run to run."""
+        keys = self.constant(self._keys[table]) if table in self._keys else None
+        return None if keys is None else np.sort(keys)
 
     def run(self, feeds: Mapping[str, Array], watched: Sequence[str] = ()) -> Values:
         """A watched tensor goes by its name after `_WATCHED`."""
@@ -178,7 +196,13 @@ class TensorFlowReference(Reference):
 
     def hint(self, name: str) -> Hint:
         tensor = self._audit.model.inputs.get(name)
-        return hint_for(self._audit.stored.graph, self._needed, tensor) if tensor else Hint()
+        return hint_for(self._needed, tensor, self._keys_of) if tensor else Hint()
+
+    def _keys_of(self, table: str) -> Array | None:
+        try:
+            return self._loaded.keys(table)
+        except ParityError:  # only the model as a whole can be run
+            return None
 
     def rounds(self) -> bool:
         return self._needed.holds(_ROUNDING)

@@ -22,9 +22,10 @@ _FAR = 1e-7  # a quantile that stands for an end of the range
 
 def noise_pass(recipe: Recipe, prepared: Prepared | None) -> DropDropout:
     keep = ("*",) if recipe.keep_dropout else recipe.keep_random
-    if prepared and not prepared.training:  # a gamma draw is a sample, as for a policy's Beta distribution
-        keep += tuple(node.name for node in prepared.graph.walk() if node.op in kinds.GAMMA_NOISE)
-    evidence = Evidence(prepared.is_declared, prepared.training) if prepared else Evidence()
+    evidence = Evidence()
+    if prepared:
+        gammas = frozenset(node.name for node in prepared.graph.walk() if node.op in kinds.GAMMA_NOISE)
+        evidence = Evidence(prepared.is_declared, prepared.training, gammas)
     return DropDropout(keep, [spec.name.removesuffix(":0") for spec in recipe.input_specs], evidence)
 
 

@@ -1,5 +1,7 @@
 """Reads from the graph what values an input can take."""
 
+from collections.abc import Callable
+
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.judge.original.intended import value_of
@@ -15,8 +17,8 @@ _LENGTHS = dict.fromkeys(("ReverseSequence", "CTCGreedyDecoder", "CTCBeamSearchD
 _LENGTHS |= {"GatherTree": 2, "Addons>GatherTree": 2, "CudnnRNNV3": 4}
 
 
-def hint_for(stored: Graph, graph: Graph, tensor: str) -> Hint:
-    """`graph` is the part of the `stored` one that the outputs need."""
+def hint_for(graph: Graph, tensor: str, keys_of: Callable[[str], Array | None]) -> Hint:
+    """`graph` is what the outputs need, and `keys_of` reads a lookup table by its name."""
     carriers = graph.downstream([node_of(tensor)], through=_KEEPS_VALUES)
     readers, limits, hint = graph.consumers(), [], Hint()
     for name in sorted(carriers):
@@ -42,7 +44,7 @@ def hint_for(stored: Graph, graph: Graph, tensor: str) -> Hint:
                 depth = value_of(graph.origin(node.inputs[1]))
                 limits.append(None if depth is None else int(depth))
             elif node.op.startswith("LookupTableFind") and reads[1]:
-                hint = hint._replace(choices=_keys(stored, graph.origin(node.inputs[0]).name))
+                hint = hint._replace(choices=keys_of(graph.origin(node.inputs[0]).name))
             elif node.op == "StringToNumber":
                 hint = hint._replace(is_number=True)
             elif node.op in _LENGTHS and reads[_LENGTHS[node.op]]:
@@ -64,11 +66,3 @@ def _size(graph: Graph, tensor: str, axis: int) -> int | None:
         table = graph.origin(table.inputs[0])
     shape = table.attr("shape") if (value := value_of(table)) is None else value.shape
     return shape[axis] if shape else None
-
-
-def _keys(graph: Graph, table: str) -> Array | None:
-    for fill in graph.nodes.values():
-        is_fill = fill.op in kinds.TABLE_FILLS - kinds.FILE_TABLE_FILLS
-        if is_fill and graph.origin(fill.inputs[0]).name == table:
-            return value_of(graph.origin(fill.inputs[1]))
-    return None

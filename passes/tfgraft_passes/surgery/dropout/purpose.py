@@ -42,6 +42,8 @@ class Evidence:
 
     is_declared: bool = False
     training: str | None = None
+    # The ops that draw from a law which no dropout or noise layer uses, such as a policy's gamma draws.
+    samplers: frozenset[str] = frozenset()
 
 
 class Fate(Enum):
@@ -66,7 +68,7 @@ _SAMPLE = Verdict(Fate.STAYS, "a sample")
 class Purposes:
     def __init__(self, graph: gs.Graph, sites: list[Site], evidence: Evidence) -> None:
         self.view, self._sites = Pointwise(graph), sites
-        self._is_declared = evidence.is_declared
+        self._is_declared, self._samplers = evidence.is_declared, evidence.samplers
         self._inputs, self._outputs = set(map(id, graph.inputs)), set(map(id, graph.outputs))
         # A body's results become those of its node, and a loop's are read again by its next round.
         self._handed_on: dict[int, list[gs.Tensor]] = {}
@@ -81,6 +83,8 @@ class Purposes:
         self._training = evidence.training or ("dropout is live" if is_live else None)
 
     def of(self, source: gs.Node) -> Verdict:
+        if origin_of(source) in self._samplers:
+            return Verdict(Fate.UNCLEAR, leans=Fate.STAYS) if self._training else _SAMPLE
         sites = [site for site in self._sites if site.source is source]
         if any(site.law.is_mask for site in sites):
             return self._of_mask(sites)
