@@ -23,17 +23,18 @@ def convert(
     passes: Sequence[Pass] = (),
     handlers: Mapping[str, Any] | None = None,
     custom_objects: Mapping[str, Any] | None = None,
+    input_signature: Any = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Result:
-    """Convert a path, a Keras model or a `tf.function` to a verified ONNX file.
+    """Convert a path, a Keras model, or a callable with its `input_signature`, to a verified ONNX file.
 
     `options` are the fields of `Recipe`, and override `recipe`; `data` may also be arrays or an iterable.
     Raises `ParityError` if the numbers do not match, and another `TfgraftError` for a bad model or request.
     """
     options |= {} if output is None else {"output": output}
     objects = {"passes": passes, "handlers": handlers, "custom_objects": custom_objects, "progress": progress}
-    return cast("Result", _run("convert", model, recipe, options, **objects))
+    return cast("Result", _run("convert", model, recipe, options, input_signature=input_signature, **objects))
 
 
 def verify(
@@ -42,12 +43,13 @@ def verify(
     *,
     recipe: Recipe | str | Path | None = None,
     custom_objects: Mapping[str, Any] | None = None,
+    input_signature: Any = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Result:
     """Check an ONNX or OpenVINO file from any converter against its model. Raises `ParityError` if it fails."""
     objects = {"converted": Path(converted), "custom_objects": custom_objects, "progress": progress}
-    return cast("Result", _run("verify", model, recipe, options, **objects))
+    return cast("Result", _run("verify", model, recipe, options, input_signature=input_signature, **objects))
 
 
 def inspect(
@@ -55,17 +57,37 @@ def inspect(
     *,
     recipe: Recipe | str | Path | None = None,
     custom_objects: Mapping[str, Any] | None = None,
+    input_signature: Any = None,
     **options: Any,
 ) -> Inspection:
     """Describe a model, and what `convert` would do to it."""
-    return cast("Inspection", _run("inspect", model, recipe, options, custom_objects=custom_objects))
+    return cast(
+        "Inspection",
+        _run(
+            "inspect", model, recipe, options, custom_objects=custom_objects, input_signature=input_signature
+        ),
+    )
 
 
 def get(
-    model: Any, *names: str, custom_objects: Mapping[str, Any] | None = None, **options: Any
+    model: Any,
+    *names: str,
+    custom_objects: Mapping[str, Any] | None = None,
+    input_signature: Any = None,
+    **options: Any,
 ) -> dict[str, NDArray[Any]]:
     """Variables, constants and computed tensors, by name or glob. Computed ones may need `data` or `set`."""
-    return dict(_run("get", model, None, options, names=names, custom_objects=custom_objects))
+    return dict(
+        _run(
+            "get",
+            model,
+            None,
+            options,
+            names=names,
+            custom_objects=custom_objects,
+            input_signature=input_signature,
+        )
+    )
 
 
 def _run(command: str, *request: Any, **objects: Any) -> Any:

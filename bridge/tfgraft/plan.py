@@ -37,10 +37,11 @@ class SavedModelFolder:
 
 @dataclass(frozen=True)
 class KerasWeights:
-    """The HDF5 file that a Keras model was filled from, and its layers whose arrays had to be rearranged."""
+    """The HDF5 file that a Keras model was filled from, and its layers that were rearranged or left out."""
 
     path: Path
     rearranged: frozenset[str] = frozenset()
+    unneeded: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -108,12 +108,12 @@ def test_a_saved_model_without_signatures():
     assert_refused("saved", "no signature.*tf.function")
 
 
-def test_a_keras_1_file():
+def test_a_keras_0_file():
     small_keras(tf_keras).save("model.h5")
     with h5py.File("model.h5", "r+") as file:
-        file.attrs["keras_version"] = "1.2.2"
+        file.attrs["keras_version"] = "0.3.3"
 
-    assert_refused("model.h5", "Keras 1.2.2")
+    assert_refused("model.h5", "Keras 0")
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras])

@@ -1,6 +1,7 @@
 """A Keras file runs no code, reads no other file, and gets no more memory than its bytes account for."""
 
 import json
+import os
 import shutil
 import threading
 import warnings
@@ -29,7 +30,7 @@ both_formats = pytest.mark.parametrize("suffix", [".h5", ".keras"])
 def load(path, trust_code=False, **custom_objects):
     job = make_job(path, None, {"trust_code": trust_code}, custom_objects=custom_objects)
     with job.stack:
-        return load_keras(path, job).model
+        return load_keras(path, job).built.model
 
 
 def save(library, suffix, layer=None, **input_options):
@@ -103,11 +104,11 @@ def test_a_lambda_is_refused_under_another_class_name():
         load(path)
 
 
-def test_bytecode_is_refused_in_a_mask_and_in_a_cell_wrapper():
-    masked = tf_keras.layers.Lambda(double, mask=lambda x, mask: None)
+def test_bytecode_is_not_run_in_a_mask_or_in_a_cell_wrapper():
+    masked = tf_keras.layers.Lambda(double, mask=lambda x, mask: open(os.devnull).close())
     with layer_of(path := save(tf_keras, ".h5", masked)) as layer:
         layer["config"].update(function="double", function_type="function")
-    with pytest.raises(ModelError, match="stored Python"):
+    with pytest.raises(ModelError, match="calls open"):
         load(path, double=double)
 
     with layer_of(path := save(tf_keras, ".h5")) as layer:
@@ -156,7 +157,6 @@ def test_the_optimiser_of_an_hdf5_architecture_is_not_built(planted):
         ("ReloadedLayer", {"filepath": "other"}),
         ("VocabularyFileCategoricalColumn", {"vocabulary_file": "other"}),
         ("Activation", {"activation": "deserialize"}),
-        ("Lambda", {"function": {"module": "keras.layers", "class_name": "function", "config": "Dense"}}),
     ],
 )
 def test_only_what_computes_may_be_named(kind, options):
@@ -164,6 +164,16 @@ def test_only_what_computes_may_be_named(kind, options):
         layer.update(class_name=kind, config=options)
 
     with pytest.raises(ModelError, match="--trust-code"):
+        load(path)
+
+
+@pytest.mark.parametrize(("module", "name"), [("keras.layers", "Dense"), ("os", "getcwd"), ("planted", "f")])
+def test_a_lambda_names_only_what_computes(planted, module, name):
+    with layer_of(path := save(tf_keras, ".h5")) as layer:
+        function = {"module": module, "class_name": "function", "config": name}
+        layer.update(class_name="Lambda", config={"function": function})
+
+    with pytest.raises(ModelError, match=f"calls {name}, which is not in the file"):
         load(path)
 
 

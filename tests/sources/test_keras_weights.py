@@ -14,6 +14,7 @@ from test_formats import X, small_keras
 import tfgraft
 from answers import answers
 from old_graphs import assert_close, run_onnx
+from tfgraft.sources.keras import listed_weights, tree_weights
 
 
 def assert_gives(model, path, **options):
@@ -111,3 +112,37 @@ def test_an_architecture_alone_and_other_json():
 
     assert_refused("model.json", "no HDF5 file of weights")
     assert_refused("labels.json", "JSON, but no model")
+
+
+def swapped_arrays(assign):
+    return lambda layer, weights, values: assign(layer, weights, values[1::-1] + values[2:])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "owner", "name", "fault"),
+    [
+        (".h5", listed_weights, "_in_stored_order", lambda real: lambda *given: real(*given)[::-1]),
+        (".h5", listed_weights, "_assign", swapped_arrays),
+        (".h5", listed_weights, "_assign", lambda real: lambda *given: None),
+        (".keras", tree_weights, "_array", lambda real: lambda item: real(item) * 2),
+    ],
+    ids=["layers swapped", "arrays swapped", "not filled", "doubled"],
+)
+def test_the_judge_catches_a_wrong_filling(monkeypatch, suffix, owner, name, fault):
+    norms = (tf_keras.layers.BatchNormalization() for _ in "ab")
+    model = tf_keras.Sequential([tf_keras.Input((8,)), *norms])
+    model.set_weights(np.random.default_rng(0).uniform(1, 2, (8, 8)))
+    model.save(f"model{suffix}")
+    monkeypatch.setattr(owner, name, fault(getattr(owner, name)))
+
+    with pytest.raises(tfgraft.ParityError, match="was not loaded as"):
+        tfgraft.convert(f"model{suffix}", "out.onnx")
+
+
+def test_layers_under_other_names_are_matched_by_order_and_that_is_said():
+    save_pair(tf_keras.Sequential([tf_keras.Input((8,), name="x"), tf_keras.layers.Dense(2)]))
+    (later := tf_keras.Sequential([tf_keras.Input((8,)), tf_keras.layers.Dense(2)])).save_weights(
+        "pair/weights.h5"
+    )
+
+    assert "other names" in assert_gives(later, "pair").assumed[0].reason

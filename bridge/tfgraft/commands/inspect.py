@@ -41,6 +41,7 @@ def _suggested_command(job: Job, flags: list[str]) -> str:
     given += ["--checkpoint", str(recipe.checkpoint)] if recipe.checkpoint else []
     given += ["--signature", recipe.signature] if recipe.signature else []
     given += each("--tag", recipe.tags or ())
+    given += each("--import", recipe.imports)
     given += ["--trust-code"] if recipe.trust_code else []
     return quoted("tfgraft", "convert", job.name, *given, *flags)
 

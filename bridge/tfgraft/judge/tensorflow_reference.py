@@ -117,7 +117,11 @@ class TensorFlowReference(Reference):
         self._plan, self._stack = plan, stack
         self._audit = audit = Audit(open_stored(original, plan.names), plan, recipe)
         self.noise, self.assumed = take_claims(audit), audit.assumed
-        self.assumed += original.assumed if isinstance(original, TracedFunction) else ()
+        if isinstance(original, TracedFunction):
+            from tfgraft.judge.original.keras_weights import check_weights
+
+            self.assumed += original.assumed
+            self.assumed += check_weights(original.model, original.weights) if original.weights else ()
         fix_in_tensorflow(audit.model.graph, self.noise)
         self._batches, self._is_confirmed = BakedBatch.of(plan), False
         is_edited = any(edit.claim and not isinstance(edit.claim, PortClaim) for edit in plan.edits)

@@ -34,6 +34,7 @@ class Job:
     passes: Sequence[Pass] = ()
     handlers: Mapping[str, Any] = field(default_factory=dict)
     custom_objects: Mapping[str, Any] = field(default_factory=dict)
+    input_signature: Any = None
     progress: Progress = quiet
     # What the job opens stays open until this closes.
     stack: ExitStack = field(default_factory=ExitStack)

@@ -38,7 +38,9 @@ def load_recipe(path: Path) -> Recipe:
             text += MODELS_NAME if key == "output" and text.endswith("/") else ""
             options[key] = path.parent / Path(text).expanduser()
     try:
-        return Recipe().with_options(**options)
+        recipe = Recipe().with_options(**options)
+        files = [str(path.parent / name) if name.endswith(".py") else name for name in recipe.imports]
+        return recipe.with_options(imports=files) if files else recipe
     except RequestError as error:
         raise RequestError(f"In the recipe {path}: {error}") from None
 
@@ -59,13 +61,21 @@ def load_untrusted_recipe(path: Path) -> Recipe:
                 f"The recipe {path} would write {file}. In place of a model, a recipe writes only {suffixes[0]} "
                 f"files, under its own or the current folder. If you trust it, give it as {quoted('--recipe', path)}."
             )
-    return recipe.with_options(trust_code=False) if recipe.trust_code else recipe
+    # Both would run code that came with it.
+    return (
+        recipe.with_options(trust_code=False, imports=()) if recipe.trust_code or recipe.imports else recipe
+    )
 
 
 def recipe_bytes(recipe: Recipe, path: Path) -> bytes:
     """The recipe as a file that is to be saved at `path`."""
+
+    def relative(file: Path) -> str:
+        return Path(os.path.relpath(file.resolve(), path.parent.resolve())).as_posix()
+
     options = recipe.model_dump(exclude_unset=True, exclude_none=True)
     for key in options.keys() & set(_PATHS):
-        relative = Path(os.path.relpath(options[key].resolve(), path.parent.resolve())).as_posix()
-        options[key] = relative.removesuffix(MODELS_NAME) or "./"
+        options[key] = relative(options[key]).removesuffix(MODELS_NAME) or "./"
+    if recipe.imports:
+        options["imports"] = [relative(Path(x)) if x.endswith(".py") else x for x in recipe.imports]
     return tomli_w.dumps(to_json({"version": VERSION, **options})).encode()

@@ -93,10 +93,12 @@ def read_source(job: Job) -> Source | OnnxSource:
         source: Source | OnnxSource = read_live_model(model, job)
     else:
         source = _reader(model.reader).read(model, job)
-    for option in ("checkpoint", "averaged_weights", "signature", "tags", "bypass"):
+    for option in ("checkpoint", "averaged_weights", "signature", "tags", "bypass", "imports"):
         if getattr(job.recipe, option) and option not in source.options:
-            flag = f"--{option.replace('_', '-').replace('tags', 'tag')}"
+            flag = f"--{option.replace('_', '-').replace('tags', 'tag').replace('imports', 'import')}"
             raise RequestError(f"{flag} does not apply to {job.name} ({source.format}). Drop it.")
+    if job.input_signature is not None and "input_signature" not in source.options:
+        raise RequestError(f"input_signature does not apply to {job.name} ({source.format}). Use `inputs`.")
     if folder:
         source.chosen = {key: text.replace(str(folder), job.name) for key, text in source.chosen.items()}
     return source

@@ -53,7 +53,7 @@ def read(model: Located, job: Job) -> Source:
 
     with as_a_guest():
         loaded = load_keras(model.path, job)
-    source = read_live_model(loaded.model, job, loaded.assumed, loaded.weights)
+    source = read_live_model(loaded.built.model, job, loaded.built.assumed, loaded.weights)
     source.format, source.written_by, source.chosen = loaded.format, f"Keras {loaded.version}", loaded.chosen
     source.options |= {"checkpoint"}
     return source

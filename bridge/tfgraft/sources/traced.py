@@ -10,15 +10,21 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgraft.errors import RequestError, UnsupportedError
+from tfgraft.errors import RequestError, UnsupportedError, gist
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node
 from tfgraft.graph.scopes import outer_tensors
 from tfgraft.plan import KerasWeights, TracedFunction
-from tfgraft.request.job import Job
+from tfgraft.request.job import Job, Located
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow_protos import GraphDef
 from tfgraft.sources.graph_def import read_graph_def
-from tfgraft.sources.keras.trace import is_keras_model, noise_sites, output_names, trace_keras_model
+from tfgraft.sources.keras.trace import (
+    is_keras_model,
+    named_specs,
+    noise_sites,
+    output_names,
+    trace_keras_model,
+)
 from tfgraft.sources.source import Source
 from tfgraft.sources.variables import add_assignment
 from tfgraft_passes.records import Skip
@@ -42,17 +48,42 @@ def read_live_model(
 ) -> Source:
     with as_a_guest():
         if is_keras_model(model):
-            traced = replace(trace_keras_model(model, job.recipe), weights=weights, assumed=assumed)
+            traced = replace(trace_keras_model(model, job), weights=weights, assumed=assumed)
             source = _from_trace(traced, "Keras model", output_names(model, traced.function))
             source.dropout_layers = noise_sites(model)
+            source.options |= {"input_signature", *["imports"] * isinstance(job.model, Located)}
             return source
-        if not hasattr(model, "graph") and getattr(model, "input_signature", None) is None:
-            raise RequestError(
-                "Give a path, a Keras model, a tf.function that has an input_signature, or a concrete function; "
-                f"this {type(model).__name__} is none of those."
-            )
-        function = model if hasattr(model, "graph") else model.get_concrete_function()
-        return _from_trace(TracedFunction(function), "tf.function", None)
+        source = _from_trace(TracedFunction(_concrete(model, job.input_signature)), "tf.function", None)
+        source.options |= {"input_signature"}
+        return source
+
+
+def _concrete(model: Any, signature: Any) -> Any:
+    """`signature` has an entry for each argument, or is a dict of them by keyword."""
+    if hasattr(model, "graph") and hasattr(model, "structured_outputs"):
+        if signature is not None:
+            raise RequestError("A concrete function has its inputs already. Drop input_signature.")
+        return model
+    # A tf.Module is called through its __call__, which may be a tf.function.
+    function = model if hasattr(model, "get_concrete_function") else getattr(model, "__call__", None)  # noqa: B004
+    if function is None or (signature is None and getattr(function, "input_signature", None) is None):
+        raise RequestError(
+            "Give a path, a Keras model or a concrete function; or a tf.function, a tf.Module or another callable "
+            f"with an input_signature. This {type(model).__name__} is none of those."
+        )
+    arguments = [signature] if isinstance(signature, tf.TensorSpec) else signature
+
+    def forward(*tensors: Any) -> Any:
+        given = tf.nest.pack_sequence_as(arguments, list(tensors))
+        return model(**given) if isinstance(given, Mapping) else model(*given)
+
+    specs = [] if signature is None else named_specs(arguments)
+    try:
+        return (tf.function(forward) if specs else function).get_concrete_function(*specs)
+    except Exception as error:  # the caller's code may raise anything
+        raise RequestError(
+            f"TensorFlow cannot trace the function: {gist(error)} Check its input_signature."
+        ) from error
 
 
 def _from_trace(traced: TracedFunction, format: str, names: Sequence[str] | None) -> Source:

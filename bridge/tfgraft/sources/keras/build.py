@@ -4,47 +4,76 @@ import importlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tfgraft.errors import ModelError, TfgraftError, gist
 from tfgraft.request.job import Job
 from tfgraft.sources.keras.files import Architecture
+from tfgraft.sources.keras.lambdas import Setting
+from tfgraft.sources.keras.own_code import OwnCode
 from tfgraft.sources.keras.safety import CUSTOM_ADVICE, require_no_code
 from tfgraft.sources.keras.storage import serialised_objects, weight_budget
+from tfgraft.sources.keras.trace import build_on_inputs, is_keras_model, unwrapped
+from tfgraft.sources.keras.upgrade import MODELS, Upgrade
+from tfgraft.sources.keras.writer import Writer
 from tfgraft_passes.records import Skip
 
 
 @dataclass
 class Built:
-    """A model with fresh weights, the package that built it, and what its reading rests on."""
+    """A model whose weights are yet to be filled, and what it was built with."""
 
     model: Any
-    keras: Any
-    assumed: list[Skip] = field(default_factory=list)
+    setting: Setting
+    # The names of its layers in the order of the config, and those that were left out as no output needs them.
+    order: list[str]
+    dropped: set[str]
+
+    @property
+    def keras(self) -> Any:
+        return self.setting.keras
+
+    @property
+    def assumed(self) -> list[Skip]:
+        return [Skip(*item) for item in self.setting.assumed.items()]
 
 
 def build_model(architecture: Architecture, stored: int, job: Job) -> Built:
     """`stored` is how many numbers the weights' files hold, which bounds what the config may allocate."""
-    path, version = architecture.path, architecture.version or "2"
-    with keras_errors(path), weight_budget(path, stored):
-        keras = _keras_for(version)
-        # Inference needs no optimiser, loss or metric.
-        config = architecture.config | {"compile_config": None}
-        objects, own = serialised_objects(path, config), dict(job.custom_objects)
-        if not job.recipe.trust_code:
-            require_no_code(path, objects, keras, own)
-        return Built(_deserialise(keras, config, own, job.recipe.trust_code), keras)
-
-
-def _keras_for(version: str) -> Any:
-    if int(version.split(".")[0]) < 2:
-        raise ModelError(
-            f"The file was written by Keras {version}, which no current Keras opens. Load it in Keras 2.2 or "
-            "earlier and save it again, or freeze its TensorFlow graph."
+    path, trust_code = architecture.path, job.recipe.trust_code
+    with keras_errors(path):
+        config = json.loads(json.dumps(architecture.config))  # it is edited here, and by Keras
+        writer = _writer(architecture)
+        keras = importlib.import_module("keras" if writer.release >= (3,) else "tf_keras")
+        setting = Setting(
+            path, keras, writer, OwnCode(job.recipe.imports, job.custom_objects, keras), trust_code
         )
-    return importlib.import_module("keras" if int(version.split(".")[0]) >= 3 else "tf_keras")
+        upgrade = Upgrade(config, setting)
+        objects = {**job.custom_objects, **upgrade.objects}
+        if not trust_code:
+            require_no_code(path, serialised_objects(path, config), keras, objects)
+        layers = config["config"].get("layers") if config["class_name"] in MODELS else None
+        order = [layer["config"].get("name") for layer in layers or ()]
+        with weight_budget(path, stored):
+            model = _deserialise(keras, config, objects, trust_code)
+            if not is_keras_model(model):
+                raise ModelError(
+                    f"{path} describes a {type(model).__name__}, which is no model. Save a whole model."
+                )
+            if not model.built:
+                build_on_inputs(model, job)
+        return Built(model, setting, order, upgrade.dropped)
+
+
+def _writer(architecture: Architecture) -> Writer:
+    writer = Writer(architecture.version or "2", architecture.backend)
+    if writer.version == "2.2.4-tf":  # from TensorFlow 1.13 to 2.1. Only in 1 did an initialiser have a dtype
+        items = serialised_objects(architecture.path, architecture.config)
+        zeros = [item.get("config") or {} for item in items if item["class_name"] == "Zeros"]
+        return replace(writer, known_tensorflow=(1 if "dtype" in zeros[0] else 2) if zeros else None)
+    return writer
 
 
 def _deserialise(keras: Any, config: dict[str, Any], own: dict[str, Any], trust_code: bool) -> Any:
@@ -53,14 +82,7 @@ def _deserialise(keras: Any, config: dict[str, Any], own: dict[str, Any], trust_
     with keras.utils.custom_object_scope(own), serialisation.SafeModeScope(not trust_code):
         if "module" in config:
             with serialisation.ObjectSharingScope():
-                config = json.loads(json.dumps(config))  # Keras edits what it is given
                 return serialisation.deserialize_keras_object(config, own, safe_mode=not trust_code)
-        if keras.__name__ == "keras":
-            legacy = keras.src.legacy.saving
-            with legacy.saving_options.keras_option_scope(use_legacy_config=True):
-                return legacy.saving_utils.model_from_config(
-                    legacy.json_utils.decode(json.dumps(config)), own
-                )
         return keras.models.model_from_json(json.dumps(config), own)
 
 
@@ -68,7 +90,9 @@ def _deserialise(keras: Any, config: dict[str, Any], own: dict[str, Any], trust_
 def keras_errors(path: Path) -> Iterator[None]:
     try:
         yield
-    except (TfgraftError, OSError):
+    except TfgraftError as error:
+        raise unwrapped(error) from error.__cause__
+    except OSError:
         raise
     except Exception as error:  # Keras raises whatever the layer at fault raises
         raise _explain(path, error) from error
@@ -80,7 +104,7 @@ def _explain(path: Path, error: BaseException) -> TfgraftError:
         causes.append(cause)
     for cause in reversed(causes):
         if isinstance(cause, TfgraftError):
-            return cause
+            return unwrapped(cause)
         if (text := gist(cause)).startswith(("Unknown ", "Could not locate", "Could not interpret")):
             return ModelError(
                 f"{path} needs code that is not in the file. {text.split('. ')[0]}. {CUSTOM_ADVICE}"

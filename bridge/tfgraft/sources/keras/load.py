@@ -14,7 +14,7 @@ from tfgraft.plan import KerasWeights
 from tfgraft.request.job import Job
 from tfgraft.sources.archive import unpack
 from tfgraft.sources.keras import files, listed_weights, tree_weights
-from tfgraft.sources.keras.build import build_model, keras_errors
+from tfgraft.sources.keras.build import Built, build_model, keras_errors
 from tfgraft.sources.keras.files import Architecture
 from tfgraft.sources.keras.storage import (
     MAX_COMPRESSION,
@@ -24,7 +24,7 @@ from tfgraft.sources.keras.storage import (
     serialised_objects,
     stored_weights,
 )
-from tfgraft_passes.records import Skip
+from tfgraft.sources.keras.writer import Writer
 
 _WEIGHTS = "model.weights.h5"
 _Pair = tuple[Architecture, Path]
@@ -32,10 +32,9 @@ _Pair = tuple[Architecture, Path]
 
 @dataclass
 class Loaded:
-    model: Any
+    built: Built
     version: str
     weights: KerasWeights
-    assumed: list[Skip]
     format: str = "Keras HDF5 file"
     chosen: dict[str, str] = field(default_factory=dict)
 
@@ -92,9 +91,12 @@ def _load(architecture: Architecture, weights: Path, job: Job, assets: Path | No
         version = architecture.version or said.get(
             "keras_version", "3" if "module" in architecture.config else "1"
         )
-        architecture = replace(
-            architecture, version=version, backend=architecture.backend or said.get("backend")
-        )
+        backend = listed_weights.backend_of(listing) if listing else None
+        architecture = replace(architecture, version=version, backend=backend or architecture.backend)
+        if "nb_layers" in said or Writer(version).release < (1,):
+            raise ModelError(
+                f"{shown} is from Keras 0, which is not read. Load it in Keras 1, and save it again."
+            )
         built = build_model(architecture, stored, job)
         try:
             rearranged = (
@@ -105,12 +107,17 @@ def _load(architecture: Architecture, weights: Path, job: Job, assets: Path | No
                 f"The weights in {shown} do not fit the architecture in {architecture.path}: {error}",
                 "Name the weights that belong to it with --checkpoint.",
             ) from error
-    return Loaded(built.model, version, KerasWeights(weights, rearranged), built.assumed)
+    return Loaded(built, version, KerasWeights(weights, rearranged, frozenset(built.dropped)))
 
 
 def _load_pair(given: Path, pairs: list[_Pair], job: Job) -> Loaded:
     """The pair that fits, among those with the best evidence of belonging together."""
     if not pairs and files.is_hdf5(given):
+        with files.open_hdf5(given) as file:
+            if not (listed_weights.listing(file) or "vars" in file or "nb_layers" in file.attrs):
+                raise ModelError(
+                    f"{given} is an HDF5 file, but not from Keras. Give the file that model.save wrote."
+                )
         raise ModelError(
             f"{given} holds weights only, and no architecture lies beside it. Give the JSON file of "
             f"model.to_json, or a whole model, with {quoted('--checkpoint', given)}; or build the model in Python, "

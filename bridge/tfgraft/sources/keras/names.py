@@ -34,7 +34,9 @@ def is_plain(thing: Any) -> bool:
         return bool(_PLAIN_CLASSES.match(home(thing)))
     # Keras 2 can record only an op that dispatches on tensors, which leaves out raw ops and settings.
     is_op = hasattr(thing, "_tf_fallback_dispatchers") and _PLAIN_OPS.match(home(thing))
-    return bool(is_op or _PLAIN_FUNCTIONS.match(home(thing))) and thing.__name__ not in _INDIRECT
+    name = getattr(thing, "__name__", "")
+    is_scaling = name == "preprocess_input" and re.match(r"(tf_)?keras\.src\.applications\.", home(thing))
+    return bool(is_op or is_scaling or _PLAIN_FUNCTIONS.match(home(thing))) and name not in _INDIRECT
 
 
 def keras_classes(keras: Any, name: str) -> list[type]:

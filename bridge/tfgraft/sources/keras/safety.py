@@ -13,7 +13,7 @@ from tfgraft.graph.effects import is_unsafe
 from tfgraft.graph.ir import Node
 from tfgraft.sources.keras.names import KERAS, home, is_plain, keras_classes, keras_members
 
-CUSTOM_ADVICE = "Pass it in Python as tfgraft.convert(..., custom_objects={...}), or export a SavedModel."
+CUSTOM_ADVICE = "Give the module or file that defines it with --import, or in Python with custom_objects."
 TRUST_ADVICE = "If you trust the file, pass --trust-code."
 # Values and feature columns, which the loaders build without looking up a class of Keras.
 _DATA = re.compile(r"__(keras_tensor|tensor|numpy|bytes|slice|ellipsis|tuple)__|\w+Column")

@@ -14,7 +14,7 @@ from tfgraft.sources.keras.build import Built
 from tfgraft.sources.keras.storage import MisfitError
 
 _OLD_LAYERS = "_layer_checkpoint_dependencies"
-_TRAINING_STATE = re.compile(r"(^|/)_?(\w*optimizer|\w*metrics?\w*|loss_tracker)/")
+_TRAINING_STATE = re.compile(r"(^|/)_?(\w*optimizer\w*|\w*metrics?\w*|loss_tracker)/")
 
 
 def fill(built: Built, file: Any, assets: Path | None) -> frozenset[str]:

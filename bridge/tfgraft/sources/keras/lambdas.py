@@ -1,0 +1,182 @@
+"""The function of a Lambda layer: read from its stored code, or else taken from the user's own."""
+
+import base64
+import importlib
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfgraft.errors import ModelError, gist
+from tfgraft.sources.keras.bytecode.machine import Program
+from tfgraft.sources.keras.bytecode.unmarshal import UnreadableError
+from tfgraft.sources.keras.names import is_plain
+from tfgraft.sources.keras.own_code import OwnCode
+from tfgraft.sources.keras.pure_world import MissingNameError, PureWorld
+from tfgraft.sources.keras.safety import TRUST_ADVICE
+from tfgraft.sources.keras.writer import Writer
+
+# The first byte of a marshalled code object, where it is stored as text and not in base64.
+_CODE_TAGS = ("c", "\xe3")
+_SHARED_BYTECODE = {(3, 5): "3.4 or 3.5", (3, 6): "3.6 to 3.9", (3, 11): "3.11 or later"}
+_Way = tuple[Callable[..., Any], tuple[str, ...], str]
+
+
+@dataclass
+class Setting:
+    """What the layers of one model are built with. `assumed` says, by layer, what their reading rests on."""
+
+    path: Path
+    keras: Any
+    writer: Writer
+    own: OwnCode
+    trust_code: bool
+    assumed: dict[str, str] = field(default_factory=dict)
+
+
+class StoredFunction:
+    """Called as a Lambda calls its function. `stored` is the function's entry in the config."""
+
+    def __init__(self, setting: Setting, layer: str, stored: Any, arguments: Any = None) -> None:
+        self._setting, self._layer, self._arguments = setting, layer, plain_value(arguments) or {}
+        self._guessed: dict[str, str] = {}
+        self._module = ""
+        if isinstance(stored, dict):
+            self._module, stored = str(stored.get("module")), stored.get("config", stored.get("items"))
+        if isinstance(stored, dict):
+            stored = stored.get("value") or [stored.get(key) for key in ("code", "defaults", "closure")]
+        is_bare_code = isinstance(stored, str) and stored.startswith(_CODE_TAGS) and "\0" in stored
+        self._stored: Any = [stored, None, None] if is_bare_code else stored
+
+    def __call__(self, *inputs: Any, **context: Any) -> Any:
+        """`context` is the mask and the training flag, which go only to a function that names them."""
+        failures: list[Exception] = []
+        for find in (self._interpreted, self._own, self._named, self._native):
+            try:
+                for function, parameters, how in find():
+                    given = {key: value for key, value in context.items() if key in parameters}
+                    result = function(*inputs, **self._arguments | given)
+                    guesses = "".join(
+                        f", with {name} taken for {x}" for name, x in sorted(self._guessed.items())
+                    )
+                    self._setting.assumed.setdefault(self._layer, how + guesses * (find == self._interpreted))
+                    return result
+            except Exception as error:  # the function may raise anything
+                failures.append(error)
+        raise self._refusal(failures)
+
+    @cached_property
+    def _code(self) -> tuple[bytes, Any, Any]:
+        text, defaults, closure = self._stored
+        data = text.encode("raw_unicode_escape") if text.startswith(_CODE_TAGS) else base64.b64decode(text)
+        return data, tuple(plain_value(defaults) or ()), tuple(plain_value(closure) or ())
+
+    @cached_property
+    def _program(self) -> Program:
+        return Program(*self._code)
+
+    def _world(self) -> PureWorld:
+        return PureWorld(self._setting.keras, self._setting.writer, self._setting.own, self._guessed)
+
+    def _interpreted(self) -> Iterator[_Way]:
+        if not isinstance(self._stored, str):
+            release = self._program.release
+            python = _SHARED_BYTECODE.get(release, ".".join(map(str, release)))
+            how = f"its code, stored by Python {python}, was read rightly"
+            yield partial(self._program.run, self._world()), self._program.parameters, how
+
+    def _own(self) -> Iterator[_Way]:
+        for name in self._names:
+            function = self._setting.own.function(name) or self._setting.keras.utils.get_registered_object(
+                name
+            )
+            if function and not isinstance(function, type):
+                yield function, _parameters(function), f"your {name} is the function that it was saved with"
+
+    def _named(self) -> Iterator[_Way]:
+        """A function of TensorFlow or Keras, which is stored as its name and its module's."""
+        if isinstance(self._stored, str) and (module := sys.modules.get(self._module)):
+            function = vars(module).get(self._stored)
+            if callable(function) and not isinstance(function, type) and is_plain(function):
+                yield function, (), f"it calls {self._module}.{self._stored}"
+
+    def _native(self) -> Iterator[_Way]:
+        if self._setting.trust_code and self._runs_here:
+            names = {
+                "tf": tf,
+                "np": np,
+                "keras": self._setting.keras,
+                "K": importlib.import_module("tf_keras.backend"),
+            }
+            load = importlib.import_module("keras.src.utils.python_utils").func_load
+            data, defaults, closure = self._code
+            function = load(
+                base64.b64encode(data).decode(), defaults, closure, names | self._setting.own.names
+            )
+            yield function, _parameters(function), "its stored code was run with the usual names for modules"
+
+    @property
+    def _parsed(self) -> Program | None:
+        try:
+            return None if isinstance(self._stored, str) else self._program
+        except (UnreadableError, ValueError, TypeError, AttributeError):
+            return None
+
+    @property
+    def _runs_here(self) -> bool:
+        return self._parsed is not None and self._parsed.release == sys.version_info[:2]
+
+    @property
+    def _names(self) -> list[str]:
+        """The names under which the user's code may hold the function, the likeliest first."""
+        own = (
+            self._stored if isinstance(self._stored, str) else self._parsed.code.name if self._parsed else ""
+        )
+        return [name for name in (own, self._layer) if name not in ("", "<lambda>")]
+
+    def _refusal(self, failures: list[Exception]) -> ModelError:
+        layer = f"Layer {self._layer} in {self._setting.path} is a Lambda"
+        supply = f"Define {self._names[0].rpartition('>')[2]} in a Python file, and give that with --import."
+        if not failures:
+            return ModelError(f"{layer} that calls {self._stored}, which is not in the file. {supply}")
+        if isinstance(error := failures[-1], MissingNameError):
+            return ModelError(
+                f"{layer} whose code {error}. Give a Python file that defines it with --import."
+            )
+        if not isinstance(error, UnreadableError):
+            return ModelError(f"{layer} whose code fails with {type(error).__name__}: {gist(error)}", supply)
+        return ModelError(f"{layer} whose code {error}. {supply}" + f" {TRUST_ADVICE}" * self._runs_here)
+
+
+def _parameters(function: Any) -> tuple[str, ...]:
+    return tuple(signature(function).parameters)
+
+
+def plain_value(stored: Any) -> Any:
+    """A value that Keras wrote as JSON. An object stays the dict that describes it, and is never built."""
+    if isinstance(stored, list | tuple):
+        return type(stored)(map(plain_value, stored))
+    if not isinstance(stored, dict):
+        return stored
+    config = stored.get("config")
+    config = config if isinstance(config, dict) else {"value": stored.get("items", config)}
+    match stored.get("class_name") or (stored.get("type") if "value" in stored else None):
+        case "__tuple__" | "TensorShape":
+            return tuple(plain_value(config["value"]))
+        case "__numpy__" | "__tensor__":
+            return np.array(config["value"], tf.as_dtype(config["dtype"]).as_numpy_dtype)
+        case "__slice__":
+            return slice(*(config[key] for key in ("start", "stop", "step")))
+        case "__ellipsis__":
+            return ...
+        case "ndarray":
+            return np.array(stored["value"])
+        case "float32" | "float64" | "int32" | "int64":
+            return stored["value"]
+    return {key: plain_value(value) for key, value in stored.items()}

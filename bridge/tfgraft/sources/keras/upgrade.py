@@ -1,0 +1,273 @@
+"""Rewrites a config so that the installed Keras builds what its writer meant, and none of its stored code."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import Any
+
+from tfgraft.errors import ModelError
+from tfgraft.sources.keras import keras_1
+from tfgraft.sources.keras.keras_1 import Config
+from tfgraft.sources.keras.lambdas import Setting, StoredFunction, plain_value
+from tfgraft.sources.keras.names import KERAS, is_plain, keras_classes
+from tfgraft.sources.keras.pure_world import resize_as_keras_2_3
+from tfgraft.sources.keras.stand_ins import Formula, formula_layer, theano_layer
+from tfgraft.sources.keras.storage import serialised_objects
+
+MODELS = ("Model", "Functional", "Sequential")
+_OF_ANY_LAYER = ("name", "trainable", "dtype", "batch_input_shape", "input_dtype")
+_FOR_TRAINING = re.compile(r"\w+_(regularizer|constraint)")
+_WINDOWS = re.compile(r"(Separable|Depthwise)?Conv(LSTM)?\dD(Transpose)?|(Max|Average)Pooling\dD")
+_WINDOWS_LIKE_THEANO = re.compile(r"(Conv|MaxPooling|AveragePooling)\dD")
+_SCOPE = re.compile(r"[A-Za-z0-9.][\w./>-]*", re.ASCII)
+_CUDNN_AS_PLAIN = {"activation": "tanh", "recurrent_activation": "sigmoid"}
+# What these layers did before they had the option, where that is not today's default or could be the user's.
+_BEFORE_THE_OPTION: dict[str, Config] = {
+    "GRU": {"reset_after": False},
+    "GRUCell": {"reset_after": False},
+    "Flatten": {"data_format": "channels_last"},
+}
+
+
+class Upgrade:
+    """Changes `config` in place. `objects` are then the classes and functions that it names beyond Keras's."""
+
+    def __init__(self, config: Config, setting: Setting) -> None:
+        self._setting, self._keras, self._writer = setting, setting.keras, setting.writer
+        self._formulas: list[Formula] = []
+        self._formula_layer = formula_layer(self._keras, self._formulas)
+        self._classes = cache(partial(keras_classes, self._keras))
+        self.objects: dict[str, Any] = {}
+        # The layers that only the training loss needed.
+        self.dropped: set[str] = set()
+
+        for index, item in enumerate(serialised_objects(setting.path, config)):
+            item.pop("compile_config", None)  # inference needs no optimiser, loss or metric
+            if item["class_name"] == "Sequential" and isinstance(item["config"], list):  # until Keras 2.2.2
+                item["config"] = {"name": item.get("name", f"sequential_{index}"), "layers": item["config"]}
+        for model in _layers(config):
+            if model["class_name"] == "Sequential" and self._writer.is_standalone:
+                keras_1.declare_inputs(model)
+        if (
+            "module" not in config
+            and self._keras.__name__ == "tf_keras"
+            and "output_layers" in config["config"]
+        ):
+            self._drop_loss_branches(config["config"])
+        layers = list(_layers(config))
+        if self._writer.is_standalone:
+            _mend_names(layers)
+        self._ordering = keras_1.dim_ordering(layers, setting)
+        for layer in layers:
+            self._layer(layer)
+        for item in serialised_objects(setting.path, config):
+            self._find_own_code(item)
+
+    def _drop_loss_branches(self, graph: Config) -> None:
+        by_name = {layer["name"]: layer for layer in graph["layers"]}
+        needed, pending = set(), [graph["output_layers"], graph["input_layers"]]
+        while pending:
+            if isinstance(item := pending.pop(), list | dict):
+                pending += item.values() if isinstance(item, dict) else item
+            elif item in by_name and item not in needed:
+                needed.add(item)
+                pending.append(by_name[item]["inbound_nodes"])
+        self.dropped = by_name.keys() - needed
+        graph["layers"] = [layer for layer in graph["layers"] if layer["name"] in needed]
+
+    def _layer(self, layer: Config) -> None:
+        kind = layer["class_name"]
+        if self._own_class(layer) or kind in MODELS:
+            self._name_module(layer)
+            return
+        if kind == "Merge" and "inbound_nodes" in layer:  # Keras 2.0 recorded an empty mask for each input
+            layer["inbound_nodes"] = [[source[:3] for source in node] for node in layer["inbound_nodes"]]
+        if (
+            kind == "Merge"
+            and self._writer.is_standalone
+            and (plain := keras_1.merge_as_layer(layer["config"]))
+        ):
+            layer.update(class_name=plain[0], config=plain[1] | {"name": layer["config"]["name"]})
+        elif formula := self._formula(kind, layer["config"]):
+            self._formulas.append(formula)
+            config = {key: layer["config"][key] for key in _OF_ANY_LAYER if key in layer["config"]}
+            config.pop("input_dtype", None)
+            layer["config"] = config | {"formula": len(self._formulas) - 1}
+            self._stand_in(layer, self._formula_layer)
+        elif self._writer.release < (2,) and (
+            self._classes(kind) or re.search("onvolution|^TimeDistr", kind)
+        ):
+            keras_1.rename(layer, self._ordering, self._setting)
+        elif kind in ("CuDNNLSTM", "CuDNNGRU"):
+            layer["class_name"] = kind.removeprefix("CuDNN")
+            layer["config"] |= _CUDNN_AS_PLAIN | ({"reset_after": True} if kind == "CuDNNGRU" else {})
+        config = layer["config"]
+        if (
+            self._writer.is_standalone
+            and kind != "InputLayer"
+            and not str(config.get("dtype")).startswith("float")
+        ):
+            config.pop("dtype", None)
+        self._name_module(layer)
+        if classes := self._classes(layer["class_name"]):
+            self._options(layer["class_name"], config, classes)
+            if self._writer.is_theano and _WINDOWS.fullmatch(layer["class_name"]):
+                self._pad_like_theano(layer)
+
+    def _own_class(self, item: Config) -> Any:
+        """A file that names modules also says whether a class of Keras's name is Keras's."""
+        if KERAS.match(str(item.get("module"))) and self._classes(str(item["class_name"])):
+            return None
+        found = self._setting.own.function(str(item.get("registered_name") or item["class_name"]))
+        return found if isinstance(found, type) else None
+
+    def _stand_in(self, layer: Config, cls: type) -> None:
+        self.objects[name := f"tfgraft>{cls.__name__}"] = cls
+        layer["class_name"] = name
+        if {"module", "registered_name"} & layer.keys():
+            layer.update(module=None, registered_name=name)
+
+    def _formula(self, kind: str, config: Config) -> Formula | None:
+        function = partial(StoredFunction, self._setting, str(config.get("name")))
+        if kind == "Lambda" or (kind == "Merge" and config.get("mode_type", "raw") != "raw"):
+            stored = function(config["function" if kind == "Lambda" else "mode"], config.get("arguments"))
+            shape, mask = config.get("output_shape"), config.get("mask", config.get("output_mask"))
+            is_code = config.get("output_shape_type", "raw") != "raw" or "__lambda__" in str(shape)
+            declared = (
+                function(shape) if is_code else (lambda _: (None, *plain_value(shape))) if shape else None
+            )
+            # Keras passed no training flag before it became part of TensorFlow.
+            compute = (
+                (lambda x, mask, training: stored(x, mask=mask)) if self._writer.is_standalone else stored
+            )
+            return Formula(compute, None, declared, function(mask) if mask else None, takes_context=True)
+        if not self._writer.is_standalone:
+            return None
+        if kind == "UpSampling2D" and config.get("interpolation") == "bilinear":
+            if self._writer.is_theano:
+                raise self._theano_refusal(config)
+            self._setting.assumed[config["name"]] = "it resizes as its Keras did, without half-pixel centres"
+            (rows, columns), layout = config["size"], config["data_format"]
+            return Formula(lambda x: resize_as_keras_2_3(x, rows, columns, layout, "bilinear"))
+        return keras_1.formula_of(kind, config, self._activation)
+
+    def _activation(self, name: str) -> Any:
+        if not is_plain(function := self._keras.activations.get(str(name))):
+            raise ModelError(f"{self._setting.path} names {name} as an activation, which it is not.")
+        return function
+
+    def _name_module(self, layer: Config) -> None:
+        """Keras 3 leaves modules out of HDF5 files. Its loader then finds no ops, and loses lists of axes."""
+        if self._keras.__name__ != "keras" or "module" in layer:
+            return
+        kind, classes = layer["class_name"], self._classes(layer["class_name"])
+        if kind == "Sequential":
+            first = layer["config"]["layers"][0]["config"]
+            shape = first.get("batch_shape") or layer["config"].get("build_input_shape")
+            layer |= {"build_config": {"input_shape": shape}} if shape else {}
+        is_layer = "trainable" in layer["config"] or kind in (*MODELS, "InputLayer")
+        homes = [x.__module__ for x in classes if issubclass(x, self._keras.Layer) == is_layer]
+        if homes and not self._own_class(layer):
+            layer["module"] = "keras.layers" if is_layer and hasattr(self._keras.layers, kind) else homes[0]
+            layer["registered_name"] = None if layer["module"] == "keras.layers" else kind
+        else:
+            layer |= {"module": None, "registered_name": kind}
+
+    def _options(self, kind: str, config: Config, classes: list[type]) -> None:
+        known = set().union(*map(_options_of, classes))
+        for key, value in list(config.items()):
+            if _FOR_TRAINING.fullmatch(key):
+                config[key] = None
+            elif key.endswith("_initializer") and value and key in known:
+                # The weights are all stored, and the initialiser may be slow or the author's own.
+                config[key] = {"class_name": "Zeros", "config": {}}
+            elif isinstance(value, dict) and value.keys() == {"type", "value"}:  # a NumPy number
+                config[key] = value["value"]
+            elif (value is None or value is False) and key not in known:
+                del config[key]  # an option of another release, which is not in use
+        if self._keras.__name__ == "tf_keras":
+            config |= _BEFORE_THE_OPTION.get(kind, {}) | config
+
+    def _pad_like_theano(self, layer: Config) -> None:
+        kind, config, release = layer["class_name"], layer["config"], self._writer.release
+        is_same, is_transposed = config.get("padding") == "same", kind.endswith("Transpose")
+        if (
+            config.get("padding") == "full"
+            or kind.startswith(("Sep", "Depth"))
+            or (is_transposed and release < (1, 1))
+        ):
+            raise self._theano_refusal(config)
+        if is_same and kind.startswith(
+            "ConvLSTM"
+        ):  # an odd window that moves by one is centred on any backend
+            is_same = (
+                any(size % 2 == 0 for size in config["kernel_size"]) or max(config.get("strides", [1])) > 1
+            )
+        # Some releases of Keras 2 counted the padding in an average.
+        if is_same and (not _WINDOWS_LIKE_THEANO.fullmatch(kind) or ("Average" in kind and release >= (2,))):
+            raise self._theano_refusal(config)
+        if is_same:
+            self._stand_in(layer, theano_layer(getattr(self._keras.layers, kind)))
+
+    def _theano_refusal(self, config: Config) -> ModelError:
+        return ModelError(
+            f"Layer {config.get('name')} in {self._setting.path} was trained on Theano, which computes it in a way "
+            "that is not reproduced here. Move the model to TensorFlow in the Keras that wrote it, and save it again."
+        )
+
+    def _find_own_code(self, item: Config) -> None:
+        config, own = item.get("config"), self._setting.own
+        if item["class_name"] == "function" and (function := own.function(str(config))):
+            self.objects[str(config)] = function
+        elif cls := self._own_class(item):
+            self.objects |= {
+                str(name): cls for name in (item["class_name"], item.get("registered_name")) if name
+            }
+        for key, name in config.items() if isinstance(config, dict) else ():
+            if key.endswith("activation") and isinstance(name, str):
+                if function := own.function(name):
+                    self.objects[name] = function
+                elif name == "relu6" and self._keras.__name__ == "tf_keras":  # MobileNet's, until Keras 2.2
+                    self.objects[name] = partial(self._keras.activations.relu, max_value=6)
+
+
+def _layers(item: Any) -> Iterator[Config]:
+    """A model and the layers within it, but not the other objects in their configs."""
+    pending = [item]
+    while pending:
+        if isinstance(item := pending.pop(), list):
+            pending += item
+        elif isinstance(item, dict) and isinstance(item.get("config"), dict) and "class_name" in item:
+            yield item
+            pending += [
+                item["config"].get(key) for key in ("layers", "layer", "backward_layer", "cell", "cells")
+            ]
+
+
+def _options_of(cls: type) -> set[Any]:
+    """The keys that a class takes: its parameters, and what it may pick out of a config by name."""
+    methods = (vars(base).get(name) for base in cls.__mro__ for name in ("__init__", "from_config"))
+    codes = (getattr(inspect.unwrap(method), "__code__", None) for method in methods if method)
+    return {key for code in codes if code for key in (*code.co_varnames, *code.co_consts)}
+
+
+def _mend_names(layers: list[Config]) -> None:
+    """Theano and early TensorFlow took any name for a layer."""
+    names = {name for layer in layers if isinstance(name := layer["config"].get("name"), str)}
+    mended = {
+        x: "layer_" + re.sub(r"[^\w.-]", "_", x, flags=re.ASCII) for x in names if not _SCOPE.fullmatch(x)
+    }
+    mended = {old: f"{new}_{index}" for index, (old, new) in enumerate(sorted(mended.items()))}
+
+    def mend(value: Any) -> Any:
+        if isinstance(value, list):
+            return [mend(item) for item in value]
+        return mended.get(value, value) if isinstance(value, str) else value
+
+    for part in (part for layer in layers for part in (layer, layer["config"])) if mended else ():
+        part |= {
+            key: mend(part[key])
+            for key in ("name", "inbound_nodes", "input_layers", "output_layers")
+            if key in part
+        }
