@@ -247,3 +247,24 @@ def test_a_fused_convolution_treats_each_image_as_the_ops_that_it_replaced():
         tf.nn.conv2d(tf.pad(images, pads, "REFLECT"), kernel, 1, "VALID").numpy(),
     )
     assert "first image" in result.assumed[0].reason
+
+
+def test_an_early_gather_tree_is_not_called_damaged():
+    with pytest.raises(tfgraft.UnsupportedError, match="early form"):
+        tfgraft.convert(contrib_model("GatherTree", lambda: tree_inputs()[:3]), "m.onnx")
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_a_twin_within_a_loop_and_a_branch(functional):
+    def layer(x):
+        start, params = tf.zeros([1, 3, 2]), values(36)
+        return tf.raw_ops.CudnnRNN(input=x, input_h=start, input_c=0.0, params=params, rnn_mode="gru")[0]
+
+    def body(i, x):
+        return i + 1, tf.cond(tf.reduce_sum(x) > 0, lambda: layer(x), lambda: -x)
+
+    with old_graph(functional) as graph:
+        x = v1.placeholder(tf.float32, [5, 3, 2], "x")
+        tf.identity(tf.while_loop(lambda i, x: i < 3, body, [0, x])[1], "y")
+    result = tfgraft.convert(save_frozen(graph), "m.onnx", outputs=["y"])
+    assert "GRU" in op_types("m.onnx") and result.assumed

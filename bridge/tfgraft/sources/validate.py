@@ -5,6 +5,7 @@ from tfgraft.graph import kinds
 from tfgraft.graph.attrs import declared, field_of
 from tfgraft.graph.ir import Graph, Node, node_of, port_of
 from tfgraft.graph.signature import input_dtypes, output_dtypes
+from tfgraft.runtimes.contrib_ops import CONTRIB_OPS
 from tfgraft.runtimes.tensorflow import op_def
 
 
@@ -26,7 +27,7 @@ def _fault(graph: Graph, node: Node, counts: dict[str, int]) -> str | None:
             return "depends on itself"
         if port_of(tensor) >= counts[node_of(tensor)]:
             return f"reads {tensor}, which does not exist"
-    if op_def(node.op) is None:
+    if op_def(node.op) is None or node.op in CONTRIB_OPS:  # those had other inputs in early releases
         return None
     for name, definition in declared(node.op).items():
         field, is_list = field_of(definition)

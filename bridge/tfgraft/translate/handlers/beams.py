@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfgraft.errors import CannotTranslateError
 from tfgraft.translate.builder import Builder
 from tfgraft.translate.handlers.gather import search
 from tfgraft.translate.handlers.reduction import top
@@ -15,8 +16,12 @@ _FEW_CLASSES = 8  # past this, a binary search among them is faster than compari
 
 
 @handles("GatherTree Addons>GatherTree")
-def gather_tree(b: Builder, tokens: Tensor, parents: Tensor, lengths: Tensor, end: Tensor) -> Tensor:
+def gather_tree(
+    b: Builder, tokens: Tensor, parents: Tensor, lengths: Tensor, end: Tensor | None = None
+) -> Tensor:
     """Follows each beam's parents back from its last step."""
+    if end is None:
+        raise CannotTranslateError("it has the early form, without an end token")
     steps, batch, width = tokens.hint([None] * 3).dims()
 
     def step_back(i: Tensor, beam: Tensor) -> list[Tensor]:
