@@ -88,3 +88,8 @@ def test_samples_hold_the_words_of_a_vocabulary_file(monkeypatch):
     monkeypatch.setattr(lookup, "_rows", lambda b, keys, x: b.full(x.sizes(), -1, np.int64))
     with pytest.raises(tfgraft.ParityError):
         tfgraft.convert("model", "wrong.onnx")
+
+
+def test_the_accuracy_guard_feeds_text_as_text():
+    result = tfgraft.convert(hashing_model()[1], "m.onnx", extensions=True, precision="fp16")
+    assert result.precision is not None

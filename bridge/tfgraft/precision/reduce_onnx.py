@@ -8,12 +8,14 @@ from typing import Any
 import onnx_graphsurgeon as gs
 from onnxruntime import quantization
 
+from tfgraft.errors import UnsupportedError
 from tfgraft.files.onnx_file import data_path, load_onnx, save_onnx
 from tfgraft.precision.reducer import Reducer
 from tfgraft.request.recipe import Recipe
-from tfgraft.runtimes.arrays import Values
+from tfgraft.runtimes.arrays import Values, as_text
+from tfgraft_passes.graphs import walk
 from tfgraft_passes.op_kinds import WEIGHTED
-from tfgraft_passes.sessions import open_session
+from tfgraft_passes.sessions import EXTENSIONS_DOMAIN, open_session
 from tfgraft_passes.shapes.infer import Inference
 from tfgraft_passes.targets.precision.half import compute_in_half, peak_of
 from tfgraft_passes.targets.precision.weights import store_weights, weights_of
@@ -23,9 +25,13 @@ from tfgraft_passes.tensors import is_float32, is_sequence
 _GLUE = ("Add", "AveragePool", "Clip", "Concat", "GlobalAveragePool", "MaxPool", "Relu", "Resize")
 
 
+def _with_text(feeds: Values) -> Values:
+    return {name: as_text(value) for name, value in feeds.items()}
+
+
 class _Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self, feeds: list[Values]) -> None:
-        self._feeds = iter(feeds)
+        self._feeds = map(_with_text, feeds)
 
     def get_next(self) -> Values | None:
         return next(self._feeds, None)
@@ -64,7 +70,7 @@ class OnnxReducer(Reducer):
         """Runs the latest build, or before any, the fp32 model."""
         self._session = self._session or open_session(self.path)
         names = [port.name for port in self._session.get_outputs()]
-        return dict(zip(names, self._session.run(None, feeds), strict=True))
+        return dict(zip(names, self._session.run(None, _with_text(feeds)), strict=True))
 
     def write_and_load(self, path: Path, in_float: Set[str]) -> None:
         self._session = None
@@ -87,11 +93,16 @@ class OnnxReducer(Reducer):
         peaks = {tensor.name: 0.0 for tensor in graph.outputs}
         session = open_session(save_onnx(graph, self.scratch / "exposed.onnx", {})[0])
         for feeds in self.feeds:
-            for name, value in zip(peaks, session.run(None, feeds), strict=True):
+            for name, value in zip(peaks, session.run(None, _with_text(feeds)), strict=True):
                 peaks[name] = max(peaks[name], peak_of(value))
         return peaks
 
     def _quantised(self, allowed: Set[str]) -> Path:
+        if any(node.domain == EXTENSIONS_DOMAIN for node in walk(self._graph)):
+            raise UnsupportedError(
+                "onnxruntime's calibration cannot run the ops of onnxruntime-extensions. Add --weights-only, or use "
+                "--precision fp16."
+            )
         chosen, in_int8 = [], set()
         for node in self._graph.nodes:
             data = [t for t in node.inputs if isinstance(t, gs.Variable) and is_float32(t)]
