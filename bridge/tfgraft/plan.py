@@ -61,8 +61,16 @@ class OnnxFile:
     path: Path
 
 
+@dataclass(frozen=True)
+class LiteFile:
+    """Its tensors have the address (subgraph, index), and its variables and quantised resizes one more part."""
+
+    path: Path
+    signature: str | None
+
+
 TensorFlowOriginal = GraphFile | SavedModelFolder | TracedFunction
-Original = TensorFlowOriginal | OnnxFile
+Original = TensorFlowOriginal | OnnxFile | LiteFile
 
 
 @dataclass(frozen=True)

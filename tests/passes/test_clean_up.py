@@ -72,7 +72,7 @@ def test_a_constant_condition_leaves_one_branch():
             "RandomUniform RandomUniform Sub",
         ),
         ("a=Expand(two,huge) y=Concat<axis=0>(a,x)", "Concat Expand"),
-        ("a=DequantizeLinear(q,two) t=Transpose(a) y=MatMul(x,t)", "DequantizeLinear MatMul"),
+        ("a=DequantizeLinear(q,two) t=Transpose(a) y=MatMul(x,t)", "Cast MatMul Mul"),
         ("a=Cast<to=1>(q) y=MatMul(x,a)", "Cast MatMul"),
         ("y=Div(i1,i0)", "Div"),
         ("t=Transpose(tied) a=MatMul(x,tied) y=MatMul(a,t)", "MatMul MatMul Transpose"),

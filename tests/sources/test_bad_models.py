@@ -43,7 +43,7 @@ def assert_refused(path, message, error=tfgraft.TfgraftError, **options):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
         (b"\n<!DOCTYPE html><title>404</title>", "HTML page"),
         (pickle.dumps({"weights": 1}), "pickle"),
-        (b"\x1c\0\0\0TFL3" + bytes(40), "TensorFlow Lite"),
+        (b"\x1c\0\0\0TFL3" + bytes(40), "is damaged"),
         (b"PK\x03\x04 cut short", "truncated or damaged zip"),
         (b"\x89HDF\r\n\x1a\n cut short", "truncated or damaged HDF5"),
         (b"just some notes", "not a whole TensorFlow model"),

@@ -13,7 +13,7 @@ from tfgraft.judge.original.intended import pin
 from tfgraft.judge.original.select import runnable
 from tfgraft.judge.original.start import start_part
 from tfgraft.judge.original.stored import open_stored
-from tfgraft.plan import Input, OnnxFile, Plan
+from tfgraft.plan import Input, LiteFile, OnnxFile, Plan
 from tfgraft.prepare import edits
 from tfgraft.prepare.freeze import require_values
 from tfgraft.prepare.inputs import declared_shape
@@ -21,6 +21,8 @@ from tfgraft.request import limits
 from tfgraft.request.job import Job
 from tfgraft.runtimes.arrays import Array
 from tfgraft.sources.source import Source
+from tfgraft_passes.claims import Setting
+from tfgraft_passes.records import Edit
 
 _BOOKKEEPING = ("_CHECKPOINTABLE_OBJECT_GRAPH",)
 
@@ -77,6 +79,11 @@ def _evaluate(job: Job, source: Source, tensors: dict[str, str]) -> dict[str, Ar
     }
     assert not isinstance(source.original, OnnxFile)
     plan = Plan(source.original, source.names, inputs, tensors)
+    if isinstance(source.original, LiteFile):
+        from tfgraft.judge.lite.reference import LiteReference
+
+        plan.edits = [Edit("set", short(x), "", "", claim=Setting(x, value)) for x, value in settings.items()]
+        return over_samples(job, plan, LiteReference(source.original, plan, recipe, job.stack, True).run)
     audit = Audit(open_stored(source.original, source.names), plan, recipe)
     for tensor, value in settings.items():
         edits.pin(graph, tensor, value)  # refuses a value of the wrong type

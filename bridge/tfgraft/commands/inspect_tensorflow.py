@@ -118,5 +118,11 @@ def _quantisation(graph: Graph) -> Iterator[str]:
             f"{len(stored)} weight tensors are stored as integers and turned back into floats when the model runs. "
             f"Each adds a Dequantize node and two constants for its range: {3 * len(stored)} extra nodes."
         )
+    if grids := graph.nodes_of({"UniformDequantize"}):
+        weights, rounded = sum(x.name not in data for x in grids), len(graph.nodes_of({"UniformQuantize"}))
+        yield (
+            f"{weights} weight tensors are stored as integers, and {rounded} computed tensors are rounded to integers. "
+            "Conversion keeps both."
+        )
     if integer := sorted({node.op for node in graph.walk() if node.op.startswith(("Quantized", "Requant"))}):
         yield f"Some layers compute in integers, with {', '.join(integer)}; each passes a minimum and a maximum along."

@@ -21,6 +21,8 @@ _REACHES_OUT = re.compile(
     "File|Dataset|PyFunc|Rpc|Debug(?!ging)|Reader|^Save|^Restore|Checkpoint|ImmutableConst|VocabRemapping"
     "|LoadAndRemap|^Abort|Remote|Xla(CallModule|CustomCall|Host)|Send|Recv|SymbolicGradient"
 )
+# How the op of a node starts that stands for an operator of a Lite file which cannot be read.
+LITE_PREFIX = "Lite's "
 _OBSERVERS = {"Print", "CheckNumerics", "CheckNumericsV2", "PreventGradient", "DebugGradientIdentity"}
 
 
@@ -53,6 +55,12 @@ def require_safe(graph: Graph, allowed: Callable[[Node], bool] = lambda node: Fa
     cuts = [quoted("--input", f"{first.name}[DIMS]")]
     cuts += [quoted("--output", short(tensor)) for tensor in first.inputs[:1]]
     listed = some([f"{node.name} ({node.op})" for node in found])
+    if first.op.startswith(LITE_PREFIX):
+        cuts[0] = quoted("--input", next((x.name for x in graph.consumers()[first.name]), first.name))
+        raise UnsupportedError(
+            f"The outputs need operators that have no translation: {some(list(dict.fromkeys(x.op for x in found)))}. "
+            f"Convert the model that the file was made from, or cut this one round them with {' or '.join(cuts)}."
+        )
     if op_def(first.op) is None:
         raise UnsupportedError(
             f"The outputs need ops that this TensorFlow does not have: {listed}. They come from a custom or "

@@ -6,13 +6,17 @@ from tfgraft.errors import RequestError, suggestion
 from tfgraft.graph.ir import Graph, as_tensor, node_of, port_of, short
 from tfgraft.graph.signature import output_dtypes
 
+# The attribute for a tensor's name in its file, where that is no valid name of a node.
+STORED_NAME = "_stored_name"
+
 
 def find_tensor(graph: Graph, name: str, aliases: Mapping[str, str], what: str) -> str:
     """The tensor meant by a signature key, a tensor or node name, or a layer's name."""
     name = name.strip()
     if short(name) in aliases:
         return aliases[short(name)]
-    tensor = as_tensor(name)
+    stored = (x.output for x in graph.nodes.values() if x.attr(STORED_NAME) == short(name))
+    tensor = next(stored, as_tensor(name))
     if node_of(tensor) in graph.nodes:
         node = graph.producer(tensor)
         count = len(output_dtypes(node))

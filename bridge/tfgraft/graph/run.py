@@ -8,7 +8,7 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, placeholder
 from tfgraft.graph.signature import output_dtypes
 from tfgraft.graph.write import serialise
-from tfgraft.runtimes.contrib_ops import CONTRIB_OPS
+from tfgraft.runtimes.contrib_ops import CONTRIB_OPS, DETECTION
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.plain_sessions import PlainSession, plain_session
 from tfgraft.runtimes.tensorflow import LoadedGraph, Shape
@@ -21,6 +21,15 @@ class TensorType(NamedTuple):
     shape: Shape
 
 
+def feed_detections(graph: Graph) -> None:
+    """TensorFlow cannot import Lite's detection op, so each hands on four placeholders instead."""
+    for node in graph.nodes_of({DETECTION}):
+        rows = node.attr("max_detections") * node.attr("max_classes_per_detection")
+        shapes = enumerate([(1, rows, 4), (1, rows), (1, rows), (1,)])
+        results = [graph.add(placeholder(f"{node.name}/fed_{i}", DType.float32, x)) for i, x in shapes]
+        graph.make(node.name, "IdentityN", *results, T=output_dtypes(node))
+
+
 def infer_types(graph: Graph, nodes: Sequence[Node] = ()) -> dict[str, TensorType]:
     """The types of the outputs of `nodes`, or of every top-level node. Raises RunError if shapes do not fit."""
     light = Graph(dict(graph.nodes))
@@ -30,6 +39,7 @@ def infer_types(graph: Graph, nodes: Sequence[Node] = ()) -> dict[str, TensorTyp
     for scope in (light := light.copy() if light.holds(CONTRIB_OPS) else light).scopes():
         for node in scope.nodes_of(CONTRIB_OPS):  # TensorFlow cannot import these
             scope.make(node.name, "PlaceholderWithDefault", node.inputs[0], dtype=node.attr("T"), shape=None)
+    feed_detections(light)
     loaded = LoadedGraph(serialise(light))
     return {
         f"{node.name}:{port}": TensorType(dtype, loaded.shape(f"{node.name}:{port}"))

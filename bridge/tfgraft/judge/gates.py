@@ -10,6 +10,7 @@ from tfgraft.graph import kinds
 from tfgraft.judge.landmarks import CLIPS, EQUALS, NAN_TESTS, ORDERS, value_dependents
 from tfgraft.results import Coverage, Unexercised
 from tfgraft.runtimes.arrays import Values
+from tfgraft.runtimes.contrib_ops import DETECTION
 from tfgraft.runtimes.outline import Outline, Step
 
 Kind = Literal["branch", "clip", "layer"]
@@ -95,6 +96,8 @@ def _gates_at(step: Step, data: set[str]) -> Iterator[Gate]:
     elif step.op in _DETECTORS and len(operands) > _DETECTORS[step.op][1]:
         scores, threshold = (operands[index] for index in _DETECTORS[step.op])
         yield Gate("branch", name, DETECTS, scores, "above", threshold)
+    elif step.op == DETECTION:
+        yield Gate("branch", name, DETECTS, step.outputs[3], "above")
     elif step.op == "Relu6":
         yield Gate("clip", name, "reached its upper bound", operands[0], "above", 6)
     elif step.op in ("Clip", "ClipByValue"):

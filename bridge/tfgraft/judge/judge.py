@@ -16,7 +16,7 @@ from tfgraft.judge.ports import Converted
 from tfgraft.judge.reference import Reference
 from tfgraft.judge.same_noise import fix_in_onnx
 from tfgraft.judge.tensorflow_reference import TensorFlowReference
-from tfgraft.plan import OnnxFile, Plan
+from tfgraft.plan import LiteFile, OnnxFile, Plan
 from tfgraft.request.job import Job
 from tfgraft.request.recipe import Threshold
 from tfgraft.results import Result
@@ -41,6 +41,10 @@ class Judge:
             from tfgraft.judge.onnx_reference import OnnxReference
 
             return OnnxReference(original, self._plan, self.job.recipe)
+        if isinstance(original, LiteFile):
+            from tfgraft.judge.lite.reference import LiteReference
+
+            return LiteReference(original, self._plan, self.job.recipe, self._stack)
         return TensorFlowReference(original, self._plan, self.job.recipe, self._stack)
 
     def start(self, bounds: Bounds, budget: Callable[[Array], Threshold] | None = None) -> None:

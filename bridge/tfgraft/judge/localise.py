@@ -145,11 +145,11 @@ def first_divergence(
     error = end.error if end.is_related else None
     is_gradual = error is not None and start_error > floor and error <= _GROWTH * start_error
     cause: Any = "growing rounding" if is_gradual else "faulty op"
-    place = _layer_of(blamed.node), blamed.node, blamed.op, theirs and theirs.node, theirs and theirs.op
+    place = layer_of(blamed.node), blamed.node, blamed.op, theirs and theirs.node, theirs and theirs.op
     return Divergence(*place, start_error, error, cause, sample)
 
 
-def _layer_of(node: str) -> str:
+def layer_of(node: str) -> str:
     """The scope of a node, less the inner scopes that TensorFlow's own helpers open."""
     scopes = node.split("/")[:-1]
     while len(scopes) > 1 and re.fullmatch(r"(batchnorm|moments|Tensordot|resize|Cast)(_\d+)*", scopes[-1]):

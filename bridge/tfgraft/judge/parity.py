@@ -19,6 +19,7 @@ from tfgraft.judge.measures import Tally
 from tfgraft.judge.ports import Converted
 from tfgraft.judge.ranked import RANKERS, in_order_of
 from tfgraft.judge.rounding import CUBIC_TABLE, Excuse, excuses, is_beyond_rounding, is_on_edge, vanishes
+from tfgraft.judge.steps import compare_layers, is_within_spread
 from tfgraft.request.progress import Progress
 from tfgraft.request.recipe import Threshold
 from tfgraft.results import Check, Divergence, OutputCheck
@@ -29,6 +30,7 @@ from tfgraft_passes.claims import NewName, Resize
 
 _ASK_FOR_DATA = "Give real inputs with --data."
 _MOST_TRACED_ROWS = 8
+_ALWAYS_STEPPED = 3  # samples of an integer model whose layers are compared even if its outputs match
 
 
 @dataclass
@@ -65,6 +67,9 @@ class Trial:
     # The gates that only a fed inner tensor took.
     alone: set[Gate] = field(default_factory=set)
     aimed: int = 0
+    # For each sample on which an integer model was compared layer by layer, how many; and the layer that failed.
+    stepped: list[int] = field(default_factory=list)
+    divergence: Divergence | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -147,7 +152,11 @@ class Parity:
         trial.state = {name: got[output] for name, output in self.feeder.carried.items()}
         # A tolerance that the user chose is taken at its word, and one failure needs no second opinion.
         judged, columns = Excuse("", expected), self.feeder.evidence.columns
-        if not judged.covers(got, columns):
+        if self._is_default and self._reference.quantised():
+            if len(trial.stepped) < _ALWAYS_STEPPED or not judged.covers(got, columns):
+                judged = self._in_steps(trial, sample, expected, got)
+            got = self._in_order(judged.expected, got)
+        elif not judged.covers(got, columns):
             got = self._in_order(expected, got)
             may_excuse = (self._is_default and not trial.has_failed) or sample.is_aimed
             if may_excuse and not judged.covers(got, columns):
@@ -176,6 +185,26 @@ class Parity:
         if trial.worst is None or worst > max(trial.worst.worst, sample.is_aimed):
             trial.worst = Case(sample, expected, got, worst)
         return True
+
+    def _in_steps(self, trial: Trial, sample: Sample, expected: Values, got: Values) -> Excuse:
+        """What an integer model's outputs should be, given how the file's layers rounded."""
+        feeds, columns = self.feeder.model_feeds(sample.feeds), self.feeder.evidence.columns
+        converted = trial.file.trace(sample.feeds, only_integers=True)
+        if (layers := compare_layers(self._reference, feeds, converted, sample)) is None:
+            return Excuse("", expected)
+        trial.problem, trial.divergence, trial.is_excused = layers.problem, layers.divergence, True
+        if layers.problem:
+            return Excuse("", expected)
+        trial.stepped.append(layers.compared)
+        traced, judged = trial.file.traced_answers(converted, got), Excuse("", layers.outputs)
+        if judged.covers(self._in_order(layers.outputs, traced), columns):
+            is_same = judged.covers(self._in_order(layers.outputs, got), columns)
+            if not is_same and is_within_spread(self._reference, feeds, expected, got, traced):
+                trial.note(
+                    "with its layers fused, the runtime rounds otherwise, by no more than single steps explain"
+                )
+                return Excuse("", got)
+        return judged
 
     def _is_undefined(self, sample: Sample) -> bool:
         try:
@@ -243,7 +272,7 @@ class Parity:
         evidence, first = self.feeder.evidence, self.feeder.first
         sites = {f"{node}:0" for node in self._plan.claims(Resize) if with_sites}
         weak = sorted(evidence.weak - evidence.void)
-        if not (sites or weak):
+        if not (sites or weak) or trial.stepped:
             return
         pairs = self._trace(trial, first[0]).pairs
         if weak and not pairs and self.feeder.is_generated:
@@ -293,9 +322,15 @@ class Parity:
         file = trial.file
         outputs = (*(tally.result() for tally in trial.tallies.values()), *trial.probes)
         samples: Any = "generated" if self.feeder.is_generated else "given"
+        counts = f"{min(trial.stepped, default=0)} of {len(self._reference.quantised())}"
+        stepped = (
+            f"{counts} integer tensors were compared, and match but for rounding when given the same inputs"
+        )
         notes = (
             *file.notes,
+            *self._reference.notes,
             *self.feeder.notes,
+            *([stepped] if trial.stepped and not trial.problem else []),
             *trial.notes,
             *(x for y in trial.tallies.values() for x in y.notes),
         )
@@ -305,8 +340,8 @@ class Parity:
 
     def localise(self, trial: Trial) -> tuple[Divergence | None, list[tuple[str, float]]]:
         """The first divergence on a failing sample, if there is one, and its error by depth."""
-        if trial.worst is None or not trial.worst.got:
-            return None, []
+        if trial.divergence or trial.worst is None or not trial.worst.got:
+            return trial.divergence, []
         # A trace that is still held is of a sample that failed, or that was looked into.
         held = trial.trace or self._trace(trial, self._worst_row(trial, trial.worst.sample))
         sample, pairs, converted = held

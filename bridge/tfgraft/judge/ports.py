@@ -141,6 +141,11 @@ class Converted:
         runner = self.runner.cut_at(tensor, dtype)
         return lambda feeds, value: self._answers(runner.run(self._feeds(feeds) | {tensor: value}))
 
+    def traced_answers(self, rows: list[Traced], got: Values) -> Values:
+        """The outputs within a trace. One that no input changes is not traced, and is as in `got`."""
+        values = {port.name: self._in_file_layout(name, got[name]) for name, port in self._outputs.items()}
+        return self._answers(values | {row.tensor: row.value for row in rows})
+
     def _answers(self, values: Values) -> Values:
         got = {name: values[port.name] for name, port in self._outputs.items()}
         return got | {
@@ -157,5 +162,5 @@ class Converted:
         found = self.runner.outline() or Outline()
         return replace(found, inputs={name: port.name for name, port in self._inputs.items()})
 
-    def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
-        return self.runner.trace(self._feeds(feeds))
+    def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
+        return self.runner.trace(self._feeds(feeds), only_integers)

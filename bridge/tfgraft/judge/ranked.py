@@ -7,8 +7,9 @@ import numpy as np
 from tfgraft.judge.measures import errors, mismatch, ratios, scale_of, tolerances
 from tfgraft.request.recipe import ATOL, RTOL
 from tfgraft.runtimes.arrays import Array, Values, comparable
+from tfgraft.runtimes.contrib_ops import DETECTION
 
-RANKERS = ("TopK", "NonMaxSuppression", "CombinedNonMax")
+RANKERS = ("TopK", "NonMaxSuppression", "CombinedNonMax", DETECTION)
 _TIE = 2e-5  # between two scores, as a share of the largest; what rounding moves them by
 _MOST_TIED = 2048  # rows in one tie that are searched for a match
 

@@ -1,7 +1,7 @@
 """The reference: the model that the user means, against which a file is compared."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -27,6 +27,15 @@ def refuted(node: str, reason: str) -> ClaimError:
     return error
 
 
+def relative_changes(before: Values, after: Values) -> dict[str, float]:
+    """How far each output moved, as a share of its largest value."""
+    return {
+        name: float(np.abs(after[name] - value).max(initial=0) / (np.abs(value).max(initial=0) or 1))
+        for name, value in before.items()
+        if value.dtype.kind == "f" and value.shape == after[name].shape
+    }
+
+
 class Reference(ABC):
     """Goes by the names of the plan's interface. The methods with a default are aids that a reference may lack."""
 
@@ -35,6 +44,7 @@ class Reference(ABC):
     assumed: list[Skip]
     # The op type of each random node that stays, by name.
     noise: dict[str, str]
+    notes: Sequence[str] = ()
 
     @abstractmethod
     def run(self, feeds: Mapping[str, Array]) -> Values: ...
@@ -69,6 +79,10 @@ class Reference(ABC):
     def run_forced(self, feeds: Mapping[str, Array], forced: Values) -> tuple[Values, Values] | None:
         """The outputs when the readers of some tensors get other values, and what those tensors were."""
         return None
+
+    def quantised(self) -> Mapping[str, tuple[float, int]]:
+        """The computed tensors that hold real numbers as integers, each with its scale and its zero."""
+        return {}
 
     def reads_values(self, output: str) -> bool:
         """Whether the output depends on the inputs' values."""

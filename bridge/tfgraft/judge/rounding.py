@@ -13,6 +13,7 @@ from tfgraft.judge.measures import errors, mismatch, scale_of, scales, tolerance
 from tfgraft.judge.reference import Reference
 from tfgraft.request.recipe import ATOL, RTOL
 from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
+from tfgraft.runtimes.contrib_ops import DETECTION
 
 # The reference runs _TRIALS times, with each input moved by _LAST_BITS of itself, about two steps of float32.
 # So few runs show less than the true spread, hence _MARGIN. The first run alone shows at least 1 / _FIRST_RUN.
@@ -30,7 +31,7 @@ _ROUNDING = {2: 4e-3, 4: 2e-5, 8: 2e-5}
 CUBIC_TABLE = 3e-3
 _STEPS = {"ArgMax", "ArgMin", "TopKV2", "Floor", "Ceil", "Round", "Rint", "Sign", "Bucketize", "FloorDiv"}
 _STEPS |= {"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual", "Cast", "FloorMod"}
-_STEP_FAMILIES = ("FakeQuant", "Quantize", "NonMaxSuppression", "CombinedNonMax", "CTCGreedy")
+_STEP_FAMILIES = ("FakeQuant", "Quantize", "NonMaxSuppression", "CombinedNonMax", "CTCGreedy", DETECTION)
 
 
 @dataclass

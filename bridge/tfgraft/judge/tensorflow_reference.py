@@ -23,7 +23,7 @@ from tfgraft.judge.original.start import Run, start_part, start_whole
 from tfgraft.judge.original.stored import open_stored
 from tfgraft.judge.original.traceable import traceable
 from tfgraft.judge.original.twins.table import twins_in
-from tfgraft.judge.reference import EDITED, Reference
+from tfgraft.judge.reference import EDITED, Reference, relative_changes
 from tfgraft.judge.same_noise import fix_in_tensorflow
 from tfgraft.plan import Plan, TensorFlowOriginal, TracedFunction
 from tfgraft.request.recipe import Recipe
@@ -246,9 +246,4 @@ class TensorFlowReference(Reference):
         stored = self._audit.before_swap
         if stored is None or self.noise:
             return {}
-        before, after = self._batches.run(self._load(stored).run, feeds), self.run(feeds)
-        return {
-            name: float(np.abs(after[name] - value).max(initial=0) / (np.abs(value).max(initial=0) or 1))
-            for name, value in before.items()
-            if value.dtype.kind == "f" and value.shape == after[name].shape
-        }
+        return relative_changes(self._batches.run(self._load(stored).run, feeds), self.run(feeds))

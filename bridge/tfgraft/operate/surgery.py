@@ -4,14 +4,18 @@ from tfgraft.errors import RequestError, suggestion
 from tfgraft.operate.draft import Draft
 from tfgraft.operate.noise import noise_pass, unclear_noise
 from tfgraft.operate.seeded_noise import settle_seeded_noise
+from tfgraft.plan import LiteFile
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request import limits
 from tfgraft.request.recipe import Recipe
 from tfgraft.samples.generated import Bounds
 from tfgraft_passes.claims import Noise
+from tfgraft_passes.editor import rewrite
 from tfgraft_passes.globs import matches
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.records import Pass
+from tfgraft_passes.simplify.drop_no_ops import drop_no_op
+from tfgraft_passes.simplify.fuse.quantised import store_unsigned, take_integer_name
 from tfgraft_passes.surgery.bind_shapes import BindShapes, name_dynamic_dims
 from tfgraft_passes.surgery.dropout.drop import UnclearNoiseError
 from tfgraft_passes.surgery.image_input import ImageInput
@@ -32,6 +36,9 @@ def operate(draft: Draft, recipe: Recipe, prepared: Prepared | None) -> None:
         raise
     if prepared and not recipe.keep_dropout:
         settle_seeded_noise(prepared, draft)
+    if isinstance(draft.plan.original, LiteFile):
+        rewrite(draft.graph, take_integer_name, drop_no_op)
+        rewrite(draft.graph, store_unsigned)
     _bind_shapes(draft)
     for node in walk(draft.graph):
         for tensor in node.outputs:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from tfgraft.runtimes.runner import Traced
 from tfgraft_passes.sessions import open_session
 
 _DTYPES = {"float": "float32", "double": "float64"}
+_MAKE_INTEGERS = ("QuantizeLinear", "Cast", "Gather", "GatherND", "Loop", "If")
 
 
 class RunnerError(ParityError):
@@ -37,6 +38,7 @@ class OnnxRunner:
         edited: onnx.ModelProto | None = None,
     ) -> None:
         self._path, self._seconds, self._edited = path, seconds, edited
+        self._tracer = cache(self._open_tracer)
         self._session = self._open(edited, threads=threads)
         self.inputs = list(map(_port, self._session.get_inputs()))
         self.outputs = list(map(_port, self._session.get_outputs()))
@@ -95,8 +97,7 @@ class OnnxRunner:
     def outline(self) -> Outline:
         return onnx_outline(self._model().graph)
 
-    @cached_property
-    def _tracer(self) -> tuple[Any, list[Traced]]:
+    def _open_tracer(self, only_integers: bool) -> tuple[Any, list[Traced]]:
         """A session with every tensor that depends on an input as an output, and a row for each."""
         model = self._model()
         origins = {info.name: info.doc_string for info in model.graph.value_info}
@@ -107,13 +108,14 @@ class OnnxRunner:
                 maker = node.op_type, np.zeros(0), reads
                 rows += [Traced(x, node.name or x, *maker, origins.get(x, ""), node.doc_string) for x in made]
         declared = {output.name for output in model.graph.output}
+        rows = [x for x in rows if not only_integers or x.op in _MAKE_INTEGERS or x.tensor in declared]
         model.graph.output.extend(
             onnx.ValueInfoProto(name=x.tensor) for x in rows if x.tensor not in declared
         )
-        return self._open(model, optimise=False), rows
+        return self._open(model, optimise=only_integers), rows
 
-    def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
-        session, rows = self._tracer
+    def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
+        session, rows = self._tracer(only_integers)
         values = self._run(session, feeds)
         given = [Traced(name, name, "input", np.asarray(value)) for name, value in feeds.items()]
         arrays = [row._replace(value=values[row.tensor]) for row in rows]

@@ -37,6 +37,10 @@ def _port(port: Any) -> Port:
     return Port(name, "string" if kind == ov.Type.string else kind.to_dtype().name, dims)
 
 
+def _is_rounded(output: Any) -> bool:
+    return bool(output.node.get_type_name() == "FakeQuantize" or output.element_type.is_integral())
+
+
 class OpenVinoModel:
     """A file or a model, which computes in float32 on `device`. It is compiled on its first run."""
 
@@ -48,7 +52,7 @@ class OpenVinoModel:
         self._device, self._threads = device, threads
         self.inputs = list(map(_port, self._model.inputs))
         self._request: Any = None
-        self._tracer: OpenVinoModel | None = None
+        self._tracers: dict[bool, tuple[OpenVinoModel, list[tuple[str, str, str]]]] = {}
 
     def describe(self) -> tuple[list[Port], list[Port], dict[str, str]]:
         """The inputs, the outputs and the metadata."""
@@ -79,8 +83,8 @@ class OpenVinoModel:
     def run(self, feeds: Values) -> Values:
         return {_port(port).name: x for port, x in zip(self._model.outputs, self._values(feeds), strict=True)}
 
-    def prepare_trace(self) -> None:
-        if self._tracer is None:
+    def prepare_trace(self, only_integers: bool) -> None:
+        if only_integers not in self._tracers:
             model = self._model.clone()
             varying, outputs = {node.get_instance_id() for node in model.get_parameters()}, []
             for node in model.get_ordered_ops():
@@ -88,11 +92,16 @@ class OpenVinoModel:
                 if node.get_type_name() != "Result" and not varying.isdisjoint(sources):
                     varying.add(node.get_instance_id())
                     outputs += node.outputs()
-            self._traced = [(x.node.friendly_name, x.node.get_type_name()) for x in outputs]
-            self._tracer = OpenVinoModel(ov.Model(outputs, model.get_parameters()), self._device)
-            self._tracer.compile()
+            ports = {_port(port).name for port in model.outputs}
+            outputs = [x for x in outputs if not only_integers or ports & x.names or _is_rounded(x)]
+            nodes = [(x.node.friendly_name, x.node.get_type_name()) for x in outputs]
+            rows = [
+                (min(ports & x.names, default=node[0]), *node) for x, node in zip(outputs, nodes, strict=True)
+            ]
+            tracer = OpenVinoModel(ov.Model(outputs, model.get_parameters()), self._device)
+            tracer.compile()
+            self._tracers[only_integers] = tracer, rows
 
-    def trace(self, feeds: Values) -> list[Traced]:
-        assert self._tracer is not None
-        values = self._tracer._values(feeds)
-        return [Traced(name, name, op, x) for (name, op), x in zip(self._traced, values, strict=True)]
+    def trace(self, feeds: Values, only_integers: bool) -> list[Traced]:
+        tracer, rows = self._tracers[only_integers]
+        return [Traced(*row, x) for row, x in zip(rows, tracer._values(feeds), strict=True)]

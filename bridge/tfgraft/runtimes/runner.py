@@ -37,8 +37,11 @@ class Runner(Protocol):
 
     def run(self, feeds: Mapping[str, Array]) -> Values: ...
 
-    def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
-        """Each top-level tensor that depends on an input, in order."""
+    def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
+        """Each top-level tensor that depends on an input, in order.
+
+        `only_integers` asks for the quantised ones and the outputs, so that the layers between them stay fused.
+        """
 
     def outline(self) -> "Outline | None": ...
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfgraft.errors import LimitError, ModelError, RequestError, gist
 from tfgraft.runtimes.arrays import Array, as_bytes
-from tfgraft.runtimes.contrib_ops import CONTRIB_OPS, contrib_op_def
+from tfgraft.runtimes.contrib_ops import CONTRIB_OPS, DETECTION, contrib_op_def, detection_op_def
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow_protos import ConfigProto, OpDef, RunOptions, TensorProto, package_folder
 
@@ -152,6 +152,8 @@ def op_def(op: str) -> Any:
     """TensorFlow's definition of the op, or None. The caller may yet load a library that has it."""
     if op in CONTRIB_OPS:
         return contrib_op_def(op)
+    if op == DETECTION:
+        return detection_op_def()
     if op not in _OP_DEFS:
         result = _owned("Buffer")
         try:

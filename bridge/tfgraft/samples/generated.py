@@ -102,6 +102,10 @@ class Generator:
             values = random.integers(
                 0, min(hint.limit, np.iinfo(dtype).max if dtype.kind in "iu" else 2**11), shape
             )
+        elif hint.span and style in ("normal", "0..255", "wide"):
+            low, high = hint.span
+            spread = random.normal(0.5, 0.15, shape) if style == "normal" else random.random(shape)
+            values = low + (high - low) * spread.clip(0, 1)
         elif dtype.kind in "iu":
             values = self._integers(port, shape, style, steps, hint)
         else:

@@ -41,6 +41,8 @@ class Hint(NamedTuple):
     is_number: bool = False
     # Integers that must rise, cut another input into rows, or hold each index once.
     order: Literal["sorted", "splits", "permutation"] | None = None
+    # The ends of the grid that it is rounded to.
+    span: tuple[float, float] | None = None
 
 
 @dataclass

@@ -17,14 +17,13 @@ if TYPE_CHECKING:
     from tfgraft.sources.source import OnnxSource, Source
 
 # The modules of this package that read a format. The first that recognises a path gets it.
-READERS = ("saved_model", "keras_model", "checkpoint", "onnx_model", "archive", "graph_file")
+READERS = ("tflite", "saved_model", "keras_model", "checkpoint", "onnx_model", "archive", "graph_file")
 
 _HEAD_BYTES = 512
 _EXPORT_AGAIN = "Give the TensorFlow model that it was made from, or export it to ONNX with its own tools."
 _NOT_MODELS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the model", "Fetch it with `git lfs pull`."),
     (rb"(?is)(\xef\xbb\xbf)?\s*<(!doctype html|html|head)", "an HTML page", "Download the raw file again."),
-    (rb"(?s)....TFL3", "a TensorFlow Lite model", _EXPORT_AGAIN),
     (rb"\x80[\x02-\x05]", "a Python pickle, such as an old PyTorch model", _EXPORT_AGAIN),
     (rb"GGUF", "a GGUF model", _EXPORT_AGAIN),
     (rb'(?s).{4}\0{4}\{"', "a safetensors file, which holds weights but no graph", _EXPORT_AGAIN),

@@ -5,13 +5,15 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from tfgraft.errors import Choice, RequestError, suggestion
 from tfgraft.request.job import Job, Located
 
 if TYPE_CHECKING:
     from tfgraft.sources.source import OnnxSource, Source
 
 
-MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".h5", ".hdf5", ".keras", ".onnx")
+MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".h5", ".hdf5", ".keras", ".onnx", ".tflite")
+_DEFAULT_SIGNATURES = ("serving_default", "default")  # the second is a Hub module's
 
 
 class Reader(Protocol):
@@ -25,3 +27,15 @@ class Reader(Protocol):
 def visible_entries(folder: Path) -> list[Path]:
     """Leaves out hidden files, and those in which macOS keeps attributes."""
     return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX")))
+
+
+def choose_signature(keys: list[str], key: str | None, holder: str) -> str | None:
+    """`key` is the one that was asked for."""
+    if key is not None and key not in keys:
+        hint = f"{suggestion(key, keys)} It has: {', '.join(keys) or 'none'}."
+        raise RequestError(f"The {holder} has no signature {key!r}.{hint}")
+    key = key or next((name for name in _DEFAULT_SIGNATURES if name in keys), None)
+    if key is None and len(keys) > 1:
+        choices = [Choice(("--signature", key)) for key in keys]
+        raise RequestError(f"The {holder} has several signatures and no default. Choose:", choices=choices)
+    return key or next(iter(keys), None)

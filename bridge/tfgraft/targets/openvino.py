@@ -89,8 +89,8 @@ class _Runner:
         model.call("compile", doing=f"compiling the model for {device}")
         self.inputs, self.outputs, _ = model.call("describe", doing="reading the model")
 
-    def _run(self, method: str, feeds: Mapping[str, Array]) -> Any:
-        return self._model.call(method, dict(feeds), doing="running the model", seconds=self._seconds)
+    def _run(self, method: str, feeds: Mapping[str, Array], *args: Any) -> Any:
+        return self._model.call(method, dict(feeds), *args, doing="running the model", seconds=self._seconds)
 
     def run(self, feeds: Mapping[str, Array]) -> Values:
         return dict(self._run("run", feeds))
@@ -98,6 +98,8 @@ class _Runner:
     def outline(self) -> None:
         """Its constants are the ONNX file's, which `convert` reads."""
 
-    def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
-        self._model.call("prepare_trace", doing="compiling the model with every tensor as an output")
-        return list(self._run("trace", feeds))
+    def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
+        self._model.call(
+            "prepare_trace", only_integers, doing="compiling the model with every tensor as an output"
+        )
+        return list(self._run("trace", feeds, only_integers))

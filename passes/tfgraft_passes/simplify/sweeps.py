@@ -5,7 +5,7 @@ import onnx_graphsurgeon as gs
 from tfgraft_passes.editor import Rule, editing
 from tfgraft_passes.simplify import drop_no_ops, reshapes
 from tfgraft_passes.simplify.fold_constants import fold_constants, take_constant_branch
-from tfgraft_passes.simplify.fuse import activations, linear, normalisation, spell_out, upsampling
+from tfgraft_passes.simplify.fuse import activations, linear, normalisation, quantised, spell_out, upsampling
 from tfgraft_passes.simplify.fuse.einsum import einsum_to_matmul
 from tfgraft_passes.simplify.fuse.windows import fuse_global_pool, fuse_pad
 from tfgraft_passes.simplify.layout import transposes
@@ -22,6 +22,7 @@ SWEEPS: tuple[tuple[Rule, ...], ...] = (
     (einsum_to_matmul, *reshapes.EARLY, transposes.shape_before_transpose, merge_nodes),
     # Fuse spelled-out ops while they are whole, and in the layout that they were written for.
     (
+        quantised.take_integer_bias,
         *activations.RULES,
         *normalisation.RULES,
         upsampling.repeat_to_resize,
@@ -48,7 +49,7 @@ SWEEPS: tuple[tuple[Rule, ...], ...] = (
     ),
 )
 # No clean-up from here on: it would take the neutral gamma out of a pattern that runtimes look for.
-LAST_SWEEP = (*spell_out.RULES, spell_out_sigmoid, merge_constants)
+LAST_SWEEP = (*spell_out.RULES, spell_out_sigmoid, quantised.spell_out_dequantiser, merge_constants)
 
 
 def simplify(graph: gs.Graph) -> None:

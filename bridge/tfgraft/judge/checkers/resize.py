@@ -9,6 +9,7 @@ from tfgraft.graph.signature import output_dtypes
 from tfgraft.judge.checkers.audit import Audit, Probe
 from tfgraft.judge.original.intended import Site
 from tfgraft.judge.reference import refuted
+from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 from tfgraft_passes.claims import Resize, Upsampling
@@ -34,7 +35,7 @@ def replace_repeats(audit: Audit, node: str, claim: Upsampling) -> None:
 def swap(audit: Audit, node: str, claim: Resize) -> None:
     site = Site(audit.scopes.home(f"{node}:0"), f"{node}:0")
     stored = site.scope.nodes[node]
-    if stored.op not in kinds.RESIZES or _mode_asked(audit, node) != claim.mode:
+    if stored.op not in kinds.RESIZES or mode_asked(audit.recipe, node) != claim.mode:
         raise refuted(node, "no --resize selects it")
     audit.before_swap = audit.before_swap or audit.model.copy()
     swapped = replace(stored, op=RESIZE_OPS[claim.mode])
@@ -47,10 +48,10 @@ def swap(audit: Audit, node: str, claim: Resize) -> None:
 def check_sites(audit: Audit) -> None:
     """Select the sites again from the request alone. None may have been missed."""
     for node in audit.live(audit.model) if audit.recipe.resize else ():
-        wanted = _mode_asked(audit, node.name) if node.op in kinds.RESIZES else None
+        wanted = mode_asked(audit.recipe, node.name) if node.op in kinds.RESIZES else None
         if wanted and wanted != kinds.RESIZES[node.op] and output_dtypes(node)[0].is_floating:
             raise refuted(node.name, f"it is {kinds.RESIZES[node.op]}, and {wanted} was asked for")
 
 
-def _mode_asked(audit: Audit, node: str) -> str | None:
-    return next((mode for glob, mode in audit.recipe.resize_rules[::-1] if matches(node, glob)), None)
+def mode_asked(recipe: Recipe, node: str) -> str | None:
+    return next((mode for glob, mode in recipe.resize_rules[::-1] if matches(node, glob)), None)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from tfgraft.graph import kinds
@@ -15,6 +15,7 @@ from tfgraft.judge.original.select import select
 from tfgraft.plan import Original, Plan, TracedFunction
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Array
+from tfgraft.runtimes.contrib_ops import DETECTION
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.plain_sessions import PlainSession
 from tfgraft.runtimes.tensorflow import CheckpointReader
@@ -82,10 +83,18 @@ def start_part(stored: Stored, graph: Graph, recipe: Recipe) -> Iterator[PlainSe
     added = {name: x for name, x in set_up.nodes.items() if name not in graph.nodes or name in confined}
     graph = Graph(graph.nodes | added)
     for_any_cpu(graph)
-    with open_session(graph, recipe.time_limit) as session:
+    with _open(graph, recipe.time_limit) as session:
         session.run([], feeds, loads)
         session.run([], {}, list(chosen))
         yield session
+
+
+def _open(graph: Graph, seconds: float) -> AbstractContextManager[PlainSession]:
+    if not graph.holds({DETECTION}):
+        return open_session(graph, seconds)
+    from tfgraft.judge.original.lite.detection import DetectingSession
+
+    return closing(DetectingSession(graph, seconds))
 
 
 def _target(graph: Graph, node: Node) -> str:

@@ -46,7 +46,7 @@ def shape_before_transpose(node: gs.Node, editor: Editor) -> bool:
     return editor.become(node, "Gather", shape, ints(taken))
 
 
-@rule(*ELEMENTWISE, *REDUCTIONS, "Pad")
+@rule(*ELEMENTWISE, *REDUCTIONS, "Pad", "QuantizeLinear", "DequantizeLinear")
 def sink_transpose(node: gs.Node, editor: Editor) -> bool:
     """f(Transpose(x)) -> Transpose(f(x)), which puts a bias right after its convolution."""
     data = data_inputs(node)
@@ -73,16 +73,16 @@ def swap_matmul_operands(node: gs.Node, editor: Editor) -> bool:
 
 @rule("Transpose")
 def transpose_quantised_weights(node: gs.Node, editor: Editor) -> bool:
-    """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w transposed)."""
-    dequantise, perm = editor.private(node.inputs[0], "DequantizeLinear"), perm_of(node)
-    if dequantise is None or perm is None or dequantise.attrs.get("block_size"):
+    """Transpose(DequantizeLinear(w)) -> DequantizeLinear(w transposed), and likewise for a Cast."""
+    widen, perm = editor.private(node.inputs[0], "DequantizeLinear", "Cast"), perm_of(node)
+    if widen is None or perm is None or widen.attrs.get("block_size"):
         return False
-    weights, attrs = value_of(dequantise.inputs[0]), dict(dequantise.attrs)
+    weights, attrs = value_of(widen.inputs[0]), dict(widen.attrs)
     if weights is None:
         return False
-    if rank_of(dequantise.inputs[1]) != 0:
+    if widen.op != "Cast" and rank_of(widen.inputs[1]) != 0:
         attrs["axis"] = perm.index(attrs.get("axis", 1) % len(perm))
-    return editor.become(node, "DequantizeLinear", weights.transpose(perm), *dequantise.inputs[1:], **attrs)
+    return editor.become(node, widen.op, weights.transpose(perm), *widen.inputs[1:], **attrs)
 
 
 @rule("Transpose")

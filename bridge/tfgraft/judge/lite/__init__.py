@@ -1,0 +1,1 @@
+"""The reference for a TensorFlow Lite file: its interpreter."""

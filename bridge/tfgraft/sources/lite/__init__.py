@@ -1,0 +1,1 @@
+"""TensorFlow Lite files, which are rewritten in TensorFlow's ops."""
