@@ -91,5 +91,9 @@ def test_samples_hold_the_words_of_a_vocabulary_file(monkeypatch):
 
 
 def test_the_accuracy_guard_feeds_text_as_text():
-    result = tfgraft.convert(hashing_model()[1], "m.onnx", extensions=True, precision="fp16")
-    assert result.precision is not None
+    with old_graph() as graph:
+        buckets = tf.strings.to_hash_bucket_fast(v1.placeholder(tf.string, [None], "words"), 50)
+        tf.matmul(tf.gather(values(50, 64), buckets), values(64, 64), name="y")
+    tfgraft.convert(save_frozen(graph), "m.onnx", extensions=True, precision="fp16", weights_only=True)
+    [got] = open_session(Path("m.onnx")).run(None, {"words": WORDS})
+    np.testing.assert_allclose(got, run_graph(graph, words=WORDS), atol=0.05)
