@@ -47,7 +47,7 @@ def _intended_model(job: Job) -> Draft:
         return _operated(source, job)
     except TfgraftError as error:
         if error.choices and not isinstance(source, OnnxSource):
-            error.choices = complete_choices(source, job, error.choices)
+            complete_choices(source, job, error)
         raise
 
 

@@ -16,16 +16,20 @@ from tfgraft.translate.translate import translate_prepared
 _MOST_CHOICES, _MOST_FOLLOW_UPS = 12, 3
 
 
-def complete_choices(source: Source, job: Job, choices: list[Choice]) -> list[Choice]:
+def complete_choices(source: Source, job: Job, question: TfgraftError) -> None:
     """Each answer's likeliest sequel comes first. One that leads to a dead end is left out.
 
     The likeliest stays even so, and says what is in its way: the others would give a model that was not meant.
     """
+    choices = question.choices
     sequels = [
         islice(_sequels(source, job, choice, 0, choice is choices[0]), _MOST_CHOICES) for choice in choices
     ]
     complete = (choice for row in zip_longest(*sequels) for choice in row if choice)
-    return list(islice(complete, _MOST_CHOICES)) or choices
+    found = list(islice(complete, _MOST_CHOICES + 1)) or choices
+    question.choices = found[:_MOST_CHOICES]
+    if len(found) > _MOST_CHOICES:
+        question.args += (f"Only the {_MOST_CHOICES} likeliest answers are listed.",)
 
 
 def _sequels(

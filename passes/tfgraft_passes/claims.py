@@ -3,7 +3,7 @@
 Nodes and tensors go by their names in the original model.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -98,11 +98,15 @@ class RunningStatistics:
 
 @dataclass(frozen=True)
 class BatchSize:
-    """The graph was built for batches of `size` of these `inputs`, and treats each row alone."""
+    """The graph was built for batches of `size` of these `inputs`, and treats each row alone.
+
+    `axes` says where an output holds its samples; None if it is one sample's, with no axis for that.
+    """
 
     size: int
     inputs: tuple[str, ...]
     nodes: tuple[str, ...]
+    axes: dict[str, int | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

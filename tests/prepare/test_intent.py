@@ -419,15 +419,14 @@ def test_noise_that_picks_elements_is_no_sample():
 def test_the_likeliest_choice_is_not_hidden_by_what_is_in_its_way():
     with old_graph(), v1.Session() as session:
         weights = variable("w", values(8, 3))
-        tf.matmul(tf.tanh(v1.placeholder(tf.float32, None, "x")), weights, name="y")
+        x = tf.tanh(v1.placeholder(tf.float32, [None, 8], "x"))
+        tf.matmul(tf.numpy_function(np.sin, [x], tf.float32), weights, name="y")
         v1.train.ExponentialMovingAverage(0.9).apply([weights])
         session.run(v1.global_variables_initializer())
         session.run(weights.assign(values(8, 3, seed=1)))
         prefix = v1.train.Saver().save(session, "./model.ckpt")
 
-    with pytest.raises(
-        tfgraft.RequestError, match=r"--averaged-weights .* but then: The graph records no shape"
-    ):
+    with pytest.raises(tfgraft.RequestError, match=r"--averaged-weights .* but then: .*PyFunc"):
         tfgraft.convert(prefix, "out.onnx")
 
 
@@ -437,45 +436,6 @@ def layer(x, weights, name=None):
 
 def minimise(loss, *variables):
     v1.train.AdamOptimizer().minimize(tf.reduce_mean(loss), var_list=list(variables))
-
-
-def gan(x):
-    maker, critic = variable("g", values(8, 5)), variable("d", values(5, 1))
-    real, fake = layer(v1.placeholder(tf.float32, [None, 5]), critic), layer(layer(x, maker, "y"), critic)
-    minimise(fake - real, critic)
-    minimise(-fake, maker)
-
-
-def q_learner(x):
-    online, target = variable("online", values(8, 3)), variable("target", values(8, 3, seed=1))
-    chosen = tf.reduce_sum(layer(x, online, "y") * tf.one_hot(v1.placeholder(tf.int32, [None]), 3), 1)
-    best = tf.reduce_max(layer(v1.placeholder(tf.float32, [None, 8]), target), 1)
-    minimise((chosen - v1.placeholder(tf.float32, [None]) - 0.9 * best) ** 2, online)
-
-
-def tagger(x):
-    logits = tf.matmul(x, weights := variable("w", values(8, 3)), name="y")
-    minimise(tf.nn.sigmoid_cross_entropy_with_logits(v1.placeholder(tf.float32, [None, 3]), logits), weights)
-
-
-@pytest.mark.parametrize("model", [gan, q_learner, tagger])
-def test_the_output_is_what_the_author_predicts_with(model):
-    with old_graph() as graph:
-        model(v1.placeholder(tf.float32, [None, 8], "x"))
-
-    result = tfgraft.convert(save_checkpoint(graph), "out.onnx")
-
-    assert [port.name for port in (*result.inputs, *result.outputs)] == ["x", "y"]
-
-
-def test_two_models_in_one_graph_are_a_question():
-    with old_graph() as graph:
-        for index in range(2):
-            weights = variable(f"w{index}", values(8, 3, seed=index))
-            y = layer(v1.placeholder(tf.float32, [None, 8], f"x{index}"), weights, f"y{index}")
-            minimise((y - v1.placeholder(tf.float32, [None, 3])) ** 2, weights)
-
-    assert list(map(input_names, answers(save_checkpoint(graph))))[:2] == [["x1"], ["x0"]]
 
 
 def test_no_cut_is_advised_that_leaves_a_useless_model():
@@ -568,68 +528,6 @@ def test_the_first_choice_leaves_the_data_as_it_is(augment):
     first, *_ = answers(save_frozen(build(lambda x: dense(augment(x)))))
 
     assert_close(run_onnx(first, x=X), run_graph(build(dense), x=X))
-
-
-def test_ends_and_heads_make_up_the_outputs_and_a_named_tensor_after_a_head_is_a_question():
-    def model(is_decoded):
-        with old_graph() as graph:
-            x, a, b = v1.placeholder(tf.float32, [None, 8], "x"), *(variable(n, values(8, 3)) for n in "ab")
-            tf.nn.softmax(logits := tf.matmul(x, a), name="classes")
-            boxes, target = tf.matmul(x, b, name="raw"), v1.placeholder(tf.float32, [None, 3])
-            loss = (logits - target) ** 2 + (boxes - target) ** 2
-            minimise(loss + (tf.exp(boxes, "decoded") - target) ** 2 if is_decoded else loss, a, b)
-        return save_checkpoint(graph)
-
-    assert [port.name for port in tfgraft.convert(model(False), "out.onnx").outputs] == ["classes", "raw"]
-    with pytest.raises(tfgraft.RequestError, match="--output decoded"):
-        tfgraft.convert(model(True), "out.onnx")
-
-
-def masked(x):
-    a, b = (variable(name, values(8, 8, seed=seed)) for seed, name in enumerate("ab"))
-    heads = [tf.nn.softplus(x @ weights) for weights in (a, b)]
-    total = heads[0] + heads[1]
-    minimise(sum((head / total * x - v1.placeholder(tf.float32, [None, 8])) ** 2 for head in heads), a, b)
-
-
-def distances(x):
-    point, same = layer(x, weights := variable("w", values(8, 3))), v1.placeholder(tf.float32, [None, None])
-    minimise(same * tf.sqrt(tf.reduce_sum((point[None] - point[:, None]) ** 2, -1) + 1), weights)
-
-
-def learned_in_the_loss(x):
-    weights, spread = variable("w", values(8, 3)), variable("spread", values(3))
-    minimise((layer(x, weights) - v1.placeholder(tf.float32, [None, 3])) ** 2 * spread, weights, spread)
-
-
-def residual_in_the_loss(x):
-    error = x - layer(x, weights := variable("w", values(8, 8)))
-    minimise((error * v1.placeholder(tf.float32, [None, 8])) ** 2, weights)
-
-
-def logarithmic_error(x):
-    price = tf.nn.softplus(x @ (weights := variable("w", values(8, 1))))
-    minimise((tf.math.log(price + 1) - tf.math.log(v1.placeholder(tf.float32, [None, 1]) + 1)) ** 2, weights)
-
-
-def scaled_action(x, is_replayed=True):
-    actor, critic = variable("actor", values(8, 2)), variable("critic", values(2, 1))
-    value = layer(2 * layer(x, actor), critic)
-    known = layer(v1.placeholder(tf.float32, [None, 2]), critic) if is_replayed else value
-    minimise(-value, actor)
-    minimise((known - v1.placeholder(tf.float32, [None, 1])) ** 2, critic)
-
-
-DOUBTFUL = [masked, distances, learned_in_the_loss, residual_in_the_loss, logarithmic_error, scaled_action]
-
-
-@pytest.mark.parametrize("model", [*DOUBTFUL, lambda x: scaled_action(x, is_replayed=False)])
-def test_a_head_that_may_not_end_the_model_is_a_question(model):
-    with old_graph() as graph:
-        model(v1.placeholder(tf.float32, [None, 8], "x"))
-
-    with pytest.raises(tfgraft.RequestError, match="which tensors are its outputs"):
-        tfgraft.convert(save_checkpoint(graph), "out.onnx")
 
 
 def test_a_transposed_convolution_after_dropout_is_part_of_the_model():

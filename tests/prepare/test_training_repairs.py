@@ -244,11 +244,9 @@ def test_indices_that_count_through_the_batch_follow_it(is_folded):
     assert_close(run_onnx("out.onnx", x=x), run_graph(network(9), x=x))
 
 
-def test_a_batch_size_hidden_beyond_repair_fails_and_is_not_delivered():
+def test_a_graph_that_mixes_its_rows_gets_no_other_batch_size():
     with old_graph() as graph:
-        tf.matmul(
-            np.eye(6, dtype="f4")[::-1][:, :1], dense(v1.placeholder(tf.float32, [6, 8], "x"))[:1], name="y"
-        )
+        tf.matmul(values(6, 1), dense(v1.placeholder(tf.float32, [6, 8], "x"))[:1], name="y")
 
     with pytest.raises(tfgraft.ParityError):
         tfgraft.convert(save_frozen(graph), "out.onnx", inputs="x[n,8]")
@@ -364,65 +362,6 @@ def test_the_interface_of_a_training_graph_is_found(pipeline):
     result = tfgraft.convert(save_checkpoint(graph), "out.onnx")
 
     assert [port.name for port in (*result.inputs, *result.outputs)] == ["batch", "probabilities"]
-
-
-def test_several_heads_on_one_input_are_all_outputs():
-    with old_graph() as graph:
-        x, target = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "target"))
-        heads = [tf.matmul(x, variable(f"w{i}", values(4, 4, seed=i)), name=f"head{i}") for i in range(2)]
-        v1.train.GradientDescentOptimizer(0.1).minimize(sum(tf.reduce_sum((y - target) ** 2) for y in heads))
-
-    assert [port.name for port in tfgraft.convert(save_checkpoint(graph), "out.onnx").outputs] == [
-        "head0",
-        "head1",
-    ]
-
-
-@pytest.mark.parametrize("is_trained", [False, True])
-def test_an_input_that_joins_after_the_last_layer_is_not_taken_for_a_label(is_trained):
-    with old_graph() as graph:
-        x, base, target = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "base", "target"))
-        y = tf.add(x @ variable("w", values(4, 4)), base, "y")
-        if is_trained:
-            v1.train.GradientDescentOptimizer(0.1).minimize(tf.reduce_sum((y - target) ** 2))
-    prefix = save_checkpoint(graph)
-
-    if is_trained:
-        with pytest.raises(tfgraft.RequestError, match="--output y"):
-            tfgraft.convert(prefix, "out.onnx")
-    else:
-        assert [port.name for port in tfgraft.convert(prefix, "out.onnx").outputs] == ["y"]
-
-
-def test_the_logarithm_in_a_hand_written_loss_is_not_taken_for_the_output():
-    with old_graph() as graph:
-        x, target = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "target"))
-        y = tf.nn.softmax(x @ variable("w", values(4, 4)), name="y")
-        v1.train.GradientDescentOptimizer(0.1).minimize(-tf.reduce_sum(target * tf.math.log(y + 1e-9)))
-
-    assert [port.name for port in tfgraft.convert(save_checkpoint(graph), "out.onnx").outputs] == ["y"]
-
-
-def test_the_loss_of_a_model_without_labels_is_not_taken_for_its_output():
-    with old_graph() as graph:
-        x = v1.placeholder(tf.float32, [None, 4], "x")
-        y = tf.sigmoid(tf.tanh(x @ variable("a", values(4, 2))) @ variable("b", values(2, 4)), "y")
-        v1.train.AdamOptimizer().minimize(tf.reduce_mean((y - x) ** 2))
-
-    with pytest.raises(tfgraft.RequestError, match=r"are:\n  --output y$"):
-        tfgraft.convert(save_checkpoint(graph), "out.onnx")
-
-
-def test_a_leftover_tensor_is_not_taken_for_the_output():
-    with old_graph() as graph:
-        x, target = (v1.placeholder(tf.float32, [None, 4], name) for name in ("x", "target"))
-        hidden = tf.tanh(x @ variable("a", values(4, 5)))
-        tf.reduce_max(hidden, 1, name="debug")
-        v1.train.AdamOptimizer().minimize(
-            tf.reduce_mean((tf.matmul(hidden, variable("b", values(5, 4)), name="y") - target) ** 2)
-        )
-
-    assert [port.name for port in tfgraft.convert(save_checkpoint(graph), "out.onnx").outputs] == ["y"]
 
 
 def test_a_larger_image_is_not_cut_into_rows():

@@ -9,7 +9,7 @@ from tfgraft.prepare.prepared import Prepared
 from tfgraft.request import limits
 from tfgraft.request.recipe import Recipe
 from tfgraft.samples.generated import Bounds
-from tfgraft_passes.claims import Noise
+from tfgraft_passes.claims import BatchSize, Noise
 from tfgraft_passes.editor import rewrite
 from tfgraft_passes.globs import matches
 from tfgraft_passes.graphs import walk
@@ -20,6 +20,7 @@ from tfgraft_passes.surgery.bind_shapes import BindShapes, name_dynamic_dims
 from tfgraft_passes.surgery.dropout.drop import UnclearNoiseError
 from tfgraft_passes.surgery.image_input import ImageInput
 from tfgraft_passes.surgery.ports import ChannelsFirst, Rename
+from tfgraft_passes.surgery.repeat_batches import RepeatBatches
 from tfgraft_passes.surgery.running_statistics import use_running_statistics
 from tfgraft_passes.surgery.swap_resize import SwapResize
 
@@ -39,6 +40,8 @@ def operate(draft: Draft, recipe: Recipe, prepared: Prepared | None) -> None:
     if isinstance(draft.plan.original, LiteFile):
         rewrite(draft.graph, take_integer_name, drop_no_op)
         rewrite(draft.graph, store_unsigned)
+    if prepared and prepared.repeated:
+        draft.run(map(RepeatBatches, draft.plan.claims(BatchSize).values()))
     _bind_shapes(draft)
     for node in walk(draft.graph):
         for tensor in node.outputs:

@@ -70,7 +70,11 @@ def restore_statistics(
     lost = [
         x.node.name for x in layers if x.node.name not in untrained and _reads_its_batch(graph, x, needed)
     ]
-    if lost:
+    if source.loaders:  # this is the training checkpoint, so its author had only the batch's own to use
+        yield from (
+            Skip(x, "no moving statistics were saved, so it keeps using the batch's own") for x in lost
+        )
+    elif lost:
         raise ModelError(
             f"Batch norm is in training mode at {some(lost)}, and its moving statistics are not in this "
             f"{'checkpoint' if source.checkpoint else 'file: freezing deletes them'}. Give the training "

@@ -15,6 +15,28 @@ _SHAPE_INPUT = dict.fromkeys(("Fill", "Conv2DBackpropInput", "Conv3DBackpropInpu
 _SHAPE_INPUT |= {"BroadcastTo": 1, "Tile": 1}
 
 
+def first_sizes(graph: Graph, data: set[str]) -> list[int]:
+    """The first sizes of the constant shapes that the data is given or meets, any of which may be a batch's."""
+    found = []
+    for node in (node for node in graph.nodes.values() if node.name in data):
+        if node.op == "Reshape" or "BackpropInput" in node.op:
+            found.append(_first_size(graph, node.inputs[node.op == "Reshape"]))
+        elif node.op in ("Concat", "ConcatV2", *kinds.MERGES, *kinds.WHILES, *kinds.ARITHMETIC):
+            for other in (graph.origin(x) for x in node.inputs if node_of(x) not in data):
+                if other.op in _SHAPE_INPUT:
+                    found.append(_first_size(graph, other.inputs[_SHAPE_INPUT[other.op]]))
+                elif other.value is not None and other.value.ndim > 1 and node.op not in kinds.ARITHMETIC:
+                    found.append(len(other.value))
+    return [size for size in dict.fromkeys(found) if size > 0]
+
+
+def _first_size(graph: Graph, shape: str) -> int:
+    node = graph.origin(shape)
+    while node.op in ("Pack", "ConcatV2", "ExpandDims"):
+        node = graph.origin(node.inputs[0])
+    return int(node.value.flat[0]) if node.value is not None and node.value.size else 0
+
+
 class BatchRewriter:
     """`types` are those of the graph at the `baked` size. `wanted` is the new size, or None for any."""
 

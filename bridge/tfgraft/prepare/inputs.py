@@ -3,17 +3,13 @@
 from collections.abc import Collection, Iterator
 from typing import cast
 
-from tfgraft.errors import RequestError, quoted
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, Node, identity, node_of, placeholder, port_of, short
+from tfgraft.graph.ir import Graph, Node, identity, node_of, placeholder, port_of
 from tfgraft.graph.run import infer_types
 from tfgraft.graph.scopes import passes_through
-from tfgraft.prepare.edits import confine
 from tfgraft.request.notation import fits
 from tfgraft.runtimes.tensorflow import RunError, Shape
 from tfgraft_passes.records import Edit
-
-_MAX_RANK = 5
 
 
 def declared_shape(graph: Graph, tensor: str) -> Shape:
@@ -121,52 +117,3 @@ def only_scales_noise(graph: Graph, tensor: str) -> bool:
     thresholded = graph.read_by(name for name in region if graph.nodes[name].op in steps)
     is_data = any(x.op in kinds.WEIGHTED | kinds.SHAPE_READERS for x in graph.consumers()[node_of(tensor)])
     return not is_data and not noise.isdisjoint(map(node_of, thresholded))
-
-
-def discover_shape(graph: Graph, tensor: str, name: str, outputs: list[str]) -> tuple[int | None, ...]:
-    """For an input with no recorded shape: the only rank that the graph takes."""
-    node, fitting = graph.producer(tensor), []
-    trial = graph.copy()
-    confine(trial, outputs)
-    for rank in range(_MAX_RANK + 1):
-        trial.add(placeholder(node.name, node.attr("dtype"), [None] * rank))
-        try:
-            infer_types(trial)
-            fitting.append(rank)
-        except RunError:
-            continue
-        if fitting == [0] and not _meets_layer_first(graph, node):
-            return ()
-    fitting = [rank for rank in fitting if rank]
-    if len(fitting) == 1:
-        return with_channels(graph, tensor, (None,) * fitting[0])
-    example = quoted("--input", f"{name}[{','.join('?' * (fitting[-1] if 0 < len(fitting) < 3 else 2))}]")
-    raise RequestError(
-        f"The graph records no shape for its input {short(tensor)}. Give one, with your sizes for the "
-        "question marks that you know:",
-        f"  {example}",
-    )
-
-
-def _meets_layer_first(graph: Graph, node: Node) -> bool:
-    """Whether the input is data in its own right, and not a factor applied to other data."""
-    others = [other.name for other in graph.nodes.values() if other.op == "Placeholder" and other is not node]
-    joined = graph.downstream(others)
-    alone = graph.downstream([node.name], stop=lambda other: other.name in joined)
-    return not others or any(graph.nodes[name].op in kinds.WEIGHTED | {"Reshape"} for name in alone)
-
-
-def with_channels(graph: Graph, tensor: str, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-    """Fill in the channel count that the first layer's weights fix."""
-    keeps_shape = kinds.ARITHMETIC | {"Identity", "BiasAdd"}
-    readers = graph.consumers()
-    region = graph.downstream([node_of(tensor)], through=keeps_shape)
-    for layer in (x for name in sorted(region) for x in readers[name] if node_of(x.inputs[0]) in region):
-        weights = graph.origin(layer.inputs[-1]).value
-        if weights is None or weights.ndim != len(shape) or layer.attr("transpose_a"):
-            continue
-        if layer.op in ("Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"):
-            axis = 1 if str(layer.attr("data_format")).startswith("NC") else len(shape) - 1
-            count = weights.shape[-1 if layer.attr("transpose_b") else -2]
-            return (*shape[:axis], shape[axis] or count, *shape[axis + 1 :])
-    return shape

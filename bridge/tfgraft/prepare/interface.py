@@ -12,7 +12,7 @@ from tfgraft.prepare.decoding import decoded_tensors, require_sample_rates
 from tfgraft.prepare.edits import cut, pin
 from tfgraft.prepare.features import features_of
 from tfgraft.prepare.inputs import declared_shape, open_tensors
-from tfgraft.prepare.outputs import find_outputs
+from tfgraft.prepare.outputs.find import find_outputs
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request.notation import Dim
 from tfgraft.request.recipe import Recipe
@@ -52,7 +52,12 @@ class Interface:
             done.record(Edit("set", short(tensor), "as stored", f"set to {str(value).lower()}", claim=claim))
         done.outputs = {_name_in(source.outputs, tensor, name): tensor for tensor, name in chosen.items()}
         done.outputs = done.outputs or dict(source.outputs)
-        done.outputs = done.outputs or {short(x): x for x in find_outputs(graph, list(done.inputs.values()))}
+        self._made: list[str] = []
+        if not done.outputs:
+            found = find_outputs(source, graph, list(done.inputs.values()))
+            done.outputs = {short(tensor): tensor for tensor in found.outputs}
+            self._made = [self._add_input(short(tensor), tensor) for tensor in found.inputs]
+            done.record(*found.left)
         done.plan.outputs = dict(done.outputs)
         # The tensors that the user has settled, which no later guess may change.
         self.given = {*done.inputs.values(), *settings}
@@ -98,7 +103,7 @@ class Interface:
         )
         for tensor in tensors:
             self._add_input(self._name_for(tensor), tensor)
-        return [name for name, port in done.plan.inputs.items() if self._is_batch(port.tensor)]
+        return self._made + [name for name, x in done.plan.inputs.items() if self._is_batch(x.tensor)]
 
     def _is_batch(self, tensor: str) -> bool:
         graph = self._source.graph

@@ -1,5 +1,6 @@
 """Finds the places where a graph normalises by the statistics of its batch."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,8 +29,8 @@ def _axes(graph: Graph, node: Node) -> Array | None:
     return axes.value
 
 
-def reduces_over_batch(graph: Graph, node: Node) -> bool:
-    if node.op not in ("Mean", "Sum"):
+def reduces_over_batch(graph: Graph, node: Node, ops: Container[str] = ("Mean", "Sum")) -> bool:
+    if node.op not in ops:
         return False
     axes = _axes(graph, node)
     return axes is not None and bool(np.any(axes == 0))

@@ -28,6 +28,8 @@ class Prepared:
     training: str | None = None
     # Whether the loss compares the model's answer with some noise, as in diffusion.
     predicts_noise: bool = False
+    # Whether the graph keeps its stored batch size, and is to be run once for each such batch.
+    repeated: bool = False
     # Each input's shape before any was bound.
     stored_shapes: dict[str, tuple[Dim, ...] | None] = field(default_factory=dict)
 

@@ -7,15 +7,15 @@ from tfgraft.errors import Choice, RequestError, gist
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import node_of, short
 from tfgraft.graph.run import TensorType, infer_types
-from tfgraft.prepare import inputs
-from tfgraft.prepare.batch_size import BatchRewriter
+from tfgraft.prepare.batch_change import change_batch, hidden_batch
 from tfgraft.prepare.edits import prune
+from tfgraft.prepare.input_shapes import discover_shape, with_channels
+from tfgraft.prepare.inputs import only_scales_noise
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request import limits
 from tfgraft.request.notation import Dim, fits, format_shape, static_sizes
 from tfgraft.runtimes.tensorflow import RunError
 from tfgraft_passes.claims import BatchSize, Setting
-from tfgraft_passes.records import Edit
 
 Shapes = dict[str, tuple[Dim, ...]]
 _ANY_BATCH = "batch"
@@ -30,6 +30,11 @@ def settle_shapes(
         rank = len(asked[name]) if name in asked else data_ranks.get(name, data_ranks.get(""))
         stored[name] = _stored_shape(done, name, rank, name in asked)
         _set(done, {name: stored[name]})
+    free = [name for name, shape in stored.items() if shape[:1] == (None,)]
+    if free and (size := hidden_batch(done.graph, [done.inputs[name] for name in free])):
+        stored |= {name: (size, *stored[name][1:]) for name in free}
+        _set(done, stored)
+        piped = [*piped, *free]
     done.stored_shapes = dict(stored)
     wanted: Shapes = {x: (_ANY_BATCH, *stored[x][1:]) for x in piped if stored[x][:1] not in ((), (None,))}
     wanted |= asked
@@ -53,12 +58,12 @@ def _stored_shape(done: Prepared, name: str, rank: int | None, is_asked: bool) -
     if port.shape is not None:
         # Declared open channels may be meant for a grouped convolution.
         is_known = is_asked or done.is_declared or None not in port.shape[1:]
-        return port.shape if is_known else inputs.with_channels(graph, tensor, static_sizes(port.shape))
-    if not is_asked and (port.dtype == "bool" or inputs.only_scales_noise(graph, tensor)):
+        return port.shape if is_known else with_channels(graph, tensor, static_sizes(port.shape))
+    if not is_asked and (port.dtype == "bool" or only_scales_noise(graph, tensor)):
         return ()
     if rank is None:
-        return inputs.discover_shape(graph, tensor, name, done.results)
-    return (None,) * rank if is_asked else inputs.with_channels(graph, tensor, (None,) * rank)
+        return discover_shape(graph, tensor, name, done.results)
+    return (None,) * rank if is_asked else with_channels(graph, tensor, (None,) * rank)
 
 
 def _undo_batch_size(done: Prepared, stored: Shapes, wanted: Shapes, asked: Shapes) -> Shapes:
@@ -74,16 +79,10 @@ def _undo_batch_size(done: Prepared, stored: Shapes, wanted: Shapes, asked: Shap
     batched = [name for name, shape in stored.items() if shape[:1] == (baked,)]
     wanted = wanted | {name: (size, *stored[name][1:]) for name in batched if name not in asked}
     _set(done, {name: (baked, *wanted[name][1:]) for name in batched})
-    tensors, types = [done.inputs[name] for name in batched], _types(done, wanted)
-    has_rows = any((types[x].shape or (0,))[0] == baked for x in done.results)
-    changed = BatchRewriter(done.graph, types, tensors, baked, static_sizes((size,))[0]).rewrite()
-    # Where no constant seemed to hold the size, the claim still has the rows checked at the stored one.
-    if changed or has_rows:
-        held = f" fixed in {len(changed)} node{'s' * (len(changed) > 1)}" if changed else ""
-        after = f"batch {size}" if isinstance(size, int) else "any batch"
-        claim = BatchSize(baked, tuple(batched), tuple(changed))
-        done.record(Edit("batch", batched[0], f"batch {baked}{held}", after, claim=claim))
-    return wanted
+    is_asked = not asked.keys().isdisjoint(batched)
+    if change_batch(done, batched, _types(done, wanted), static_sizes((size,))[0], is_asked):
+        return wanted
+    return wanted | {name: (baked, *wanted[name][1:]) for name in batched}
 
 
 def _require_same_rows(done: Prepared, stored: Shapes, wanted: Shapes) -> None:
@@ -132,6 +131,8 @@ def _require_free_resizes(
 def _set(done: Prepared, shapes: Shapes) -> None:
     for name, shape in shapes.items():
         done.plan.inputs[name] = replace(done.plan.inputs[name], shape=shape)
+        for claim in done.plan.claims(BatchSize).values() if done.repeated else ():
+            shape = (claim.size, *shape[1:]) if name in claim.inputs else shape
         done.graph.producer(done.inputs[name]).set(shape=static_sizes(shape))
 
 

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError
 
 from tfgraft.errors import ModelError, gist
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph
+from tfgraft.graph.ir import Graph, as_tensor
 from tfgraft.plan import GraphFile
 from tfgraft.request.job import Job, Located
 from tfgraft.runtimes.tensorflow_protos import GraphDef, MetaGraphDef, SavedModel
@@ -71,6 +71,7 @@ def with_variables(source: Source, meta: Any, checkpoint: Checkpoint | None, job
     source.written_by, source.checkpoint = f"TensorFlow {version}" if version else None, checkpoint
     source.chosen |= {"checkpoint": str(checkpoint.prefix)} if checkpoint else {}
     source.options |= {"checkpoint", "averaged_weights"}
+    source.collections = {key: [*map(as_tensor, x.node_list.value)] for key, x in meta.collection_def.items()}
     fills = graph.nodes_of(kinds.TABLE_FILLS)
     source.table_ops = [
         x.name for x in fills if checkpoint or graph.origin(x.inputs[1]).op not in kinds.RESTORES

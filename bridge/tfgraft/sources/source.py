@@ -55,6 +55,8 @@ class Source:
     inputs: dict[str, str] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
     signatures: list[str] = field(default_factory=list)
+    # The tensors in each of a MetaGraph's collections.
+    collections: dict[str, list[str]] = field(default_factory=dict)
     # A TensorFlow 2 SavedModel holds a graph to run only for its signatures.
     lacks_signature: bool = False
     # The assignment that gives each variable its value, by the variable's name, and the nodes that fill tables.

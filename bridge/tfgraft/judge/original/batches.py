@@ -16,11 +16,12 @@ class BakedBatch:
 
     size: int = 0
     inputs: tuple[str, ...] = ()
+    axes: Mapping[str, int | None] = field(default_factory=dict)
     _shared: list[tuple[Values, Values]] = field(default_factory=list)
 
     @classmethod
     def of(cls, plan: Plan) -> "BakedBatch":
-        return next((cls(claim.size, claim.inputs) for claim in plan.claims(BatchSize).values()), cls())
+        return next((cls(x.size, x.inputs, x.axes) for x in plan.claims(BatchSize).values()), cls())
 
     def fill(self, feeds: Mapping[str, Array], start: int = 0) -> Values:
         """A full batch from row `start` on. Other values fill it, so that any mixing of rows shows."""
@@ -36,7 +37,7 @@ class BakedBatch:
             return run(feeds)
         count = len(feeds[self.inputs[0]])
         parts = [run(self.fill(feeds, start)) for start in range(0, count, self.size)]
-        return {name: self._joined([part[name] for part in parts], count) for name in parts[0]}
+        return {name: self._joined(name, [part[name] for part in parts], count) for name in parts[0]}
 
     def share(self, run: Callable[[Mapping[str, Array]], Values], samples: list[Values]) -> None:
         """Answer several samples of one size from one full batch, for `recall` to hand out."""
@@ -47,17 +48,24 @@ class BakedBatch:
             joined = {name: np.concatenate([sample[name] for sample in samples]) for name in self.inputs}
             answers = run(self.fill(joined))
             for index, feeds in enumerate(samples):
-                own = {name: self._joined([value], count, index * count) for name, value in answers.items()}
+                own = {
+                    name: self._joined(name, [value], count, index * count) for name, value in answers.items()
+                }
                 self._shared.append((feeds, own))
 
     def recall(self, feeds: Mapping[str, Array]) -> Values | None:
         known = (own for fed, own in self._shared if all(np.array_equal(fed[x], feeds[x]) for x in fed))
         return next(known, None)
 
-    def _joined(self, parts: list[Array], count: int, start: int = 0) -> Array:
+    def _joined(self, name: str, parts: list[Array], count: int, start: int = 0) -> Array:
         """`count` samples' rows, along the axis that has the batch's size or a multiple of it."""
         shape = parts[0].shape
-        axes = [axis for axis, dim in enumerate(shape[: 2 if len(shape) > 2 else 1]) if dim == self.size]
+        if (claimed := self.axes.get(name, -1)) is None and self.size == 1:
+            return np.stack(parts)
+        axes = [claimed] if claimed is not None and 0 <= claimed < len(shape) else []
+        axes = axes or [
+            axis for axis, dim in enumerate(shape[: 2 if len(shape) > 2 else 1]) if dim == self.size
+        ]
         axes = axes or [axis for axis, dim in enumerate(shape[:1]) if dim % self.size == 0]
         if not axes:
             return parts[0]

@@ -1,0 +1,390 @@
+"""Which tensors of a training graph are the outputs. In each model, `x` is the input and `y` the prediction."""
+
+import numpy as np
+import onnxruntime
+import pytest
+import tensorflow as tf
+
+import tfgraft
+from answers import answers
+from old_graphs import (
+    assert_close,
+    old_graph,
+    op_types,
+    run_graph,
+    run_onnx,
+    save_checkpoint,
+    v1,
+    values,
+    variable,
+)
+
+X = values(5, 8)
+
+
+def fed(*shape, dtype=tf.float32, name=None):
+    return v1.placeholder(dtype, [None, *shape], name)
+
+
+def weights(*shape, resource=False):
+    count = len(v1.global_variables())
+    return variable(f"w{count}", values(*shape, seed=count) / 2, resource)
+
+
+def layer(x, kernel, name=None):
+    return tf.tanh(tf.matmul(x, kernel), name)
+
+
+def scores(x, name=None):
+    return tf.add(layer(x, weights(8, 6)) @ weights(6, 3), weights(3), name)
+
+
+def minimise(loss, *variables):
+    return v1.train.AdamOptimizer().minimize(tf.reduce_mean(loss), var_list=list(variables) or None)
+
+
+def entropy(logits):
+    return tf.nn.softmax_cross_entropy_with_logits(fed(3), logits)
+
+
+def classifier(x):
+    minimise(entropy(logits := scores(x, "y")))
+    v1.summary.histogram("logits", logits)
+    tf.reduce_mean(tf.cast(tf.equal(tf.argmax(logits, 1), fed(dtype=tf.int64)), tf.float32), name="accuracy")
+
+
+def softmax_for_a_metric(x):
+    minimise(entropy(logits := scores(x)))
+    tf.equal(tf.argmax(tf.nn.softmax(logits, name="y"), 1), fed(dtype=tf.int64))
+
+
+def guarded_logarithm(x):
+    y = tf.nn.softmax(scores(x), name="y")
+    minimise(-fed(3) * tf.math.log(tf.clip_by_value(y / tf.reduce_sum(y, 1, True), 1e-9, 1)))
+
+
+def tagger(x):
+    minimise(tf.nn.sigmoid_cross_entropy_with_logits(fed(3), scores(x, "y")))
+
+
+def leftover(x):
+    tf.reduce_max(hidden := layer(x, weights(8, 8)), 1, name="debug")
+    minimise((scores(hidden, "y") - fed(3)) ** 2)
+
+
+def constant_target(x):
+    minimise(tf.abs(scores(x, "y") - 100))
+
+
+def autoencoder(x):
+    minimise((layer(layer(x, weights(8, 2)), weights(2, 8), "y") - x) ** 2)
+
+
+def masked_autoencoder(x):
+    minimise(((x - layer(x, weights(8, 8), "y")) * fed(8)) ** 2)
+
+
+def denoiser(x):
+    minimise((tf.subtract(x, layer(x, weights(8, 8)), "y") - fed(8)) ** 2)
+
+
+def logarithmic_error(x):
+    price = tf.nn.softplus(x @ weights(8, 1), "y")
+    minimise((tf.math.log(price + 1) - tf.math.log(fed(1) + 1)) ** 2)
+
+
+def learned_in_the_loss(x):
+    minimise((scores(x, "y") - fed(3)) ** 2 * weights(3))
+
+
+def line(x):
+    slope = weights(8)
+    minimise((tf.add(x * slope, weights(8), "y") - fed(8)) ** 2 + tf.nn.l2_loss(slope))
+
+
+def samples_in_columns(x):
+    y = tf.nn.relu(weights(3, 8) @ tf.transpose(x), "y")
+    minimise((tf.transpose(y) - tf.transpose(v1.placeholder(tf.float32, [3, None]))) ** 2)
+
+
+def gan(x):
+    maker, critic = weights(8, 4), weights(4, 1)
+
+    def judge(sample):
+        return layer(tf.reshape(sample * 2, [-1, 4]), critic)
+
+    real, fake = judge(fed(4)), judge(tf.add(layer(x, maker) / 2, 0.5, "y"))
+    minimise(fake - real, critic)
+    minimise(-fake, maker)
+
+
+def perceptual_loss(x):
+    def features(image):
+        return layer(image - 0.5, tf.constant(values(3, 4)))
+
+    minimise((features(scores(x, "y")) - features(fed(3))) ** 2)
+
+
+def q_learner(x):
+    online, target = weights(8, 3), weights(8, 3)
+    chosen = tf.reduce_sum(layer(x, online, "y") * tf.one_hot(fed(dtype=tf.int32), 3), 1)
+    minimise((chosen - fed() - 0.9 * tf.reduce_max(layer(fed(8), target), 1)) ** 2, online)
+
+
+def policy(x):
+    y = tf.nn.softmax(scores(x), name="y")
+    tf.random.categorical(tf.math.log(y), 1, name="action")
+    minimise(-tf.math.log(tf.gather(tf.reshape(y, [-1]), fed(dtype=tf.int32))) * fed())
+
+
+def actor_and_two_critics(x):
+    actor, critics = weights(8, 2), [weights(10, 1), weights(10, 1)]
+    action, replayed, reward = tf.multiply(2.0, layer(x, actor), "y"), tf.concat([x, fed(2)], 1), fed(1)
+    minimise(-layer(tf.concat([x, action], 1), critics[0]), actor)
+    minimise(sum((layer(replayed, critic) - reward) ** 2 for critic in critics), *critics)
+
+
+def triplets(x):
+    kernel = weights(8, 3)
+    anchor, near, far = layer(x, kernel, "y"), layer(fed(8), kernel), layer(fed(8), kernel)
+    minimise(tf.nn.relu(tf.reduce_sum((anchor - near) ** 2 - (anchor - far) ** 2, 1) + 1))
+
+
+def inference_tower(x):
+    kernel = weights(8, 3)
+    minimise(entropy(tf.nn.dropout(fed(8), 0.5) @ kernel))
+    tf.nn.softmax(x @ kernel, name="y")
+    tf.nn.softmax(fed(8) @ kernel)
+
+
+def split_among_towers(x):
+    kernel = weights(8, 3)
+    halves = [layer(half, kernel) for half in (x[:2], x[2:])]
+    tf.concat(halves, 0, "y")
+    minimise(sum(tf.reduce_mean((half - fed(3)) ** 2) for half in halves))
+
+
+def loss_without_an_optimiser(x):
+    tf.reduce_mean(entropy(scores(x, "y")))
+
+
+def gradients_fed_back(x):
+    gradients = tf.gradients(tf.reduce_mean(entropy(scores(x, "y"))), v1.trainable_variables())
+    given = [v1.placeholder(tf.float32, gradient.shape) for gradient in gradients]
+    v1.train.AdamOptimizer().apply_gradients(zip(given, v1.trainable_variables(), strict=True))
+
+
+def ports(result):
+    return [port.name for port in result.inputs], [port.name for port in result.outputs]
+
+
+def built(model):
+    with old_graph() as graph:
+        model(fed(8, name="x"))
+    return graph, save_checkpoint(graph)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(
+            classifier,
+            softmax_for_a_metric,
+            guarded_logarithm,
+            tagger,
+            leftover,
+            constant_target,
+            autoencoder,
+        ),
+        *(
+            masked_autoencoder,
+            denoiser,
+            logarithmic_error,
+            learned_in_the_loss,
+            line,
+            samples_in_columns,
+            gan,
+        ),
+        *(perceptual_loss, q_learner, policy, actor_and_two_critics, triplets, inference_tower),
+        *(split_among_towers, loss_without_an_optimiser, gradients_fed_back),
+    ],
+)
+def test_the_output_is_what_the_author_predicts_with(model):
+    graph, prefix = built(model)
+
+    assert ports(tfgraft.convert(prefix, "out.onnx")) == (["x"], ["y"])
+    assert_close(run_onnx("out.onnx", x=X), run_graph(graph, x=X))
+
+
+def two_heads(x):
+    tf.nn.softmax(logits := x @ weights(8, 3), name="classes")
+    minimise((logits - (target := fed(3))) ** 2 + (tf.matmul(x, weights(8, 3), name="boxes") - target) ** 2)
+
+
+def class_and_scores(x):
+    minimise(entropy(logits := scores(x, "y")))
+    tf.argmax(logits, 1, name="best")
+
+
+def shares_of_a_mixture(x):
+    heads = [tf.nn.softplus(x @ weights(8, 8), name) for name in "ab"]
+    minimise(sum((tf.multiply(head / sum(heads), x, f"y{i}") - fed(8)) ** 2 for i, head in enumerate(heads)))
+
+
+def face_embedding(x):
+    tf.math.l2_normalize(hidden := layer(x, weights(8, 8)), 1, name="embeddings")
+    minimise(entropy(scores(hidden, "y")))
+
+
+def collected(x):
+    v1.add_to_collection("predict_op", hidden := layer(x, weights(8, 8), "hidden"))
+    minimise(entropy(scores(hidden, "y")))
+
+
+@pytest.mark.parametrize(
+    ("model", "outputs"),
+    [
+        (two_heads, ["classes", "boxes"]),
+        (class_and_scores, ["best", "y"]),
+        (shares_of_a_mixture, ["a", "y0", "y1", "b"]),
+        (face_embedding, ["embeddings", "y"]),
+        (collected, ["hidden", "y"]),
+    ],
+)
+def test_all_that_needs_the_same_inputs_is_an_output(model, outputs):
+    assert ports(tfgraft.convert(built(model)[1], "out.onnx")) == (["x"], outputs)
+
+
+def test_a_draw_from_a_policy_is_named_and_can_be_asked_for():
+    _, prefix = built(policy)
+
+    [left] = tfgraft.convert(prefix, "out.onnx").skipped
+    tfgraft.convert(prefix, "drawn.onnx", outputs=left.node)
+
+    assert any(op.startswith("Random") for op in op_types("drawn.onnx"))
+
+
+def two_models(x):
+    for data, name in ((fed(8, name="earlier"), "first"), (x, "y")):
+        kernel = weights(8, 3)
+        minimise((layer(data, kernel, name) - fed(3)) ** 2, kernel)
+
+
+def joined_after_the_last_layer(x):
+    minimise((tf.add(scores(x, "y"), fed(3, name="base"), "sum") - fed(3)) ** 2)
+
+
+def siamese(x):
+    kernel = weights(8, 3)
+    apart = tf.reduce_sum((layer(x, kernel, "y") - layer(fed(8, name="other"), kernel)) ** 2, 1)
+    minimise(fed() * apart)
+
+
+def decoder_on_its_own(x):
+    decoder = weights(2, 8)
+    minimise((layer(layer(x, weights(8, 2)), decoder, "y") - x) ** 2)
+    layer(fed(2, name="code"), decoder)
+
+
+@pytest.mark.parametrize(
+    ("model", "other_inputs"),
+    [
+        (two_models, ["earlier"]),
+        (joined_after_the_last_layer, ["x", "base"]),
+        (siamese, ["x", "other"]),
+        (decoder_on_its_own, ["code"]),
+    ],
+)
+def test_models_with_different_inputs_are_a_question(model, other_inputs):
+    graph, prefix = built(model)
+
+    first, second = answers(prefix)
+
+    assert_close(run_onnx(first, x=X), run_graph(graph, x=X))
+    assert [port.name for port in onnxruntime.InferenceSession(second).get_inputs()] == other_inputs
+
+
+def test_a_choice_says_what_it_gives_and_needs():
+    with pytest.raises(tfgraft.RequestError, match=r"--output y +\[\?,3\], from x \[\?,8\]"):
+        tfgraft.convert(built(two_models)[1], "out.onnx")
+
+
+def test_a_list_of_choices_that_is_cut_says_so():
+    def many(x):
+        for _ in range(14):
+            kernel = weights(8, 3)
+            v1.train.GradientDescentOptimizer(1).minimize(
+                (layer(fed(8), kernel) - fed(3)) ** 2, var_list=[kernel]
+            )
+
+    with pytest.raises(tfgraft.RequestError, match="Only the 12 likeliest") as caught:
+        tfgraft.convert(built(many)[1], "out.onnx")
+
+    assert len(caught.value.choices) == 12
+
+
+def test_a_loss_that_is_not_understood_is_a_question():
+    def unsupervised(x):
+        brighter = tf.add(x, (curve := layer(x, weights(8, 8))) * x, "y")
+        minimise(tf.reduce_mean(tf.nn.relu(brighter)) + tf.reduce_mean(curve[:, 1:] * curve[:, :-1]))
+
+    with pytest.raises(tfgraft.RequestError, match="--output y "):
+        tfgraft.convert(built(unsupervised)[1], "out.onnx")
+
+
+def test_an_optimiser_that_never_ran_marks_no_model():
+    with old_graph(), v1.Session() as session:
+        x, target, kernel = fed(8, name="x"), fed(3), weights(8, 3)
+        step = minimise((layer(x, kernel, "y") - target) ** 2, kernel)
+        minimise((layer(fed(8), unused := weights(8, 3)) - target) ** 2, unused)
+        session.run(v1.global_variables_initializer())
+        session.run(step, {x: X, target: X[:, :3]})
+        prefix, want = v1.train.Saver().save(session, "./model.ckpt"), session.run("y:0", {x: X})
+
+    assert ports(tfgraft.convert(prefix, "out.onnx")) == (["x"], ["y"])
+    assert_close(run_onnx("out.onnx", x=X), want)
+
+
+@pytest.mark.parametrize("is_noise", [False, True])
+def test_an_input_that_the_graph_makes_itself_is_given_by_the_user(is_noise):
+    with old_graph() as graph:
+        made = tf.random.normal([16, 8], name="x") if is_noise else tf.constant(values(16, 8), name="x")
+        minimise((scores(made, "y") - values(16, 3)) ** 2)
+    x = values(16, 8, seed=3)
+
+    assert ports(tfgraft.convert(save_checkpoint(graph), "out.onnx")) == (["x"], ["y"])
+    assert_close(run_onnx("out.onnx", x=x[:3]), run_graph(graph, x=x)[:3])
+
+
+def test_word_vectors_are_the_output_of_a_sampled_loss():
+    with old_graph() as graph:
+        vectors = tf.gather(weights(20, 4), fed(dtype=tf.int32, name="x"), name="y")
+        minimise(tf.nn.nce_loss(weights(20, 4), weights(20), fed(1, dtype=tf.int64), vectors, 3, 20))
+    x = np.array([3, 19], "i4")
+
+    assert ports(tfgraft.convert(save_checkpoint(graph), "out.onnx")) == (["x"], ["y"])
+    assert_close(run_onnx("out.onnx", x=x), run_graph(graph, x=x))
+
+
+def test_a_file_with_only_variables_has_no_forward_graph():
+    with old_graph() as graph:
+        weights(8, 3)
+
+    with pytest.raises(tfgraft.ModelError, match="no forward graph"):
+        tfgraft.convert(save_checkpoint(graph), "out.onnx")
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (lambda x: tf.add(x * variable("m", np.float32(2)), variable("b", np.float32(1)), "y"), (5,)),
+        (lambda x: tf.reduce_max(tf.reshape(x / 255, [-1, 2, 4]) * weights(4), 1, name="y"), (5, 8)),
+    ],
+)
+def test_an_input_with_no_shape_gets_the_one_that_its_use_implies(model, shape):
+    with old_graph() as graph:
+        model(v1.placeholder(tf.float32, None, "x"))
+
+    tfgraft.convert(save_checkpoint(graph), "out.onnx")
+
+    assert_close(run_onnx("out.onnx", x=values(*shape)), run_graph(graph, x=values(*shape)))
