@@ -37,7 +37,7 @@ def test_a_shape_reads_back_however_it_is_spaced(name, shape, brackets):
 def test_any_text_parses_or_gets_a_clean_error(text):
     for parse in (parse_input, parse_resize, parse_value):
         try:
-            assert parse(text) == parse(text)
+            assert repr(parse(text)) == repr(parse(text))
         except RequestError as error:
             assert "--" in str(error)
 

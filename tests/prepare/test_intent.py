@@ -419,14 +419,13 @@ def test_noise_that_picks_elements_is_no_sample():
 def test_the_likeliest_choice_is_not_hidden_by_what_is_in_its_way():
     with old_graph(), v1.Session() as session:
         weights = variable("w", values(8, 3))
-        x = tf.tanh(v1.placeholder(tf.float32, [None, 8], "x"))
-        tf.matmul(tf.numpy_function(np.sin, [x], tf.float32), weights, name="y")
+        tf.matmul(v1.placeholder(tf.float32, [2**20, 2**20, 8], "x"), weights, name="y")
         v1.train.ExponentialMovingAverage(0.9).apply([weights])
         session.run(v1.global_variables_initializer())
         session.run(weights.assign(values(8, 3, seed=1)))
         prefix = v1.train.Saver().save(session, "./model.ckpt")
 
-    with pytest.raises(tfgraft.RequestError, match=r"--averaged-weights .* but then: .*PyFunc"):
+    with pytest.raises(tfgraft.RequestError, match=r"--averaged-weights .* but then: Input x"):
         tfgraft.convert(prefix, "out.onnx")
 
 

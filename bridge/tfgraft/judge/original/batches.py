@@ -29,15 +29,16 @@ class BakedBatch:
         filled = {name: np.take(feeds[name], rows, axis=0, mode="clip") for name in self.inputs}
         for name, value in filled.items():
             if value.dtype.kind == "f":
-                value[len(feeds[name]) - start :] *= 0.5
+                value[(rows < 0) | (rows >= len(feeds[name]))] *= 0.5
         return {**feeds, **filled}
 
     def run(self, run: Callable[[Mapping[str, Array]], Values], feeds: Mapping[str, Array]) -> Values:
         if not self.size:
             return run(feeds)
         count = len(feeds[self.inputs[0]])
-        parts = [run(self.fill(feeds, start)) for start in range(0, count, self.size)]
-        return {name: self._joined(name, [part[name] for part in parts], count) for name in parts[0]}
+        shift = int(count % self.size > 0)  # where there is room, so that a row's place must not matter either
+        parts = [run(self.fill(feeds, start)) for start in range(-shift, count, self.size)]
+        return {name: self._joined(name, [part[name] for part in parts], count, shift) for name in parts[0]}
 
     def share(self, run: Callable[[Mapping[str, Array]], Values], samples: list[Values]) -> None:
         """Answer several samples of one size from one full batch, for `recall` to hand out."""
