@@ -33,6 +33,8 @@ class SavedModelFolder:
     tags: Sequence[str]
     signature: str | None
     checkpoint: str | None
+    # Whether the signature is not the file's: `content` then also holds a call of one of its traced functions.
+    has_added_call: bool = False
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,9 @@ def _is_pivot(graph: Graph, node: Node) -> bool:
 
 
 def require_values(source: Source, variables: Iterable[str]) -> None:
-    unsaved = [name for name in variables if name not in source.loaders]
+    unsaved = [
+        name for name in variables if name not in source.loaders and name not in source.local_variables
+    ]
     if not unsaved:
         return
     if source.checkpoint is not None:
@@ -52,6 +54,17 @@ def require_values(source: Source, variables: Iterable[str]) -> None:
         f"The graph is not frozen: it holds the variables {some(unsaved)} but not their trained values. "
         "Give its checkpoint with --checkpoint PREFIX."
     )
+
+
+def require_trained(graph: Graph, variables: list[str]) -> None:
+    """A layer whose weights are all NaN makes every result NaN."""
+    kernels = {graph.origin(x).name for layer in graph.nodes_of(kinds.LAYERS) for x in layer.inputs}
+    for name in filter(kernels.__contains__, variables):
+        value = graph.nodes[name].value
+        if value is not None and value.size and value.flat[0] != value.flat[0] and np.all(value != value):
+            raise ModelError(
+                f"Every weight in {name} is NaN, so training diverged. Give an earlier checkpoint."
+            )
 
 
 def freeze(source: Source, graph: Graph, load: bool = True) -> None:

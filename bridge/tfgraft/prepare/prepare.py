@@ -14,7 +14,7 @@ from tfgraft.prepare.bypass import bypass_augmentation, bypass_layers
 from tfgraft.prepare.coin_flips import flatten_coin_flips
 from tfgraft.prepare.edits import confine, drop_orphaned_updates, prune
 from tfgraft.prepare.evidence import targets, why_noise_is_for_training
-from tfgraft.prepare.freeze import drop_control_edges, freeze, read_tables, require_values
+from tfgraft.prepare.freeze import drop_control_edges, freeze, read_tables, require_trained, require_values
 from tfgraft.prepare.inputs import use_defaults
 from tfgraft.prepare.interface import Interface
 from tfgraft.prepare.prepared import Prepared
@@ -24,6 +24,7 @@ from tfgraft.prepare.switches import pin_switches
 from tfgraft.prepare.upsampling import raise_upsampling
 from tfgraft.request import limits
 from tfgraft.request.recipe import Recipe
+from tfgraft.sources.initialise import initialise_locals
 from tfgraft.sources.source import Source
 from tfgraft_passes.claims import BatchNorm
 
@@ -39,8 +40,8 @@ def prepare(
         )
     if source.lacks_signature:
         raise ModelError(
-            "The SavedModel has no signature, so it does not say what to call. Load it with tf.saved_model.load, "
-            "and pass tfgraft.convert a tf.function that calls it, with an input_signature."
+            "The SavedModel holds no forward graph: it has no signature and no traced function. Build the model in "
+            "Python, restore these values, and pass it to tfgraft.convert with an input_signature."
         )
     done = Prepared(graph := source.graph.copy(), Plan(source.original, source.names))
     interface = Interface(source, recipe, done)
@@ -88,10 +89,12 @@ def prepare(
         done.predicts_noise = bool(targets(source.graph, stored_outputs, graph.names_of(kinds.RANDOM)))
         done.training = None if done.predicts_noise else why_noise_is_for_training(source, done.plan)
     if load_weights:
+        initialise_locals(source, done.variables, recipe.time_limit)
         require_values(source, done.variables)
         done.tables = read_tables(source, graph, recipe.time_limit)
     # What noise does can depend on the weights that it meets.
     freeze(source, graph, load_weights or graph.holds(kinds.RANDOM))
+    require_trained(graph, done.variables)
     settle_shapes(done, interface.shapes, piped, data_ranks or {})
     if recipe.resize:
         done.record(*raise_upsampling(graph))

@@ -10,10 +10,10 @@ from google.protobuf.message import DecodeError
 
 from tfgraft.errors import ModelError, gist
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, as_tensor
+from tfgraft.graph.ir import Graph, as_tensor, node_of
 from tfgraft.plan import GraphFile
 from tfgraft.request.job import Job, Located
-from tfgraft.runtimes.tensorflow_protos import GraphDef, MetaGraphDef, SavedModel
+from tfgraft.runtimes.tensorflow_protos import GraphDef, MetaGraphDef, SavedModel, VariableDef
 from tfgraft.sources.checkpoint import locate_checkpoint
 from tfgraft.sources.graph_def import read_graph_def
 from tfgraft.sources.source import Source
@@ -78,6 +78,10 @@ def with_variables(source: Source, meta: Any, checkpoint: Checkpoint | None, job
     ]
     restore_op, averaged = meta.saver_def.restore_op_name, bool(job.recipe.averaged_weights)
     source.loaders = find_loaders(graph, checkpoint, restore_op, averaged)
+    for local in map(VariableDef.FromString, meta.collection_def["local_variables"].bytes_list.value):
+        variable, initialiser = (node_of(as_tensor(x)) for x in (local.variable_name, local.initializer_name))
+        if initialiser in graph.nodes and not Graph(graph.upstream([initialiser])).holds(kinds.RANDOM):
+            source.local_variables[variable] = initialiser
     return source
 
 

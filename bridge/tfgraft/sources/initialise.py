@@ -25,7 +25,19 @@ def apply_main_op(source: Source, main_op: str, seconds: float) -> None:
     is_read = {
         graph.origin(x).name for node in graph.behind(source.outputs.values()).values() for x in node.inputs
     }
-    variables = [graph.nodes[name] for name in steps if name in is_read or not source.outputs]
+    _set_up(source, steps, [name for name in steps if name in is_read or not source.outputs], seconds)
+
+
+def initialise_locals(source: Source, variables: list[str], seconds: float) -> None:
+    """Those of `variables` that are local, and have no value yet, get their first one."""
+    unset = {name: x for name, x in source.local_variables.items() if name not in source.loaders}
+    steps = {name: [source.graph.nodes[initialiser]] for name, initialiser in unset.items()}
+    _set_up(source, steps, [name for name in variables if name in steps], seconds)
+
+
+def _set_up(source: Source, steps: dict[str, list[Node]], wanted: list[str], seconds: float) -> None:
+    """`steps` holds the writes to each variable."""
+    graph, variables = source.graph, [source.graph.nodes[name] for name in wanted]
     if not variables:
         return
     needed = graph.upstream(x.name for variable in variables for x in steps[variable.name]).keys()

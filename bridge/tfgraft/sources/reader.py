@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -13,7 +14,11 @@ if TYPE_CHECKING:
 
 
 MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".h5", ".hdf5", ".keras", ".onnx", ".tflite")
-_DEFAULT_SIGNATURES = ("serving_default", "default")  # the second is a Hub module's
+# The second is a Hub module's, and the third a traced function's.
+_DEFAULT_SIGNATURES = ("serving_default", "default", "__call__")
+_HOUSEKEEPING = re.compile(
+    "(^|_)(train|save|restore|init|initialize|initial_state|metadata|get_weights)($|_)"
+)
 
 
 class Reader(Protocol):
@@ -35,7 +40,8 @@ def choose_signature(keys: list[str], key: str | None, holder: str) -> str | Non
         hint = f"{suggestion(key, keys)} It has: {', '.join(keys) or 'none'}."
         raise RequestError(f"The {holder} has no signature {key!r}.{hint}")
     key = key or next((name for name in _DEFAULT_SIGNATURES if name in keys), None)
-    if key is None and len(keys) > 1:
+    keys = sorted(keys, key=lambda name: bool(_HOUSEKEEPING.search(name)))
+    if key is None and len(keys) > 1 and (_HOUSEKEEPING.search(keys[0]) or not _HOUSEKEEPING.search(keys[1])):
         choices = [Choice(("--signature", key)) for key in keys]
         raise RequestError(f"The {holder} has several signatures and no default. Choose:", choices=choices)
     return key or next(iter(keys), None)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from tfgraft.errors import Choice, ModelError, RequestError, suggestion
+from tfgraft.errors import Choice, ModelError, RequestError
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, as_tensor, node_of
 from tfgraft.plan import SavedModelFolder
@@ -14,17 +14,34 @@ from tfgraft.runtimes.tensorflow_protos import AssetFileDef, SavedModel
 from tfgraft.sources.graph_def import read_graph_def
 from tfgraft.sources.graph_file import checkpoint_for, parse, with_variables
 from tfgraft.sources.initialise import apply_main_op
+from tfgraft.sources.object_graph import add_signature, captures, keys_by_object, traced_functions
+from tfgraft.sources.reader import choose_signature, visible_entries
 from tfgraft.sources.source import Source
+from tfgraft.sources.variables import load_by_key
 
 _FILES = ("saved_model.pb", "saved_model.pbtxt")
-_DEFAULTS, _INIT = ("serving_default", "default"), "__saved_model_init_op"  # the second is a Hub module's
+_INIT = "__saved_model_init_op"
 
 
 def recognise(path: Path, head: bytes) -> Located | None:
     if head and path.name in (*_FILES, "fingerprint.pb", "keras_metadata.pb"):
         return Located(__name__, path.parent)
     folder = path.parent.parent if path.name.partition(".")[0] == "variables" and not path.is_dir() else path
-    return Located(__name__, folder) if any((folder / name).is_file() for name in _FILES) else None
+    if _holds_model(folder):
+        return Located(__name__, folder)
+    versions = (
+        [x for x in visible_entries(path) if x.name.isdecimal() and x.is_dir()] if path.is_dir() else []
+    )
+    # As TF Serving does. If the newest is incomplete, that is an error, and no reason to take an older one.
+    return (
+        Located(__name__, max(versions, key=lambda x: int(x.name)))
+        if any(map(_holds_model, versions))
+        else None
+    )
+
+
+def _holds_model(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in _FILES)
 
 
 def read(model: Located, job: Job) -> Source:
@@ -36,7 +53,11 @@ def read(model: Located, job: Job) -> Source:
     meta = _choose_graph(saved.meta_graphs, job.recipe.tags)
     main_op = _main_op(meta)
     keys = sorted(name for name in meta.signature_def if not name.startswith("__saved_model"))
-    key = _choose(keys, job.recipe.signature)
+    functions = {} if keys else traced_functions(meta)
+    key = choose_signature(keys := keys or sorted(functions), job.recipe.signature, "SavedModel")
+    if key in functions:
+        add_signature(meta, key, functions[key])
+        content = saved.SerializeToString()
     inputs, outputs = ({}, {}) if key is None else _interface(meta.signature_def[key])
     ops = {node.name: node.op for node in meta.graph_def.node}
     if missing := [tensor for tensor in (*inputs.values(), *outputs.values()) if node_of(tensor) not in ops]:
@@ -54,7 +75,9 @@ def read(model: Located, job: Job) -> Source:
     checkpoint = checkpoint_for(job, own if own.with_suffix(".index").is_file() else None)
     tags = list(meta.meta_info_def.tags)
     prefix = checkpoint.pattern if checkpoint else None
-    original = SavedModelFolder(folder.absolute(), content, tags, key, prefix)
+    original = SavedModelFolder(
+        folder.absolute(), content, tags, key, prefix, has_added_call=key in functions
+    )
     source = Source(f"SavedModel (TensorFlow {2 if has_calls else 1})", graph, original, names, assets=assets)
     source.inputs, source.outputs, source.signatures = inputs, outputs, keys
     source.lacks_signature = key is None and meta.HasField("object_graph_def")
@@ -62,11 +85,28 @@ def read(model: Located, job: Job) -> Source:
     with_variables(source, meta, checkpoint, job)
     if not job.recipe.checkpoint:
         source.chosen.clear()
+    _load_captured(source, meta)
+    source.chosen |= (
+        {"version": folder.name} if folder.name.isdecimal() and folder.parent == job.recipe.model else {}
+    )
     source.chosen |= {"tags": ",".join(tags) or "none"} if len(saved.meta_graphs) > 1 else {}
-    source.chosen |= {"signature": key} if key and len(keys) > 1 else {}
+    source.chosen |= (
+        {"function" if functions else "signature": key} if key and (functions or len(keys) > 1) else {}
+    )
     if main_op in graph.nodes:
         apply_main_op(source, main_op, job.recipe.time_limit)
     return source
+
+
+def _load_captured(source: Source, meta: Any) -> None:
+    """A function may read variables that the graph's own restore op leaves out, as those of Keras 3."""
+    graph, checkpoint = source.graph, source.checkpoint
+    variables = set(graph.names_of(kinds.VARIABLES)) - source.loaders.keys()
+    captured = {name: x for name, x in captures(meta).items() if name in variables} if variables else {}
+    keys = keys_by_object(meta, checkpoint) if captured and checkpoint else {}
+    for name, object_id in captured.items():
+        if object_id in keys:
+            source.loaders[name] = load_by_key(graph, graph.nodes[name], keys[object_id])
 
 
 def _choose_graph(metas: Sequence[Any], tags: Sequence[str] | None) -> Any:
@@ -95,17 +135,6 @@ def _main_op(meta: Any) -> str:
     for key in ("saved_model_main_op", "legacy_init_op"):
         names += meta.collection_def[key].node_list.value
     return node_of(as_tensor(next(iter(names), "")))
-
-
-def _choose(keys: list[str], key: str | None) -> str | None:
-    if key is not None and key not in keys:
-        hint = f"{suggestion(key, keys)} It has: {', '.join(keys) or 'none'}."
-        raise RequestError(f"The SavedModel has no signature {key!r}.{hint}")
-    key = key or next((name for name in _DEFAULTS if name in keys), None)
-    if key is None and len(keys) > 1:
-        choices = [Choice(("--signature", key)) for key in keys]
-        raise RequestError("The SavedModel has several signatures and no default. Choose:", choices=choices)
-    return key or next(iter(keys), None)
 
 
 def _interface(signature: Any) -> tuple[dict[str, str], dict[str, str]]:

@@ -88,7 +88,7 @@ def find_loaders(
     def by_name(suffix: str) -> dict[str, Node]:
         keys = checkpoint.shapes if checkpoint else {}
         saved = [x for x in graph.nodes.values() if x.op in kinds.VARIABLES and x.name + suffix in keys]
-        return {x.name: add_assignment(graph, x, _restore(graph, x, x.name + suffix)) for x in saved}
+        return {x.name: load_by_key(graph, x, x.name + suffix) for x in saved}
 
     if checkpoint is None:
         loaders = {}
@@ -104,7 +104,9 @@ def find_loaders(
     return loaders | averages
 
 
-def _restore(graph: Graph, variable: Node, key: str) -> str:
+def load_by_key(graph: Graph, variable: Node, key: str) -> Node:
     name, parts = f"{key}/restore", {"prefix": b"", "key": [key.encode()], "part": [b""]}
     inputs = [graph.const(f"{name}/{role}", text, DType.string) for role, text in parts.items()]
-    return graph.make(name, "RestoreV2", *inputs, dtypes=[variable.attr("dtype")])
+    return add_assignment(
+        graph, variable, graph.make(name, "RestoreV2", *inputs, dtypes=[variable.attr("dtype")])
+    )

@@ -36,7 +36,9 @@ class BakedBatch:
         if not self.size:
             return run(feeds)
         count = len(feeds[self.inputs[0]])
-        shift = int(count % self.size > 0)  # where there is room, so that a row's place must not matter either
+        shift = int(
+            count % self.size > 0
+        )  # where there is room, so that a row's place must not matter either
         parts = [run(self.fill(feeds, start)) for start in range(-shift, count, self.size)]
         return {name: self._joined(name, [part[name] for part in parts], count, shift) for name in parts[0]}
 

@@ -28,9 +28,11 @@ class Stored:
     restore_op: str = ""
     prefix_tensor: str = ""
     main_op: str = ""
+    # The initialisers of local variables.
+    local_ops: list[str] = field(default_factory=list)
     # The folder that tables may be read from.
     assets: Path | None = None
-    # A traced function's live variables, by the name of their node.
+    # The values of a traced function's variables, by the name of their node.
     variables: dict[str, Any] = field(default_factory=dict)
 
 

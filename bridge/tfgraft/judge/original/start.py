@@ -33,6 +33,9 @@ def start_whole(original: Original, stored: Stored, plan: Plan, recipe: Recipe) 
     set_up = graph.upstream(graph.nodes.keys() & {stored.restore_op, stored.main_op}, controls=True)
     ran = Graph(called.nodes | set_up)
     has_saver = stored.checkpoint and stored.restore_op in graph.nodes
+    fills += [
+        x for x in stored.local_ops if _target(graph, graph.nodes[x]) in called.nodes and x not in set_up
+    ]
 
     def is_harmless(node: Node) -> bool:
         if node.op in kinds.RESTORES and node.name in set_up:
@@ -116,6 +119,8 @@ def _set_up_ops(stored: Stored) -> tuple[list[Node], list[Node]]:
     fills = [x for x in graph.nodes_of(kinds.TABLE_FILLS) if stored.checkpoint or not is_restored(x)]
     writes = [x for x in under(stored.main_op) if x.op in kinds.WRITES]
     restored = {_target(graph, x) for x in writes if is_restored(x)}
+    has_value = {_target(graph, x) for x in (*restores, *writes)}
+    writes += [x for name in stored.local_ops if _target(graph, x := graph.nodes[name]) not in has_value]
     return restores if stored.checkpoint else [], [
         x for x in writes if _target(graph, x) not in restored
     ] + fills

@@ -6,12 +6,23 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, assert_never
 
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import as_tensor, node_of
+from tfgraft.graph.ir import Graph, as_tensor, node_of
 from tfgraft.judge.original.intended import Stored
 from tfgraft.judge.original.unfold import unfold
 from tfgraft.plan import Address, GraphFile, SavedModelFolder, TensorFlowOriginal, TracedFunction
+from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
-from tfgraft.runtimes.tensorflow_protos import AssetFileDef, GraphDef, MetaGraphDef, SavedModel
+from tfgraft.runtimes.tensorflow import CheckpointReader
+from tfgraft.runtimes.tensorflow_protos import (
+    AssetFileDef,
+    GraphDef,
+    MetaGraphDef,
+    SavedModel,
+    TrackableObjectGraph,
+    VariableDef,
+)
+
+_OBJECTS = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 def open_stored(original: TensorFlowOriginal, names: Mapping[Address, str]) -> Stored:
@@ -38,6 +49,9 @@ def _bytes(content: Path | bytes) -> bytes:
 def _with_saver(stored: Stored, meta: Any) -> Stored:
     stored.restore_op = node_of(as_tensor(meta.saver_def.restore_op_name))
     stored.prefix_tensor = meta.saver_def.filename_tensor_name
+    listed = map(VariableDef.FromString, meta.collection_def["local_variables"].bytes_list.value)
+    initialisers = (node_of(as_tensor(local.initializer_name)) for local in listed)
+    stored.local_ops = [name for name in initialisers if name in stored.graph.nodes]
     return stored
 
 
@@ -66,6 +80,33 @@ def _open_saved_model(original: SavedModelFolder, names: Mapping[Address, str]) 
         graph.const(node_of(as_tensor(asset.tensor_info.name)), os.fsencode(path), DType.string)
     has_variables = any(node.op in kinds.VARIABLES for node in graph.nodes.values())
     is_own = original.checkpoint == str(folder / "variables" / "variables") or not has_variables
-    whole = (lambda: (str(folder), original.tags)) if is_own else None
+    captured = _captured_values(meta, graph, original.checkpoint) if roots and original.checkpoint else {}
+    whole = (
+        (lambda: (str(folder), original.tags))
+        if is_own and not (captured or original.has_added_call)
+        else None
+    )
     stored = Stored(graph, whole, declared, original.checkpoint, main_op=main_op, assets=folder / "assets")
+    stored.variables = captured
     return _with_saver(stored, meta)
+
+
+def _captured_values(meta: Any, graph: Graph, checkpoint: str) -> dict[str, Array]:
+    """The variables that a function reads and the restore op omits. An object has one number in both files."""
+    calls = {node.name: node for node in meta.graph_def.node if node.op in kinds.CALLS}
+    restore = calls.get(node_of(as_tensor(meta.saver_def.restore_op_name)))
+    omitted = set(graph.names_of(kinds.VARIABLES)).difference(restore.input) if restore else set()
+    numbers, traces = dict[str, int](), meta.object_graph_def.concrete_functions
+    for call in calls.values() if omitted else ():
+        if call.attr["f"].func.name in traces:
+            bound = traces[call.attr["f"].func.name].bound_inputs
+            captured = call.input[len(call.attr["Tin"].list.type) - len(bound) :]
+            numbers |= {
+                name: number for name, number in zip(captured, bound, strict=False) if name in omitted
+            }
+    reader = CheckpointReader(checkpoint) if numbers else None
+    if reader is None or _OBJECTS not in reader.shapes:
+        return {}
+    objects = TrackableObjectGraph.FromString(reader.read(_OBJECTS).item()).nodes
+    saved = {name: objects[number].attributes for name, number in numbers.items() if number < len(objects)}
+    return {name: reader.read(parts[0].checkpoint_key) for name, parts in saved.items() if parts}
