@@ -240,3 +240,15 @@ def test_what_no_sample_reaches_is_checked_alone():
     assert [x.reason.split(", ")[-1] for x in result.checks[0].coverage.unexercised] == [
         "but matched when fed alone"
     ]
+
+
+def test_a_squash_of_huge_values_is_excused_their_rounding_and_no_more():
+    kernel = RANDOM.standard_normal((3, 3, 6, 64), "f4"), RANDOM.standard_normal((3, 3, 64, 8), "f4") / 8
+    spec, data = tf.TensorSpec([None, 96, 96, 6]), RANDOM.uniform(0, 255, (2, 96, 96, 6)).astype("f4")
+
+    def network(shift):
+        return lambda x: tf.tanh(
+            tf.nn.conv2d(tf.nn.conv2d(x, kernel[0], 1, "SAME"), kernel[1], 1, "SAME") + shift
+        )
+
+    failure(network(0.0), network(0.1), spec, data=data)

@@ -31,6 +31,7 @@ _ROUNDING = {2: 4e-3, 4: 2e-5, 8: 2e-5}
 CUBIC_TABLE = 3e-3
 _STEPS = {"ArgMax", "ArgMin", "TopKV2", "Floor", "Ceil", "Round", "Rint", "Sign", "Bucketize", "FloorDiv"}
 _STEPS |= {"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual", "Cast", "FloorMod"}
+_SQUASHES = {"Tanh", "Sigmoid", "Softmax"}
 _STEP_FAMILIES = ("FakeQuant", "Quantize", "NonMaxSuppression", "CombinedNonMax", "CTCGreedy", DETECTION)
 
 
@@ -67,6 +68,8 @@ def excuses(
     if wider := reference.run_wider(feeds):
         yield _spread("half precision rounds as much in TensorFlow itself", expected, [wider], {}, quantile=1)
     if excuse := _same_steps(reference, feeds, expected, pairs()):
+        yield excuse
+    if excuse := _steep_squash(expected, pairs()):
         yield excuse
     if reference.rounds() and any(value.dtype.kind == "f" for value in feeds.values()):
         reason = "the reference moves as much when its inputs change in the last bits"
@@ -163,6 +166,24 @@ def _nudged(reference: Reference, feeds: Values, exact: Values) -> Iterator[Valu
     for _ in range(_TRIALS):
         with suppress(ModelError):
             yield reference.run({name: nudge(name, value) for name, value in feeds.items()})
+
+
+def _steep_squash(expected: Values, pairs: list[Pair]) -> Excuse | None:
+    """A squash of huge values leaves a few elements between its limits, which carry those values' rounding.
+
+    It must be the last op, so that nothing else can hide in the slack, and its input must match to a few roundings.
+    """
+    known = {pair.ours.tensor: pair for pair in pairs}
+    slack: dict[str, Array | float] = {}
+    for pair in pairs:
+        given = known.get(pair.ours.reads[0]) if pair.ours.op in _SQUASHES else None
+        if given is None or given.view is None or mismatch(given.view, given.ours.value):
+            continue
+        values = comparable(given.ours.value)
+        rounding = 2 * _HAIR * scale_of(values)
+        if rounding < _CHAOS and errors(comparable(given.view), values).max(initial=0) <= rounding:
+            slack |= {name: rounding for name, x in expected.items() if np.array_equal(x, pair.ours.value)}
+    return Excuse("a squash passes on the rounding of its huge input", expected, slack) if slack else None
 
 
 def _is_step(pair: Pair) -> bool:
