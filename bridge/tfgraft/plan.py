@@ -47,13 +47,22 @@ class KerasWeights:
 
 
 @dataclass(frozen=True)
+class TfjsFiles:
+    """A TensorFlow.js model's JSON, the shards of each group of its weights, and its layers that were left out."""
+
+    path: Path
+    shards: tuple[tuple[Path, ...], ...]
+    unneeded: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
 class TracedFunction:
     """A concrete function. If it was traced from a Keras `model`, that takes its inputs in this `structure`."""
 
     function: Any
     model: Any = None
     structure: Any = None
-    weights: KerasWeights | None = None
+    weights: KerasWeights | TfjsFiles | None = None
     # What the reader took for granted as it built the model, which the judge then shares.
     assumed: Sequence[Skip] = ()
 
@@ -71,7 +80,7 @@ class LiteFile:
     signature: str | None
 
 
-TensorFlowOriginal = GraphFile | SavedModelFolder | TracedFunction
+TensorFlowOriginal = GraphFile | SavedModelFolder | TracedFunction | TfjsFiles
 Original = TensorFlowOriginal | OnnxFile | LiteFile
 
 

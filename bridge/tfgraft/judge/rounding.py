@@ -236,5 +236,14 @@ def _same_steps(reference: Reference, feeds: Values, expected: Values, pairs: li
     if cubics:
         return Excuse("TensorFlow reads its bicubic weights from a table of 1024 steps", outputs)
     if vanishing:
-        return Excuse("a sigmoid is near zero, and its logits match", outputs)
+        # An output that is such a sigmoid itself may be all error, and then nothing in the file is like it.
+        faint = [
+            x.ours.value.ravel() for x in pairs if _is_vanishing(x) and forced.keys() >= set(x.ours.reads)
+        ]
+        ends = [
+            name for name, want in expected.items() if any(np.array_equal(want.ravel(), x) for x in faint)
+        ]
+        return Excuse(
+            "a sigmoid is near zero, and its logits match", outputs, dict.fromkeys(ends, _LAST_BITS)
+        )
     return Excuse("ties: given the same values at each step, the reference breaks them alike", outputs)

@@ -17,7 +17,16 @@ if TYPE_CHECKING:
     from tfgraft.sources.source import OnnxSource, Source
 
 # The modules of this package that read a format. The first that recognises a path gets it.
-READERS = ("tflite", "saved_model", "keras_model", "checkpoint", "onnx_model", "archive", "graph_file")
+READERS = (
+    "tflite",
+    "saved_model",
+    "tfjs",
+    "keras_model",
+    "checkpoint",
+    "onnx_model",
+    "archive",
+    "graph_file",
+)
 
 _HEAD_BYTES = 512
 _EXPORT_AGAIN = "Give the TensorFlow model that it was made from, or export it to ONNX with its own tools."

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfgraft.errors import RequestError, UnsupportedError, gist
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node
 from tfgraft.graph.scopes import outer_tensors
-from tfgraft.plan import KerasWeights, TracedFunction
+from tfgraft.plan import KerasWeights, TfjsFiles, TracedFunction
 from tfgraft.request.job import Job, Located
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow_protos import GraphDef
@@ -44,7 +44,7 @@ def as_a_guest() -> Iterator[None]:
 
 
 def read_live_model(
-    model: Any, job: Job, assumed: Sequence[Skip] = (), weights: KerasWeights | None = None
+    model: Any, job: Job, assumed: Sequence[Skip] = (), weights: KerasWeights | TfjsFiles | None = None
 ) -> Source:
     with as_a_guest():
         if is_keras_model(model):

@@ -9,7 +9,8 @@ import h5py
 import numpy as np
 
 from tfgraft.errors import ParityError, some
-from tfgraft.plan import KerasWeights
+from tfgraft.judge.original.tfjs import check_layers
+from tfgraft.plan import KerasWeights, TfjsFiles
 from tfgraft_passes.records import Skip
 
 _TRAINING_STATE = re.compile(r"(^|/)_?(\w*optimizer\w*|\w*metrics?\w*|loss_tracker)/")
@@ -17,11 +18,14 @@ _BY_ORDER = "the file of weights has other names for its layers, in the same ord
 _REARRANGED = "its weights, stored for Keras 1, Theano or cuDNN, were rearranged rightly"
 
 
-def check_weights(model: Any, weights: KerasWeights) -> list[Skip]:
+def check_weights(model: Any, weights: KerasWeights | TfjsFiles) -> list[Skip]:
     """Each array is in use and each weight is stored, under its layer where the file names its layers.
 
     Returns what could not be checked.
     """
+    if isinstance(weights, TfjsFiles):
+        check_layers(model, weights)
+        return []
     stored = {name: x for name, x in _stored(weights).items() if name not in weights.unneeded}
     listed = stored.keys() - {""}
     if not listed and any(map(_recodes_its_weights, model._flatten_layers())):

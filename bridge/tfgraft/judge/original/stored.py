@@ -9,7 +9,7 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, as_tensor, node_of
 from tfgraft.judge.original.intended import Stored
 from tfgraft.judge.original.unfold import unfold
-from tfgraft.plan import Address, GraphFile, SavedModelFolder, TensorFlowOriginal, TracedFunction
+from tfgraft.plan import Address, GraphFile, SavedModelFolder, TensorFlowOriginal, TfjsFiles, TracedFunction
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import CheckpointReader
@@ -39,6 +39,10 @@ def open_stored(original: TensorFlowOriginal, names: Mapping[Address, str]) -> S
             from tfgraft.judge.original.traced import open_function
 
             return open_function(function, names)
+        case TfjsFiles():
+            from tfgraft.judge.original.tfjs import open_graph_model
+
+            return open_graph_model(original, names)
     assert_never(original)
 
 
