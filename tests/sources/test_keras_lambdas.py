@@ -186,3 +186,23 @@ def test_trust_is_offered_only_where_it_helps():
     for trust_code in (False, True):
         with pytest.raises(ModelError, match=r"^Layer .* Define branches .* with --import.$"):
             load(path, trust_code)
+
+
+@pytest.mark.parametrize(("library", "suffix"), [(tf_keras, ".h5"), (keras, ".keras")])
+def test_a_function_of_tensorflow_itself(library, suffix):
+    path = save(library, suffix, library.layers.Lambda(tf.nn.softsign))
+
+    assert_close(load(path)(X[:, :2]), tf.nn.softsign(X[:, :2]))
+
+
+def test_a_function_of_which_keras_2_stored_only_the_wrapper():
+    with pytest.raises(ModelError, match=r"nn_ops, but does not say which. Define last in"):
+        load(save(tf_keras, ".h5", tf_keras.layers.Lambda(tf.nn.softmax, name="last")))
+
+
+def test_a_sample_that_a_lambda_rejects_is_not_blamed_on_its_code():
+    function = read(lambda x: K.reshape(x, (-1, 4)))
+    function(tf.constant(X))
+
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        function(tf.zeros((1, 3)))

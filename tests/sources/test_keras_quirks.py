@@ -18,7 +18,8 @@ from test_keras_is_data import both_formats, both_libraries, config_of, layer_of
 from test_keras_weights import assert_gives
 
 import tfgraft
-from old_graphs import assert_close, values
+from answers import answers
+from old_graphs import assert_close, run_onnx, values
 
 
 def saved(model, suffix=".h5"):
@@ -45,10 +46,15 @@ def test_keras_3_ops_and_axes_in_an_hdf5_file():
 
 
 @both_formats
-def test_keras_3_masks(suffix):
+def test_keras_3_masks_and_activations(suffix):
     x = keras.Input((3,), dtype="int32")
     y = keras.layers.Bidirectional(keras.layers.GRU(2))(keras.layers.Embedding(4, 2, mask_zero=True)(x))
-    model = keras.Model(x, keras.Sequential([keras.layers.Dense(2, keras.layers.LeakyReLU(0.4))])(y))
+    model = keras.Model(
+        x,
+        keras.Sequential(
+            [keras.layers.Dense(2, keras.layers.LeakyReLU(0.4)), keras.layers.Activation(tf.nn.softmax)]
+        )(y),
+    )
 
     assert_loads(model, saved(model, suffix), np.int32([[1, 2, 0]]))
 
@@ -180,3 +186,12 @@ def test_names_that_tensorflow_no_longer_takes():
         )
 
     assert_loads(model, path)
+
+
+def test_a_sequential_that_was_never_told_its_input_asks():
+    model = tf_keras.Sequential([tf_keras.layers.Flatten(input_shape=(2, 2)), tf_keras.layers.Dense(2)])
+    with config_of(path := saved(model)) as config:
+        del config["config"]["layers"][0], config["config"]["layers"][0]["config"]["batch_input_shape"]
+
+    for file, x in zip(answers(path), (X[:, :4].reshape(3, 2, 2), X[:, :4]), strict=True):
+        assert_close(run_onnx(file, input=x), model(x.reshape(3, 2, 2)).numpy())

@@ -51,6 +51,7 @@ def test_either_half_or_their_folder(library, weights, given):
 def test_several_weights_are_a_question_unless_one_shares_the_name():
     early = save_pair(small_keras(tf_keras), "pair/net.json", "pair/epoch-9.h5")
     late = save_pair(small_keras(tf_keras), "pair/net.json", "pair/epoch-10.h5")
+    Path("pair/notes.h5").write_text("no HDF5")
     tf_keras.Sequential([tf_keras.layers.Dense(1, input_shape=(2,))]).save_weights("pair/other.h5")
 
     for file, model in zip(answers("pair/net.json"), (late, early), strict=True):
@@ -124,7 +125,7 @@ def swapped_arrays(assign):
         (".h5", listed_weights, "_in_stored_order", lambda real: lambda *given: real(*given)[::-1]),
         (".h5", listed_weights, "_assign", swapped_arrays),
         (".h5", listed_weights, "_assign", lambda real: lambda *given: None),
-        (".keras", tree_weights, "_array", lambda real: lambda item: real(item) * 2),
+        (".keras", tree_weights, "array_of", lambda real: lambda item: real(item) * 2),
     ],
     ids=["layers swapped", "arrays swapped", "not filled", "doubled"],
 )
@@ -146,3 +147,11 @@ def test_layers_under_other_names_are_matched_by_order_and_that_is_said():
     )
 
     assert "other names" in assert_gives(later, "pair").assumed[0].reason
+
+
+def test_weights_that_are_named_after_another_architecture_are_left_to_it():
+    model = save_pair(small_keras(tf_keras), "pair/critic.json", "pair/critic.h5")
+    Path("pair/actor.json").write_text(model.to_json())
+
+    assert_refused("pair/actor.json", "no HDF5 file of weights")
+    assert_gives(model, "pair/actor.json", checkpoint="pair/critic.h5")

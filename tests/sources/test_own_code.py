@@ -157,3 +157,16 @@ def test_input_signature_of_a_keras_model():
     assert_refused(model, "has 2 inputs, and the model takes 1", input_signature=NAMED)
     assert_refused(model, "Give a tf.TensorSpec", input_signature=[(1, 5)])
     assert_refused(simple_model()[1], "input_signature does not apply", input_signature=NAMED)
+
+
+def test_an_own_layer_is_not_taken_for_the_one_of_its_name_in_keras():
+    class LayerNormalization(tf_keras.layers.Layer):
+        def build(self, shape):
+            self.gamma, self.beta = (self.add_weight(name, shape[-1:]) for name in ("gamma", "beta"))
+
+        def call(self, x):
+            return x * self.gamma + self.beta
+
+    tf_keras.Sequential([tf_keras.Input((8,)), LayerNormalization()]).save("model.h5")
+
+    assert_refused("model.h5", "its own LayerNormalization")

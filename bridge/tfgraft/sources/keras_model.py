@@ -17,17 +17,12 @@ _SLOW_EXTRAS = ("scipy.signal", "sklearn", "pandas", "matplotlib")
 
 def recognise(path: Path, head: bytes) -> Located | None:
     if path.is_dir():
-        is_ours = all((path / x).is_file() for x in ("config.json", "metadata.json", "model.weights.h5"))
-        is_ours = is_ours or _holds_only_pairs(path)
+        is_ours = files.is_unzipped(path) or _holds_only_pairs(path)
     elif head.startswith(b"PK"):
         is_ours = {"config.json", "metadata.json"} <= set(zip_names(path))
     else:
         is_ours = head.startswith(files.HDF5_HEAD) or bool(head and files.json_architecture(path))
-    if not is_ours:
-        return None
-    # The other half of a pair must not be overwritten either.
-    folder = path if path.is_dir() else path.parent
-    return Located(__name__, path, beside=tuple(files.hdf5_files_in(folder)))
+    return Located(__name__, path) if is_ours else None
 
 
 def _holds_only_pairs(folder: Path) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfgraft.errors import RequestError, UnsupportedError, gist
+from tfgraft.errors import ModelError, RequestError, UnsupportedError, gist
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node
 from tfgraft.graph.scopes import outer_tensors
 from tfgraft.plan import KerasWeights, TfjsFiles, TracedFunction
@@ -141,7 +141,13 @@ def _bind_table(source: Source, capture: str, handle: Any) -> None:
             "Make its data an argument of the function."
         )
     keys, values = lookup.attr("Tin"), lookup.attr("Tout")
-    parts = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=int(keys), Tvalues=int(values))
+    try:
+        parts = tf.raw_ops.LookupTableExportV2(table_handle=handle, Tkeys=int(keys), Tvalues=int(values))
+    except tf.errors.OpError as error:
+        raise ModelError(
+            f"The table that {lookup.name} reads is empty. Give its layer a vocabulary; one that came from `adapt` "
+            "is kept in a .keras file, but not in an .h5 file."
+        ) from error
     table = graph.make(capture, "HashTableV2", shared_name=capture, key_dtype=keys, value_dtype=values)
     held = [graph.add(_constant(f"{capture}/{i}", x)) for i, x in enumerate(parts)]
     graph.make(f"{capture}/load", "LookupTableImportV2", table, *held, Tin=keys, Tout=values)

@@ -28,8 +28,6 @@ def check_weights(model: Any, weights: KerasWeights | TfjsFiles) -> list[Skip]:
         return []
     stored = {name: x for name, x in _stored(weights).items() if name not in weights.unneeded}
     listed = stored.keys() - {""}
-    if not listed and any(map(_recodes_its_weights, model._flatten_layers())):
-        return [Skip(model.name, "Keras loaded its weights, which it does not keep as stored, rightly")]
     assumed = [Skip(name, _REARRANGED) for name in sorted(weights.rearranged)]
     layers = {layer.name: layer for layer in (*model._flatten_layers(), *model.layers) if layer.weights}
     is_named = listed <= layers.keys()
@@ -40,14 +38,21 @@ def check_weights(model: Any, weights: KerasWeights | TfjsFiles) -> list[Skip]:
         else:
             unplaced |= stored[name]
     if unplaced:
-        _compare(model, unplaced, weights, is_complete=not listed)
+        try:
+            _compare(model, unplaced, weights, is_complete=not listed)
+        except ParityError:
+            if listed or not any(map(_recodes_its_weights, model._flatten_layers())):
+                raise
+            assumed.append(
+                Skip(model.name, "Keras loaded its weights, which it does not keep as stored, rightly")
+            )
     return assumed + [Skip(model.name, _BY_ORDER)] * (not is_named)
 
 
 def _compare(layer: Any, stored: dict[str, int], weights: KerasWeights, is_complete: bool) -> None:
     """An array that is named as one of the layer's weights, such as `gamma`, must be in a weight of that name."""
     held = defaultdict(set)
-    for weight in layer.weights:
+    for weight in (x for x in layer.weights if hasattr(x, "name")):  # Keras 2 lists vocabularies too
         held[_role(weight.name)].add(_mark(weight))
     anywhere, marks = set().union(*held.values()), set(stored.values())
     wrong = [path for path, mark in stored.items() if mark not in held.get(_role(path), anywhere)]
@@ -73,7 +78,7 @@ def _stored(weights: KerasWeights) -> dict[str, dict[str, int]]:
         if isinstance(item, h5py.Dataset) and (names or not _TRAINING_STATE.search(path)):
             marks[path] = _mark(item)
 
-    with h5py.File(weights.path, locking=False) as file:
+    with h5py.File(weights.path) as file:
         group = file.get("model_weights", file)
         keys = [key for key in group.attrs if key.startswith("layer_names")]
         names = {x.decode() if isinstance(x, bytes) else str(x) for key in keys for x in group.attrs[key]}

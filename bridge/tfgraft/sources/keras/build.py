@@ -15,7 +15,7 @@ from tfgraft.sources.keras.lambdas import Setting
 from tfgraft.sources.keras.own_code import OwnCode
 from tfgraft.sources.keras.safety import CUSTOM_ADVICE, require_no_code
 from tfgraft.sources.keras.storage import serialised_objects, weight_budget
-from tfgraft.sources.keras.trace import build_on_inputs, is_keras_model, unwrapped
+from tfgraft.sources.keras.trace import built_on_inputs, is_keras_model, unwrapped
 from tfgraft.sources.keras.upgrade import MODELS, Upgrade
 from tfgraft.sources.keras.writer import Writer
 from tfgraft_passes.records import Skip
@@ -63,7 +63,7 @@ def build_model(architecture: Architecture, stored: int, job: Job) -> Built:
                     f"{path} describes a {type(model).__name__}, which is no model. Save a whole model."
                 )
             if not model.built:
-                build_on_inputs(model, job)
+                model = built_on_inputs(model, keras, job)
         return Built(model, setting, order, upgrade.dropped)
 
 
@@ -91,7 +91,7 @@ def keras_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except TfgraftError as error:
-        raise unwrapped(error) from error.__cause__
+        raise unwrapped(error) from error
     except OSError:
         raise
     except Exception as error:  # Keras raises whatever the layer at fault raises

@@ -1,6 +1,7 @@
 """Finds the architecture and the weights of a Keras model, which may lie in two files. Imports no Keras."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,9 @@ HDF5_HEAD = b"\x89HDF"
 # The architecture of a model with a thousand layers takes about a megabyte.
 _MAX_JSON_BYTES = 2**26
 _ARCHITECTURE_HEAD = re.compile(rb'\s*"?\{.*"(class_name|keras_version|backend|config)\\?"', re.DOTALL)
+# Which neighbours are worth opening. A model may lie among many thousands of samples.
+_JSON_NAME = re.compile(r"(?i).*\.json|.*(model|arch).*")
+_WEIGHTS_NAME = re.compile(r"(?i).*\.(h5\w*|hdf?\d?|keras|ckpt)|.*(model|weight).*")
 # Words that say which half of a model a file is, and not which model.
 _ROLE_WORDS = re.compile(r"model|weights?|arch(itecture)?|config|struct(ure)?|json|h5|hdf5|[\W_]")
 
@@ -47,9 +51,11 @@ def open_hdf5(path: Path, shown: Path | None = None) -> Iterator[Any]:
     import h5py
 
     try:
-        with h5py.File(path, locking=False) as file:
+        with h5py.File(path) as file:
             yield file
     except OSError as error:
+        if error.errno:  # HDF5's own complaints have none
+            raise ModelError(f"Cannot read {error.filename or path}: {os.strerror(error.errno)}.") from error
         raise ModelError(
             f"{shown or path} is a truncated or damaged HDF5 file: {gist(error)}. Copy or save the model again."
         ) from error
@@ -90,24 +96,24 @@ def hdf5_architecture(path: Path) -> Architecture | None:
         return Architecture(path, parse_json(path, file.attrs["model_config"]), version, backend)
 
 
-def _files_in(folder: Path) -> list[Path]:
+def _files_in(folder: Path, name: re.Pattern[str]) -> list[Path]:
     """A link that leaves the folder is followed only where the user names it."""
-    inside = folder.resolve()
-    return [x for x in visible_entries(folder) if x.is_file() and x.resolve().is_relative_to(inside)]
+    named = (path for path in visible_entries(folder) if name.fullmatch(path.name))
+    return [path for path in named if path.is_file() and path.resolve().is_relative_to(folder.resolve())]
 
 
 def architectures_in(folder: Path) -> list[Architecture]:
     found = []
-    for path in _files_in(folder):
+    for path in _files_in(folder, _JSON_NAME):
         with suppress(ModelError, LimitError, OSError):  # another file's damage is not this model's
-            if path.suffix.lower() in (".json", ".txt", "") and (architecture := json_architecture(path)):
+            if architecture := json_architecture(path):
                 found.append(architecture)
     return found
 
 
 def hdf5_files_in(folder: Path) -> list[Path]:
     found = []
-    for path in _files_in(folder):
+    for path in _files_in(folder, _WEIGHTS_NAME):
         with suppress(OSError):
             found += [path] * is_hdf5(path)
     return found
@@ -116,3 +122,15 @@ def hdf5_files_in(folder: Path) -> list[Path]:
 def share_a_name(architecture: Path, weights: Path) -> bool:
     first, second = (_ROLE_WORDS.sub("", path.stem.lower()) for path in (architecture, weights))
     return first == second
+
+
+def weights_for(architecture: Path) -> list[Path]:
+    """The files beside it, but for those that are named after another architecture."""
+    others = [x.path for x in architectures_in(architecture.parent) if not share_a_name(architecture, x.path)]
+    return [
+        path for path in hdf5_files_in(architecture.parent) if not any(share_a_name(x, path) for x in others)
+    ]
+
+
+def is_unzipped(folder: Path) -> bool:
+    return all((folder / name).is_file() for name in ("config.json", "metadata.json", "model.weights.h5"))

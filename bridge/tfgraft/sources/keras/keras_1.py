@@ -37,7 +37,7 @@ _FOR_TRAINING = re.compile(r"(\w+_)?init|\w+_(regularizer|constraint)|consume_le
 _ORDERINGS = {"th": "channels_first", "tf": "channels_last"}
 # These have a dim ordering, but leave it out of their config.
 _SILENT_ON_ORDERING = re.compile(r"(UpSampling|ZeroPadding|Cropping|SpatialDropout)[23]D")
-_MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
+_MERGES = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum", "concat": "Concatenate"}
 _SAVE_AGAIN = "Load it in the Keras that wrote it, and save it with Keras 2 or freeze its TensorFlow graph."
 
 
@@ -49,9 +49,13 @@ def dim_ordering(layers: list[Config], setting: Setting) -> str | None:
     return stated.pop() if len(stated) == 1 else None
 
 
+def successor(kind: str) -> str:
+    return _CLASSES.get(kind, re.sub(r"(Atrous)?Convolution(?=\dD$)", "Conv", kind))
+
+
 def rename(layer: Config, ordering: str | None, setting: Setting) -> None:
     kind, old = layer["class_name"], layer["config"]
-    layer["class_name"] = _CLASSES.get(kind, re.sub("(Atrous)?Convolution", "Conv", kind))
+    layer["class_name"] = successor(kind)
     config = layer["config"] = {
         _KEYS.get(key, key): x for key, x in old.items() if not _FOR_TRAINING.fullmatch(key)
     }
@@ -106,16 +110,21 @@ def _refusal(setting: Setting, config: Config, reason: str) -> ModelError:
     return ModelError(f"{layer} {reason}. {_SAVE_AGAIN}")
 
 
-def merge_as_layer(config: Config) -> tuple[str, Config] | None:
-    if config["mode"] == "concat":
-        return "Concatenate", {"axis": config["concat_axis"]}
-    return (_MERGES[config["mode"]], {}) if config["mode"] in list(_MERGES) else None
+def replace_merge(layer: Config) -> bool:
+    """Whether the Merge has a mode that is now a layer of its own, and has become that."""
+    if "inbound_nodes" in layer:  # Keras 2.0 recorded an empty mask for each input
+        layer["inbound_nodes"] = [[source[:3] for source in node] for node in layer["inbound_nodes"]]
+    old = layer["config"]
+    if kind := _MERGES.get(str(old.get("mode"))):
+        axis = {"axis": old["concat_axis"]} if kind == "Concatenate" else {}
+        layer.update(class_name=kind, config={"name": old["name"], **axis})
+    return kind is not None
 
 
 def formula_of(kind: str, config: Config, activation: Callable[[str], Any]) -> Formula | None:
     """For a layer that has no successor."""
     units, has_bias = config.get("output_dim"), config.get("bias", True)
-    if kind == "Merge" and config["mode"] in ("dot", "cos"):
+    if kind == "Merge" and config.get("mode") in ("dot", "cos"):
         return Formula(partial(_dot, axes=config["dot_axes"], is_cosine=config["mode"] == "cos"))
     if kind == "MaxoutDense":
         pieces = config["nb_feature"]

@@ -2,6 +2,7 @@
 
 import base64
 import importlib
+import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ import tensorflow as tf
 from tfgraft.errors import ModelError, gist
 from tfgraft.sources.keras.bytecode.machine import Program
 from tfgraft.sources.keras.bytecode.unmarshal import UnreadableError
-from tfgraft.sources.keras.names import is_plain
+from tfgraft.sources.keras.names import plain_function
 from tfgraft.sources.keras.own_code import OwnCode
 from tfgraft.sources.keras.pure_world import MissingNameError, PureWorld
 from tfgraft.sources.keras.safety import TRUST_ADVICE
@@ -25,6 +26,9 @@ from tfgraft.sources.keras.writer import Writer
 # The first byte of a marshalled code object, where it is stored as text and not in base64.
 _CODE_TAGS = ("c", "\xe3")
 _SHARED_BYTECODE = {(3, 5): "3.4 or 3.5", (3, 6): "3.6 to 3.9", (3, 11): "3.11 or later"}
+_KERAS_2_MODULE = re.compile(r"^(tensorflow\.python\.|tf_)?keras(\.src)?(?=\.)")
+# What TensorFlow wraps its functions in.
+_WRAPPERS = ("error_handler", "op_dispatch_handler", "wrapper")
 _Way = tuple[Callable[..., Any], tuple[str, ...], str]
 
 
@@ -43,10 +47,13 @@ class Setting:
 class StoredFunction:
     """Called as a Lambda calls its function. `stored` is the function's entry in the config."""
 
-    def __init__(self, setting: Setting, layer: str, stored: Any, arguments: Any = None) -> None:
+    def __init__(
+        self, setting: Setting, layer: str, stored: Any, arguments: Any = None, module: Any = None
+    ) -> None:
         self._setting, self._layer, self._arguments = setting, layer, plain_value(arguments) or {}
         self._guessed: dict[str, str] = {}
-        self._module = ""
+        self._settled: Any = None
+        self._module = str(module)
         if isinstance(stored, dict):
             self._module, stored = str(stored.get("module")), stored.get("config", stored.get("items"))
         if isinstance(stored, dict):
@@ -59,15 +66,17 @@ class StoredFunction:
         failures: list[Exception] = []
         for find in (self._interpreted, self._own, self._named, self._native):
             try:
-                for function, parameters, how in find():
+                for function, parameters, how in find() if self._settled in (None, find) else ():
                     given = {key: value for key, value in context.items() if key in parameters}
                     result = function(*inputs, **self._arguments | given)
-                    guesses = "".join(
-                        f", with {name} taken for {x}" for name, x in sorted(self._guessed.items())
-                    )
-                    self._setting.assumed.setdefault(self._layer, how + guesses * (find == self._interpreted))
+                    guesses = sorted(self._guessed.items()) if find == self._interpreted else ()
+                    how += "".join(f", with {name} taken for {module}" for name, module in guesses)
+                    self._settled = find
+                    self._setting.assumed.setdefault(self._layer, how)
                     return result
             except Exception as error:  # the function may raise anything
+                if self._settled and not isinstance(error, UnreadableError):
+                    raise  # it has worked before, so these inputs are at fault
                 failures.append(error)
         raise self._refusal(failures)
 
@@ -100,11 +109,12 @@ class StoredFunction:
                 yield function, _parameters(function), f"your {name} is the function that it was saved with"
 
     def _named(self) -> Iterator[_Way]:
-        """A function of TensorFlow or Keras, which is stored as its name and its module's."""
-        if isinstance(self._stored, str) and (module := sys.modules.get(self._module)):
-            function = vars(module).get(self._stored)
-            if callable(function) and not isinstance(function, type) and is_plain(function):
-                yield function, (), f"it calls {self._module}.{self._stored}"
+        """A function of TensorFlow or Keras. Keras 2 stores its code, or a wrapper whose closure may name it."""
+        module = _KERAS_2_MODULE.sub(f"{self._setting.keras.__name__}.src", self._module)
+        wrapped = [value for value in self._code[2] if isinstance(value, str)] if self._parsed else []
+        for name in (*wrapped, self._function_name):
+            if function := plain_function(module.removesuffix(".tensorflow_backend"), name):
+                yield function, (), f"it calls {self._module}.{name}"
 
     def _native(self) -> Iterator[_Way]:
         if self._setting.trust_code and self._runs_here:
@@ -133,16 +143,27 @@ class StoredFunction:
         return self._parsed is not None and self._parsed.release == sys.version_info[:2]
 
     @property
-    def _names(self) -> list[str]:
-        """The names under which the user's code may hold the function, the likeliest first."""
-        own = (
+    def _function_name(self) -> str:
+        return (
             self._stored if isinstance(self._stored, str) else self._parsed.code.name if self._parsed else ""
         )
-        return [name for name in (own, self._layer) if name not in ("", "<lambda>")]
+
+    @property
+    def _names(self) -> list[str]:
+        """The names under which the user's code may hold the function, the likeliest first."""
+        return [
+            name for name in (self._function_name, self._layer) if name not in ("", "<lambda>", *_WRAPPERS)
+        ]
 
     def _refusal(self, failures: list[Exception]) -> ModelError:
         layer = f"Layer {self._layer} in {self._setting.path} is a Lambda"
-        supply = f"Define {self._names[0].rpartition('>')[2]} in a Python file, and give that with --import."
+        supply = f"Define {[*self._names, self._layer][0].rpartition('>')[2]} in a Python file, and give that with --import."
+        if self._function_name in _WRAPPERS and self._module.startswith(
+            ("tensorflow.", "keras.", "tf_keras.")
+        ):
+            return ModelError(
+                f"{layer} that calls a function of {self._module}, but does not say which. {supply}"
+            )
         if not failures:
             return ModelError(f"{layer} that calls {self._stored}, which is not in the file. {supply}")
         if isinstance(error := failures[-1], MissingNameError):

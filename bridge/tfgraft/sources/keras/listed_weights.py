@@ -12,7 +12,7 @@ from tfgraft.errors import some
 from tfgraft.request.notation import format_shape
 from tfgraft.sources.keras.build import Built
 from tfgraft.sources.keras.files import text_of
-from tfgraft.sources.keras.storage import MisfitError
+from tfgraft.sources.keras.storage import MisfitError, array_of
 
 _TOP_LEVEL = "top_level_model_weights"
 # How many arrays Keras 1 stored for a GRU and an LSTM.
@@ -43,6 +43,10 @@ def backend_of(group: Any) -> str | None:
     return "tensorflow" if any(name.endswith(":0") for name in _array_names(group)) else "theano"
 
 
+def first_shape(group: Any) -> Any:
+    return next(array.shape for layer in names(group, "layer_names") for _, array in _arrays(group, layer))
+
+
 def _array_names(group: Any) -> list[str]:
     return [name for layer in names(group, "layer_names") for name, _ in _arrays(group, layer)]
 
@@ -62,14 +66,14 @@ def fill(built: Built, group: Any) -> frozenset[str]:
     layers = _in_stored_order(built, list(stored))
     for layer, (name, arrays) in zip(layers, stored.items(), strict=True):
         for part, datasets in _shares(layer, arrays):
-            values = [np.asarray(dataset) for dataset in datasets]
+            values = [array_of(dataset) for dataset in datasets]
             current = _as_today(built, part, values, is_keras_1)
             _assign(part, _in_saved_order(part), current)
             if any(new is not old for new, old in zip(current, values, strict=False)):
                 changed.add(name)
     taken = {id(weight) for layer in layers for weight in layer.weights}
     own = [weight for weight in _in_saved_order(model) if id(weight) not in taken]
-    _assign(model, own, [np.asarray(x) for _, x in _arrays(group, _TOP_LEVEL)] if _TOP_LEVEL in group else [])
+    _assign(model, own, [array_of(x) for _, x in _arrays(group, _TOP_LEVEL)] if _TOP_LEVEL in group else [])
     for layer in model._flatten_layers():
         getattr(layer, "finalize_state", list)()
     return frozenset(changed)

@@ -1,15 +1,16 @@
 """Loads a Keras model from its files: pairs an architecture with weights, builds it and fills it."""
 
+import math
 import re
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from tfgraft.errors import Choice, ModelError, RequestError, quoted, some
+from tfgraft.errors import Choice, LimitError, ModelError, RequestError, quoted, some
 from tfgraft.plan import KerasWeights
 from tfgraft.request.job import Job
 from tfgraft.sources.archive import unpack
@@ -24,9 +25,11 @@ from tfgraft.sources.keras.storage import (
     serialised_objects,
     stored_weights,
 )
+from tfgraft.sources.keras.trace import NoInputsError
 from tfgraft.sources.keras.writer import Writer
 
 _WEIGHTS = "model.weights.h5"
+_IF_OWN = "If that layer is your own, give the code that it was saved with to --import."
 _Pair = tuple[Architecture, Path]
 
 
@@ -49,11 +52,13 @@ def load_keras(path: Path, job: Job) -> Loaded:
             return _load(architecture, named or path, job)
         pairs = [(x, named or path) for x in files.architectures_in(path.parent)]
         return _load_pair(path, pairs, job)
-    architecture = files.json_architecture(path) if path.is_file() else None
-    if architecture or (path.is_dir() and not (path / "metadata.json").is_file()):
-        weights = [named] if named else files.hdf5_files_in(path.parent if architecture else path)
-        architectures = [architecture] if architecture else files.architectures_in(path)
-        return _load_pair(path, [(x, y) for x in architectures for y in weights], job)
+    if path.is_file() and (architecture := files.json_architecture(path)):
+        return _load_pair(
+            path, [(architecture, x) for x in ([named] if named else files.weights_for(path))], job
+        )
+    if path.is_dir() and not files.is_unzipped(path):
+        weights = [named] if named else files.hdf5_files_in(path)
+        return _load_pair(path, [(x, y) for x in files.architectures_in(path) for y in weights], job)
     return replace(_load_archive(path, job), format="Keras file")
 
 
@@ -87,17 +92,17 @@ def _load(architecture: Architecture, weights: Path, job: Job, assets: Path | No
         stored = stored_weights(shown, file)
         listing = listed_weights.listing(file)
         said = {key: files.text_of(x) for key, x in (listing or file).attrs.items() if key != "model_config"}
-        # Keras 3 alone leaves its version out of a JSON file, and Keras 1 out of its weights.
-        version = architecture.version or said.get(
-            "keras_version", "3" if "module" in architecture.config else "1"
-        )
+        version = architecture.version or said.get("keras_version") or _generation(architecture)
         backend = listed_weights.backend_of(listing) if listing else None
         architecture = replace(architecture, version=version, backend=backend or architecture.backend)
         if "nb_layers" in said or Writer(version).release < (1,):
             raise ModelError(
                 f"{shown} is from Keras 0, which is not read. Load it in Keras 1, and save it again."
             )
-        built = build_model(architecture, stored, job)
+        try:
+            built = build_model(architecture, stored, job)
+        except NoInputsError as error:
+            raise RequestError(*error.args, choices=_likely_inputs(architecture, listing)) from error
         try:
             rearranged = (
                 listed_weights.fill(built, listing) if listing else tree_weights.fill(built, file, assets)
@@ -105,9 +110,35 @@ def _load(architecture: Architecture, weights: Path, job: Job, assets: Path | No
         except MisfitError as error:
             raise MisfitError(
                 f"The weights in {shown} do not fit the architecture in {architecture.path}: {error}",
-                "Name the weights that belong to it with --checkpoint.",
+                _IF_OWN
+                if shown == architecture.path
+                else "Name the weights that belong to it with --checkpoint.",
             ) from error
     return Loaded(built, version, KerasWeights(weights, rearranged, frozenset(built.dropped)))
+
+
+def _generation(architecture: Architecture) -> str:
+    """Keras 3 leaves its version out of a JSON file, as did the first releases of Keras 1."""
+    if "module" in architecture.config:
+        return "3"
+    return "1" if any("init" in x for x in _configs(architecture)) else "2"
+
+
+def _configs(architecture: Architecture) -> list[dict[str, Any]]:
+    items = serialised_objects(architecture.path, architecture.config)
+    return [item["config"] for item in items if isinstance(item.get("config"), dict)]
+
+
+def _likely_inputs(architecture: Architecture, listing: Any) -> list[Choice]:
+    """A Sequential that was never told its input's shape still shows its size, if a Dense layer reads it."""
+    layers = architecture.config["config"].get("layers", ()) if listing else ()
+    kinds = [layer["class_name"] for layer in layers if layer["class_name"] != "Dropout"]
+    if kinds[:1] != ["Dense"] and kinds[:2] != ["Flatten", "Dense"]:
+        return []
+    size = listed_weights.first_shape(listing)[0]
+    side = math.isqrt(size)
+    shapes = [f"{side},{side}"] * (kinds[0] == "Flatten" and side**2 == size) + [str(size)]
+    return [Choice(("--input", f"input[batch,{shape}]")) for shape in shapes]
 
 
 def _load_pair(given: Path, pairs: list[_Pair], job: Job) -> Loaded:
@@ -128,10 +159,11 @@ def _load_pair(given: Path, pairs: list[_Pair], job: Job) -> Loaded:
             f"{given} is a Keras architecture, and no HDF5 file of weights lies beside it. Name one with --checkpoint."
         )
     errors: list[ModelError] = []
-    for _, equals in groupby(
-        sorted(((_doubts(*x), x) for x in pairs), key=lambda x: x[0]), key=lambda x: x[0]
-    ):
-        fitting = list(_fitting([pair for _, pair in equals], job, errors))
+    ranks: defaultdict[tuple[bool, bool], list[_Pair]] = defaultdict(list)
+    for pair in pairs:
+        ranks[_doubts(*pair)].append(pair)
+    for doubts in sorted(ranks):
+        fitting = list(_fitting(ranks[doubts], job, errors))
         if fitting:
             break
     else:
@@ -162,6 +194,8 @@ def _fitting(pairs: list[_Pair], job: Job, errors: list[ModelError]) -> Iterator
             yield (architecture, weights), tried[key]
         except MisfitError as error:
             errors.append(error)
+        except LimitError as error:
+            errors.append(MisfitError(f"The weights in {weights} do not fit {architecture.path}: {error}"))
         except ModelError as error:
             if files.share_a_name(architecture.path, weights) or len(pairs) == 1:
                 raise  # a pair that may well be the one meant must not lose to another
@@ -170,8 +204,7 @@ def _fitting(pairs: list[_Pair], job: Job, errors: list[ModelError]) -> Iterator
 
 def _doubts(architecture: Architecture, weights: Path) -> tuple[bool, bool]:
     """Whether the files' names differ, and whether their layers' names do."""
-    configs = [item.get("config") for item in serialised_objects(architecture.path, architecture.config)]
-    layers, stored = {str(x.get("name")) for x in configs if isinstance(x, dict)}, []
+    layers, stored = {str(x.get("name")) for x in _configs(architecture)}, []
     with suppress(ModelError), files.open_hdf5(weights) as file:
         stored = listed_weights.names(listed_weights.listing(file) or file, "layer_names")
     return not files.share_a_name(architecture.path, weights), not layers.issuperset(stored)

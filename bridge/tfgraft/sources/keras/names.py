@@ -53,3 +53,9 @@ def keras_members(keras: Any, name: str, module: str) -> list[Any]:
         with suppress(ImportError):
             places.append(importlib.import_module(KERAS.sub(rf"{keras.__name__}\2", module, count=1)))
     return [thing for place in places if callable(thing := vars(place).get(name))]
+
+
+def plain_function(module: Any, name: Any) -> Any:
+    """A function of TensorFlow or Keras that only computes, by the names that a file gives. Nothing is imported."""
+    function = vars(sys.modules.get(str(module), sys)).get(str(name))
+    return function if callable(function) and not isinstance(function, type) and is_plain(function) else None

@@ -27,7 +27,10 @@ class OwnCode:
         packages = tuple(f"{module.__name__}." for module in named if hasattr(module, "__path__"))
         self.modules |= {name: x for name, x in sys.modules.copy().items() if f"{name}.".startswith(packages)}
         for module in self.modules.values():
-            self.names |= {name: x for name, x in vars(module).items() if self.defines(x)}
+            # Of the modules within a package only classes are taken, and none of their helper functions.
+            self.names |= {
+                name: x for name, x in vars(module).items() if isinstance(x, type) and self.defines(x)
+            }
         for module in named:
             self.names |= {name: x for name, x in vars(module).items() if not name.startswith("__")}
         self.names |= given

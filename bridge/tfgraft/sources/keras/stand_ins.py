@@ -1,9 +1,8 @@
-"""Layers that stand in for those that no current Keras has, or that it would compute in another way."""
+"""The layer that stands in for a Lambda, and for any layer that no current Keras has."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import tensorflow as tf
@@ -62,43 +61,3 @@ def formula_layer(keras: Any, formulas: Sequence[Formula]) -> type:
 
     vars(Lambda.call)["autograph_info__"] = None  # or AutoGraph would rewrite all that it calls
     return Lambda
-
-
-def theano_layer(base: Any) -> type:
-    """A convolution or a pool whose "same" padding is Theano's, which puts more before the data."""
-
-    class Layer(base):  # type: ignore[misc]
-        def convolution_op(self, inputs: Any, kernel: Any) -> Any:
-            spans = [
-                (size - 1) * rate + 1 for size, rate in zip(self.kernel_size, self.dilation_rate, strict=True)
-            ]
-            padded = _pad(inputs, [(span // 2, (span - 1) // 2) for span in spans], self.data_format)
-            return tf.nn.convolution(
-                padded, kernel, self.strides, "VALID", self._tf_data_format, self.dilation_rate
-            )
-
-        def call(self, inputs: Any) -> Any:
-            if not hasattr(self, "pool_size"):
-                return super().call(inputs)
-            before = [size - 2 if size > 2 and size % 2 else size - 1 for size in self.pool_size]
-            pads = [(first, size - 1 - first) for first, size in zip(before, self.pool_size, strict=True)]
-            layout = "NC{}" if self.data_format == "channels_first" else "N{}C"
-            options = {"ksize": self.pool_size, "strides": self.strides, "padding": "VALID"}
-            options["data_format"] = layout.format("DHW"[-len(pads) :])
-            pad = partial(_pad, pads=pads, data_format=self.data_format)
-            if base.__name__.startswith("Max"):
-                return tf.nn.max_pool(pad(inputs, value=inputs.dtype.min), **options)
-            return tf.nn.avg_pool(pad(inputs), **options) / tf.nn.avg_pool(
-                pad(tf.ones_like(inputs)), **options
-            )
-
-    Layer.__name__ = base.__name__  # Keras rearranges old weights by it
-    vars(Layer.call)["autograph_info__"] = None
-    return Layer
-
-
-def _pad(x: Any, pads: list[tuple[int, int]], data_format: str, value: float = 0) -> Any:
-    none = [(0, 0)]
-    return tf.pad(
-        x, 2 * none + pads if data_format == "channels_first" else none + pads + none, constant_values=value
-    )

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import ml_dtypes
+import numpy as np
 import tensorflow as tf
 
 from tfgraft.errors import LimitError, ModelError
@@ -60,9 +62,7 @@ def stored_weights(path: Path, file: Any) -> int:
 def weight_budget(path: Path, stored: int) -> Iterator[None]:
     """Stop Keras before it allocates weights that the file cannot fill. The hook holds in this thread only."""
     left = _WEIGHTS_PER_STORED * stored + _SPARE_WEIGHTS
-    refusal = LimitError(
-        f"{path} declares far more weights than the {stored:,} that it stores. {_SAVE_AGAIN}"
-    )
+    refusal = LimitError(f"{path} declares far more weights than the {stored:,} that are stored for it.")
 
     def create(create_next: Any, **options: Any) -> Any:
         nonlocal left
@@ -92,3 +92,9 @@ def serialised_objects(path: Path, config: Any) -> list[dict[str, Any]]:
     if len(objects) > MAX_OBJECTS:
         raise LimitError(f"{path} has over {MAX_OBJECTS:,} layers and parts of layers. Export a SavedModel.")
     return objects
+
+
+def array_of(dataset: Any) -> Any:
+    """HDF5 has no bfloat16, and keeps it as pairs of bytes."""
+    array = np.asarray(dataset)
+    return array.view(ml_dtypes.bfloat16) if array.dtype == "V2" else array

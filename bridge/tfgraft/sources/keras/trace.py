@@ -18,6 +18,10 @@ _EXPORT = "Export it as a SavedModel where it runs, and give that."
 _NOISE_LAYERS = {"Dropout", "GaussianDropout", "AlphaDropout", "GaussianNoise"}
 
 
+class NoInputsError(RequestError):
+    """Neither the model nor the request says what its inputs are."""
+
+
 def is_keras_model(model: Any) -> bool:
     return any(
         base.__name__ == "Model" and base.__module__.split(".")[0] in ("keras", "tf_keras")
@@ -35,7 +39,7 @@ def trace_keras_model(model: Any, job: Job) -> TracedFunction:
         with _in_training(left_on), _without_cudnn(model):
             function = tf.function(forward, autograph=_has_foreign_code(model)).get_concrete_function(*specs)
     except TfgraftError as error:
-        raise unwrapped(error) from None
+        raise unwrapped(error) from error
     except Exception as error:  # a layer's own code may raise anything
         is_guess = job.input_signature is None and not getattr(model, "inputs", None)
         step = (
@@ -45,12 +49,18 @@ def trace_keras_model(model: Any, job: Job) -> TracedFunction:
     return TracedFunction(function, model, structure)
 
 
-def build_on_inputs(model: Any, job: Job) -> None:
-    """Has a model make its weights, where its config does not say on which inputs."""
+def built_on_inputs(model: Any, keras: Any, job: Job) -> Any:
+    """The model with its weights made, where its config does not say on which inputs."""
     specs, structure = _input_specs(model, job)
+    if isinstance(model, keras.Sequential) and len(specs) == 1:
+        port = keras.Input(
+            batch_shape=specs[0].shape.as_list(), dtype=specs[0].dtype.name, name=specs[0].name
+        )
+        return keras.Sequential([port, *model.layers], name=model.name)
     tf.function(partial(model, training=False)).get_concrete_function(
         tf.nest.pack_sequence_as(structure, specs)
     )
+    return model
 
 
 def named_specs(signature: Any) -> list[Any]:
@@ -103,7 +113,7 @@ def _input_specs(model: Any, job: Job) -> tuple[list[Any], Any]:
     if signature is None:
         signature = _specs_of_flags(job.recipe) or _specs_built_on(model)
     if signature is None:
-        raise RequestError(
+        raise NoInputsError(
             "This Keras model declares no inputs. Give each one's shape, in the order of its call: "
             "--input 'x[1,224,224,3]'. In Python, input_signature also gives other types than float32."
         )
@@ -206,4 +216,4 @@ def unwrapped(error: TfgraftError) -> TfgraftError:
     """Keras raises an error from within a layer again, with all the layer's arguments added to its message."""
     while isinstance(error.__context__, TfgraftError) and error.__cause__ is None:
         error = error.__context__
-    return error
+    return type(error)(*error.args, choices=error.choices)

@@ -6,12 +6,10 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import ml_dtypes
-import numpy as np
 
 from tfgraft.errors import gist, some
 from tfgraft.sources.keras.build import Built
-from tfgraft.sources.keras.storage import MisfitError
+from tfgraft.sources.keras.storage import MisfitError, array_of
 
 _OLD_LAYERS = "_layer_checkpoint_dependencies"
 _TRAINING_STATE = re.compile(r"(^|/)_?(\w*optimizer\w*|\w*metrics?\w*|loss_tracker)/")
@@ -35,7 +33,7 @@ def fill(built: Built, file: Any, assets: Path | None) -> frozenset[str]:
         def get(self, path: str) -> dict[str, Any]:
             old = stored_path.get(path.replace("\\", "/"))
             unread.discard(old)
-            return {key: _array(item) for key, item in groups.get(old, {}).items()}
+            return {key: array_of(item) for key, item in groups.get(old, {}).items()}
 
     class Assets(saving.DiskIOStore):  # type: ignore[name-defined,misc]
         def get(self, path: str) -> Any:
@@ -50,11 +48,6 @@ def fill(built: Built, file: Any, assets: Path | None) -> frozenset[str]:
     if left := sorted(path for path in unread if not _TRAINING_STATE.search(f"{path}/")):
         raise MisfitError(f"no layer takes those under {some(left)}.")
     return frozenset()
-
-
-def _array(item: Any) -> Any:
-    is_bfloat = item.attrs.get("dtype") == "bfloat16"
-    return np.asarray(item).view(ml_dtypes.bfloat16) if is_bfloat else np.asarray(item)
 
 
 def _variable_groups(file: Any) -> dict[Any, Any]:

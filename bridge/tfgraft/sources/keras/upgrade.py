@@ -7,20 +7,31 @@ from functools import cache, partial
 from typing import Any
 
 from tfgraft.errors import ModelError
-from tfgraft.sources.keras import keras_1
+from tfgraft.sources.keras import keras_1, theano
 from tfgraft.sources.keras.keras_1 import Config
 from tfgraft.sources.keras.lambdas import Setting, StoredFunction, plain_value
-from tfgraft.sources.keras.names import KERAS, is_plain, keras_classes
+from tfgraft.sources.keras.names import KERAS, is_plain, keras_classes, plain_function
 from tfgraft.sources.keras.pure_world import resize_as_keras_2_3
-from tfgraft.sources.keras.stand_ins import Formula, formula_layer, theano_layer
+from tfgraft.sources.keras.safety import CUSTOM_ADVICE
+from tfgraft.sources.keras.stand_ins import Formula, formula_layer
 from tfgraft.sources.keras.storage import serialised_objects
 
 MODELS = ("Model", "Functional", "Sequential")
-_OF_ANY_LAYER = ("name", "trainable", "dtype", "batch_input_shape", "input_dtype")
+_OF_ANY_LAYER = ("name", "trainable", "dtype", "batch_input_shape")
 _FOR_TRAINING = re.compile(r"\w+_(regularizer|constraint)")
-_WINDOWS = re.compile(r"(Separable|Depthwise)?Conv(LSTM)?\dD(Transpose)?|(Max|Average)Pooling\dD")
-_WINDOWS_LIKE_THEANO = re.compile(r"(Conv|MaxPooling|AveragePooling)\dD")
+_NAMING = {"name", "inbound_nodes", "input_layers", "output_layers"}
 _SCOPE = re.compile(r"[A-Za-z0-9.][\w./>-]*", re.ASCII)
+# Many authors gave a layer of their own one of these names. Keras's own always writes this key.
+_TELLING_KEYS = {
+    "Attention": "use_scale",
+    "AdditiveAttention": "use_scale",
+    "MultiHeadAttention": "key_dim",
+    "LayerNormalization": "axis",
+    "GroupNormalization": "groups",
+    "Normalization": "axis",
+    "Rescaling": "scale",
+    "Resizing": "height",
+}
 _CUDNN_AS_PLAIN = {"activation": "tanh", "recurrent_activation": "sigmoid"}
 # What these layers did before they had the option, where that is not today's default or could be the user's.
 _BEFORE_THE_OPTION: dict[str, Config] = {
@@ -49,11 +60,7 @@ class Upgrade:
         for model in _layers(config):
             if model["class_name"] == "Sequential" and self._writer.is_standalone:
                 keras_1.declare_inputs(model)
-        if (
-            "module" not in config
-            and self._keras.__name__ == "tf_keras"
-            and "output_layers" in config["config"]
-        ):
+        if "module" not in config and self._writer.release < (3,) and "output_layers" in config["config"]:
             self._drop_loss_branches(config["config"])
         layers = list(_layers(config))
         if self._writer.is_standalone:
@@ -81,39 +88,37 @@ class Upgrade:
         if self._own_class(layer) or kind in MODELS:
             self._name_module(layer)
             return
-        if kind == "Merge" and "inbound_nodes" in layer:  # Keras 2.0 recorded an empty mask for each input
-            layer["inbound_nodes"] = [[source[:3] for source in node] for node in layer["inbound_nodes"]]
-        if (
-            kind == "Merge"
-            and self._writer.is_standalone
-            and (plain := keras_1.merge_as_layer(layer["config"]))
-        ):
-            layer.update(class_name=plain[0], config=plain[1] | {"name": layer["config"]["name"]})
-        elif formula := self._formula(kind, layer["config"]):
+        is_registered = self._keras.utils.get_registered_object(kind) is not None
+        if kind in _TELLING_KEYS and _TELLING_KEYS[kind] not in layer["config"] and not is_registered:
+            raise ModelError(
+                f"{self._setting.path} needs code that is not in the file: its own {kind}, which is not the layer "
+                f"of that name in Keras. {CUSTOM_ADVICE}"
+            )
+        self._replace(layer)
+        self._name_module(layer)
+        kind, config = layer["class_name"], layer["config"]
+        if self._writer.is_standalone and kind != "InputLayer" and "float" not in str(config.get("dtype")):
+            config.pop("dtype", None)  # it was that of the input
+        if classes := self._classes(kind):
+            self._options(kind, config, classes)
+        if self._writer.is_theano and (cls := theano.stand_in_for(kind, config, self._setting)):
+            self._stand_in(layer, cls)
+
+    def _replace(self, layer: Config) -> None:
+        """Puts its successor or a formula in the place of a layer that cannot be built as it is."""
+        kind, config = layer["class_name"], layer["config"]
+        if kind == "Merge" and keras_1.replace_merge(layer):
+            return
+        if formula := self._formula(kind, config):
+            layer["config"] = {key: config[key] for key in _OF_ANY_LAYER if key in config}
+            layer["config"]["formula"] = len(self._formulas)
             self._formulas.append(formula)
-            config = {key: layer["config"][key] for key in _OF_ANY_LAYER if key in layer["config"]}
-            config.pop("input_dtype", None)
-            layer["config"] = config | {"formula": len(self._formulas) - 1}
             self._stand_in(layer, self._formula_layer)
-        elif self._writer.release < (2,) and (
-            self._classes(kind) or re.search("onvolution|^TimeDistr", kind)
-        ):
-            keras_1.rename(layer, self._ordering, self._setting)
         elif kind in ("CuDNNLSTM", "CuDNNGRU"):
             layer["class_name"] = kind.removeprefix("CuDNN")
-            layer["config"] |= _CUDNN_AS_PLAIN | ({"reset_after": True} if kind == "CuDNNGRU" else {})
-        config = layer["config"]
-        if (
-            self._writer.is_standalone
-            and kind != "InputLayer"
-            and not str(config.get("dtype")).startswith("float")
-        ):
-            config.pop("dtype", None)
-        self._name_module(layer)
-        if classes := self._classes(layer["class_name"]):
-            self._options(layer["class_name"], config, classes)
-            if self._writer.is_theano and _WINDOWS.fullmatch(layer["class_name"]):
-                self._pad_like_theano(layer)
+            config |= _CUDNN_AS_PLAIN | ({"reset_after": True} if kind == "CuDNNGRU" else {})
+        elif self._writer.release < (2,) and (self._classes(kind) or keras_1.successor(kind) != kind):
+            keras_1.rename(layer, self._ordering, self._setting)
 
     def _own_class(self, item: Config) -> Any:
         """A file that names modules also says whether a class of Keras's name is Keras's."""
@@ -128,25 +133,29 @@ class Upgrade:
         if {"module", "registered_name"} & layer.keys():
             layer.update(module=None, registered_name=name)
 
-    def _formula(self, kind: str, config: Config) -> Formula | None:
+    def _stored_function(self, code: Any, config: Config) -> Formula:
         function = partial(StoredFunction, self._setting, str(config.get("name")))
-        if kind == "Lambda" or (kind == "Merge" and config.get("mode_type", "raw") != "raw"):
-            stored = function(config["function" if kind == "Lambda" else "mode"], config.get("arguments"))
-            shape, mask = config.get("output_shape"), config.get("mask", config.get("output_mask"))
+        stored = function(code, config.get("arguments"), config.get("module"))
+        shape, mask = config.get("output_shape"), config.get("mask", config.get("output_mask"))
+
+        def declared(shapes: Any) -> Any:
             is_code = config.get("output_shape_type", "raw") != "raw" or "__lambda__" in str(shape)
-            declared = (
-                function(shape) if is_code else (lambda _: (None, *plain_value(shape))) if shape else None
-            )
-            # Keras passed no training flag before it became part of TensorFlow.
-            compute = (
-                (lambda x, mask, training: stored(x, mask=mask)) if self._writer.is_standalone else stored
-            )
-            return Formula(compute, None, declared, function(mask) if mask else None, takes_context=True)
+            return function(shape)(shapes) if is_code else (None, *plain_value(shape))
+
+        def compute(x: Any, mask: Any, training: Any) -> Any:
+            """Keras passed no training flag before it became part of TensorFlow."""
+            return stored(x, mask=mask, **{} if self._writer.is_standalone else {"training": training})
+
+        return Formula(compute, None, shape and declared, mask and function(mask), takes_context=True)
+
+    def _formula(self, kind: str, config: Config) -> Formula | None:
+        if kind == "Lambda" or (kind == "Merge" and config.get("mode_type", "raw") != "raw"):
+            return self._stored_function(config["function" if kind == "Lambda" else "mode"], config)
         if not self._writer.is_standalone:
             return None
         if kind == "UpSampling2D" and config.get("interpolation") == "bilinear":
             if self._writer.is_theano:
-                raise self._theano_refusal(config)
+                raise theano.refusal(config, self._setting)
             self._setting.assumed[config["name"]] = "it resizes as its Keras did, without half-pixel centres"
             (rows, columns), layout = config["size"], config["data_format"]
             return Formula(lambda x: resize_as_keras_2_3(x, rows, columns, layout, "bilinear"))
@@ -166,7 +175,8 @@ class Upgrade:
             first = layer["config"]["layers"][0]["config"]
             shape = first.get("batch_shape") or layer["config"].get("build_input_shape")
             layer |= {"build_config": {"input_shape": shape}} if shape else {}
-        is_layer = "trainable" in layer["config"] or kind in (*MODELS, "InputLayer")
+        # A layer and an op may share a name, such as Add.
+        is_layer = "trainable" in layer["config"] or all(issubclass(x, self._keras.Layer) for x in classes)
         homes = [x.__module__ for x in classes if issubclass(x, self._keras.Layer) == is_layer]
         if homes and not self._own_class(layer):
             layer["module"] = "keras.layers" if is_layer and hasattr(self._keras.layers, kind) else homes[0]
@@ -189,36 +199,13 @@ class Upgrade:
         if self._keras.__name__ == "tf_keras":
             config |= _BEFORE_THE_OPTION.get(kind, {}) | config
 
-    def _pad_like_theano(self, layer: Config) -> None:
-        kind, config, release = layer["class_name"], layer["config"], self._writer.release
-        is_same, is_transposed = config.get("padding") == "same", kind.endswith("Transpose")
-        if (
-            config.get("padding") == "full"
-            or kind.startswith(("Sep", "Depth"))
-            or (is_transposed and release < (1, 1))
-        ):
-            raise self._theano_refusal(config)
-        if is_same and kind.startswith(
-            "ConvLSTM"
-        ):  # an odd window that moves by one is centred on any backend
-            is_same = (
-                any(size % 2 == 0 for size in config["kernel_size"]) or max(config.get("strides", [1])) > 1
-            )
-        # Some releases of Keras 2 counted the padding in an average.
-        if is_same and (not _WINDOWS_LIKE_THEANO.fullmatch(kind) or ("Average" in kind and release >= (2,))):
-            raise self._theano_refusal(config)
-        if is_same:
-            self._stand_in(layer, theano_layer(getattr(self._keras.layers, kind)))
-
-    def _theano_refusal(self, config: Config) -> ModelError:
-        return ModelError(
-            f"Layer {config.get('name')} in {self._setting.path} was trained on Theano, which computes it in a way "
-            "that is not reproduced here. Move the model to TensorFlow in the Keras that wrote it, and save it again."
-        )
-
     def _find_own_code(self, item: Config) -> None:
         config, own = item.get("config"), self._setting.own
-        if item["class_name"] == "function" and (function := own.function(str(config))):
+        module, is_function = str(item.get("module")), item["class_name"] == "function"
+        if is_function and module.startswith("tensorflow.") and (function := plain_function(module, config)):
+            self.objects[name := f"{module}>{config}"] = function
+            item.update(config=name, registered_name=name)
+        elif is_function and (function := own.function(str(config))):
             self.objects[str(config)] = function
         elif cls := self._own_class(item):
             self.objects |= {
@@ -265,9 +252,6 @@ def _mend_names(layers: list[Config]) -> None:
             return [mend(item) for item in value]
         return mended.get(value, value) if isinstance(value, str) else value
 
-    for part in (part for layer in layers for part in (layer, layer["config"])) if mended else ():
-        part |= {
-            key: mend(part[key])
-            for key in ("name", "inbound_nodes", "input_layers", "output_layers")
-            if key in part
-        }
+    for layer in layers if mended else ():
+        for part in (layer, layer["config"]):
+            part |= {key: mend(part[key]) for key in part.keys() & _NAMING}
