@@ -147,6 +147,7 @@ def endless(x):
         (lambda x: np.zeros((2**20, 2**20)), "too large"),
         (lambda x: np.arange(2**19)[:, None] * np.arange(2**19), "too large"),
         (lambda x: list(range(2**40)), "too large"),
+        (lambda x: np.array([9, 9]) ** [2**40, None], "other than numbers"),
         (doubling, "too large"),
         (endless, "steps"),
     ],

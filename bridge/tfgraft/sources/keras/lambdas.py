@@ -157,7 +157,8 @@ class StoredFunction:
 
     def _refusal(self, failures: list[Exception]) -> ModelError:
         layer = f"Layer {self._layer} in {self._setting.path} is a Lambda"
-        supply = f"Define {[*self._names, self._layer][0].rpartition('>')[2]} in a Python file, and give that with --import."
+        name = [*self._names, self._layer][0].rpartition(">")[2]
+        supply = f"Define {name} in a Python file, and give that with --import."
         if self._function_name in _WRAPPERS and self._module.startswith(
             ("tensorflow.", "keras.", "tf_keras.")
         ):

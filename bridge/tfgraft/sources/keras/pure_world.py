@@ -20,8 +20,8 @@ from tfgraft.sources.keras.own_code import OwnCode
 from tfgraft.sources.keras.writer import Writer
 
 # The plain values that one call may handle in all, and the largest that one operator may make.
-MAX_WORK, MAX_ITEMS, _MAX_BITS = 2**22, 2**20, 256
-_ELEMENTS_PER_WORK = 64
+MAX_WORK, MAX_ITEMS, _MAX_BITS = 2**22, 2**20, 63
+_ELEMENTS_PER_WORK = 4
 
 # The file holds a function's global names but not their values. By custom, these are modules.
 _CUSTOMARY = {
@@ -35,7 +35,7 @@ _CUSTOMARY = {
     "imagenet_utils": "keras.applications.imagenet_utils",
 }
 _KERAS_PATH = re.compile(r"(tensorflow\.(compat\.v\d\.|python\.)?|tf_)?keras(\.src|\.api(\._v\d\.keras)?)?\b")
-_BUILTINS = "abs all any bool enumerate float int isinstance len list max min reversed round slice tuple zip"
+_BUILTINS = "abs all any bool enumerate float int isinstance len list max min reversed slice tuple zip"
 _NUMPY = (
     "abs array asarray ceil cos e exp float16 float32 float64 floor inf int32 int64 log log10 log2 max mean min "
     "newaxis pi prod sin sqrt square sum uint8"
@@ -99,6 +99,7 @@ class PureWorld:
             "xrange": _range,
             "sum": self._sum,
             "print": _silent,
+            "round": lambda x, digits=None: round(float(x), digits),
             "True": True,
             "False": False,
         }
@@ -134,7 +135,7 @@ class PureWorld:
             return self.load_module(thing.__name__)
         if self._own.defines(type(thing)) or (isinstance(thing, type) and self._own.defines(thing)):
             return _Module(name, name, thing)
-        if callable(thing) and not (self._own.defines(thing) or is_plain(thing)):
+        if not all(self._own.defines(x) or is_plain(x) for x in tf.nest.flatten(thing) if callable(x)):
             raise UnreadableError(f"calls {name}, which the imported code does not define")
         return thing
 
@@ -238,6 +239,7 @@ class PureWorld:
             dtypes = [*arguments[1:], keywords.get("dtype")] if function in (np.array, np.asarray) else []
             if keywords.keys() - {"dtype", "axis"} or any(np.dtype(x).kind not in "biuf" for x in dtypes):
                 raise UnreadableError("gives NumPy options that are not read")
+            _require_numbers(*arguments[:1])
         result = function(*arguments, **keywords)
         return (
             list(result)
@@ -259,8 +261,8 @@ class PureWorld:
                 parts = (item.start, item.stop, item.step) if isinstance(item, slice) else item
                 pending += [*parts.items()] if isinstance(parts, dict) else parts
                 self._work += len(parts)
-            elif isinstance(item, str | bytes | range):
-                self._work += len(item)
+            elif isinstance(item, str | bytes | range | tf.TensorShape):
+                self._work += len(item or ())
             elif isinstance(item, np.ndarray):
                 self._work += item.size // _ELEMENTS_PER_WORK
             if self._work > MAX_WORK or (isinstance(item, int) and item.bit_length() > _MAX_BITS):
@@ -278,20 +280,30 @@ def _require_small_result(name: str, first: Any, last: Any) -> None:
     counts = [abs(int(x)) for x in (first, last) if isinstance(x, int | np.integer)]
     if name == "mod" and isinstance(first, str | bytes):
         raise UnreadableError("formats text")
+    if name in ("is_", "is_not"):
+        return
     if name in ("pow", "lshift") and len(counts) == 2:
         size = counts[1] * MAX_ITEMS // _MAX_BITS
     elif name == "mul" and sequences and counts:
         size = len(sequences[0]) * counts[0]
-    elif any(isinstance(x, np.ndarray) for x in (first, last)) and not any(map(tf.is_tensor, (first, last))):
+    elif any(isinstance(x, np.ndarray | np.generic) for x in (first, last)) and not any(
+        map(tf.is_tensor, (first, last))
+    ):
         if name in ("getitem", "setitem"):
             parts = last if isinstance(last, tuple) else (last,)
             size = math.prod(np.size(x) for x in (first, *parts))
-        elif name == "matmul":
-            size = np.size(first) * np.size(last)
         else:
-            size = math.prod(np.broadcast_shapes(np.shape(first), np.shape(last)))
+            _require_numbers(first, last)
+            shapes = np.shape(first), np.shape(last)
+            size = math.prod(shapes[0] + shapes[1] if name == "matmul" else np.broadcast_shapes(*shapes))
     if size > MAX_ITEMS:
         raise UnreadableError("makes values that are too large")
+
+
+def _require_numbers(*values: Any) -> None:
+    """On anything else NumPy falls back on Python's own operators, which have no bounds."""
+    if any(np.asarray(value).dtype.kind not in "biufc" for value in values):
+        raise UnreadableError("gives NumPy something other than numbers")
 
 
 def _silent(*arguments: Any, **keywords: Any) -> None:
