@@ -304,6 +304,21 @@ def test_models_with_different_inputs_are_a_question(model, other_inputs):
     assert [port.name for port in onnxruntime.InferenceSession(second).get_inputs()] == other_inputs
 
 
+def test_a_variational_autoencoder_may_generate_encode_or_do_both():
+    def variational(x):
+        mean, spread = tf.matmul(x, weights(8, 2), name="mean"), tf.exp(x @ weights(8, 2))
+        z = tf.add(mean, spread * tf.random.normal(tf.shape(mean)), "z")
+        minimise(tf.reduce_sum((layer(z, weights(2, 8), "y") - x) ** 2) + tf.reduce_sum(mean**2 + spread))
+
+    graph, prefix = built(variational)
+
+    generator, encoder, whole = answers(prefix)
+
+    assert_close(run_onnx(generator, z=X[:, :2]), run_graph(graph, z=X[:, :2]))
+    assert_close(run_onnx(encoder, x=X), run_graph(graph, "mean", x=X))
+    assert any(op.startswith("Random") for op in op_types(whole))
+
+
 def test_a_choice_says_what_it_gives_and_needs():
     with pytest.raises(tfgraft.RequestError, match=r"--output y +\[\?,3\], from x \[\?,8\]"):
         tfgraft.convert(built(two_models)[1], "out.onnx")

@@ -285,3 +285,11 @@ def test_the_documented_handler_converts(tmp_path, monkeypatch):
 
 def test_the_table_of_ops_is_current():
     assert (DOCS / "ops.md").read_text(encoding="utf-8").endswith(ops_table() + "\n")
+
+
+def test_a_condition_of_unknown_rank_picks_rows():
+    specs = [tf.TensorSpec([None, None], tf.bool), tf.TensorSpec([None, 3])]
+    model = tf.function(lambda keep, x: tf.compat.v1.where(tf.squeeze(keep), x, -x), input_signature=specs)
+    feeds = {"keep": np.array([[True], [False], [False]]), "x": np.arange(9, dtype="f4").reshape(3, 3)}
+
+    assert tfgraft.convert(model, "out.onnx", data=feeds).verdict == "verified"

@@ -4,19 +4,18 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from tfgraft.errors import Choice, ModelError, RequestError, each, some
-from tfgraft.graph.ir import Graph, short
+from tfgraft.graph.ir import Graph, node_of, short
 from tfgraft.prepare.evidence import training_steps
 from tfgraft.prepare.inputs import declared_shape, final_states, is_state
 from tfgraft.prepare.outputs import kept
 from tfgraft.prepare.outputs.flow import Flow
-from tfgraft.prepare.outputs.heads import Head, find_heads
-from tfgraft.prepare.outputs.objectives import Objective, find_objectives
+from tfgraft.prepare.outputs.heads import find_heads
+from tfgraft.prepare.outputs.objectives import find_objectives
+from tfgraft.prepare.outputs.trained import MOST_OUTPUTS, Model, Trained
 from tfgraft.request.notation import format_shape
 from tfgraft.sources.source import Source
 from tfgraft_passes.records import Skip
 
-MOST_OUTPUTS = 12
-Model = list[str]
 _ACTIVATIONS = {"Sigmoid", "Softmax", "Tanh", "Relu"}
 
 
@@ -39,20 +38,25 @@ def find_outputs(source: Source, graph: Graph, given_inputs: list[str]) -> Found
     objectives = find_objectives(source, flow)
     heads = {objective: find_heads(flow, objective) for objective in objectives}
     left: list[Skip] = []
-    is_unclear = False
+    others: list[Choice] = []
     if any(heads.values()):
-        models = _Trained(source, flow, heads, left).models()
+        trained = Trained(source, flow, heads)
+        models, left = trained.models(), trained.left
+        others = _uses_of_a_latent(flow, models[0])
     elif training_steps(flow):  # with no loss to go by, any layer may be the last
         models = [[x] for x in flow.fetchable if flow.nodes[x].op in _ACTIVATIONS]
-        models, is_unclear = models + [[x] for x in reversed(flow.fetchable) if x in flow.layers], True
+        models += [[x] for x in reversed(flow.fetchable) if x in flow.layers]
+        others = [_choice(flow, model) for model in models[:1]]
     else:
         ends = flow.loose_ends or list(flow.fetchable)[-1:]
         models = [ends] if len(ends) <= MOST_OUTPUTS else [[x] for x in kept.without_repeats(flow, ends)]
     models = list({tuple(model): model for model in models}.values())
-    if is_unclear or len(models) > 1 or len(models[0]) > MOST_OUTPUTS:
+    if others or len(models) != 1 or len(models[0]) > MOST_OUTPUTS:
+        choices = [*others, *(_choice(flow, model) for model in models[: MOST_OUTPUTS + 1])]
+        advice = "Name them; the likely ones are:" if choices else "Name them with --output."
         raise RequestError(
-            "The graph does not make clear which tensors are its outputs. Name them; the likely ones are:",
-            choices=(_choice(flow, model) for model in models[: MOST_OUTPUTS + 1]),
+            f"The graph does not make clear which tensors are its outputs. {advice}",
+            choices=dict.fromkeys(choices),
         )
     outputs = [f"{name}:0" for name in models[0]]
     _ask_about_state(flow, outputs)
@@ -60,126 +64,34 @@ def find_outputs(source: Source, graph: Graph, given_inputs: list[str]) -> Found
     return Found(outputs, [x for x in flow.made if x in flow.needs(models[0])], left)
 
 
-class _Trained:
-    """The models of a graph that has losses, likeliest first. All outputs of one model need the same inputs."""
-
-    def __init__(
-        self, source: Source, flow: Flow, heads: dict[Objective, list[Head]], left: list[Skip]
-    ) -> None:
-        self.flow, self.left = flow, left
-        path = frozenset[str]().union(*(objective.path for objective in heads))
-        self.in_loss, self.labels = flow.upstream(path).keys(), kept.labels(flow, path)
-        # A network that judges another is there for training, though it is trained too.
-        every = [head for found in heads.values() for head in found]
-        critics = frozenset[object]().union(*(head.critic for head in every))
-        own = [
-            x
-            for x in heads.values()
-            if not any(flow.layers.get(head.layer, frozenset()) & critics for head in x)
+def _uses_of_a_latent(flow: Flow, model: Model) -> list[Choice]:
+    """A variational autoencoder is trained whole, but mostly used by halves: to generate, or to encode."""
+    for latent in flow.part(f"{name}:0" for name in model).nodes_of(("Add", "AddV2")):
+        means = [
+            x for x in map(node_of, latent.inputs) if x in flow.per_sample and not kept.is_drawn(flow, x)
         ]
-        self.heads = [head for found in own for head in found] or every
-        self.judges = [head for head in every if head not in self.heads and head.is_classifier]
-        moved = frozenset[object]().union(*(x.moved for x in heads if heads[x] in own))
-        weights = (moved - critics).union(*(flow.network(head.name) for head in self.heads))
-        self.collected = kept.collected(source.collections)
-        self.kept = [
-            name
-            for name in kept.by_the_author(flow, self.collected, self.in_loss)
-            if flow.network(name) <= weights and not self._raw_inputs(name) & self.labels
-        ]
-
-    def _raw_inputs(self, name: str) -> frozenset[str]:
-        """The inputs that join after the last layers."""
-        behind = self.flow.upstream([name], stop=lambda x: x.name in self.flow.layers)
-        return self.flow.needs([name]) - self.flow.needs(behind.keys() & self.flow.weighted.keys())
-
-    def models(self) -> list[Model]:
-        flow = self.flow
-        copies = self._copies()
-        networks = {flow.network(head.layer) for head in self.heads}
-        tower = [x for x in copies if any(network <= flow.network(x) for network in networks)]
-        trained, doubts = self._as_trained()
-        if tower:
-            inputs, used = flow.needs(tower), set[object]().union(*map(flow.network, tower))
-            trained, doubts = (
-                [x for x in trained if flow.needs([x]) <= inputs and not flow.network(x) <= used],
-                [],
-            )
-        models = self._split([*tower, *trained, *copies])
-        if not copies:  # of separate models, the one that was built last is likeliest
-            models.sort(key=lambda model: (len(flow.needs(model)), -flow.order[model[-1]]))
-        if all(head.critic for head in self.heads):
-            doubts += [kept.squashed(flow, head.name) for head in self.judges[:1]]
-        return [*map(self._finished, models), *([name] for name in doubts)]
-
-    def _copies(self) -> Model:
-        """What the author kept of layers that no loss reads, as in an inference tower. Of several alike, the first."""
-        flow, first, found = self.flow, dict[object, set[str]](), list[str]()
-        for name in self.kept:
-            layers = flow.last_layers(name)
-            if layers.isdisjoint(self.in_loss) and first.setdefault(flow.network(name), layers) == layers:
-                found.append(name)
-        return [*found, *(kept.scores_behind(flow, name) for name in found)]
-
-    def _as_trained(self) -> tuple[list[str], list[str]]:
-        """The heads, with what the author kept after them; and the tensors that may be meant in their place."""
-        flow, uses = self.flow, dict[object, list[Head]]()
-        for head in self.heads:
-            alike = uses.setdefault((flow.network(head.layer), flow.layers.get(head.layer)), [])
-            # A network that is trained on several inputs at once, as a siamese one is, takes one of them in use.
-            alike += [head] if not alike or flow.needs([alike[0].layer]) <= flow.needs([head.layer]) else []
-        heads = [head for head in self.heads if any(head in alike for alike in uses.values())]
-        # A layer that also feeds another, as an autoencoder's code does, is a part of that one's model.
-        inner = flow.behind(flow.read_by(x for head in heads for x in flow.last_layers(head.name)))
-        main = [head for head in heads if head.layer not in inner] or heads
-        after = flow.after(head.layer for head in heads)
-        ends = [x for x in self.kept if not flow.last_layers(x).isdisjoint(self.in_loss)]
-        ends = [x for x in ends if x in after or x in self.collected or kept.is_for_use(x)]
-        names = [x for head in main for x in (head.name, *head.further) if x in flow.fetchable]
-        doubts = [x for head in main for x in head.doubts] if after.isdisjoint(ends) else []
-        for parts in ({x.name: 0 for x in alike if x in main} for alike in uses.values()):
-            if len(parts) > 1 and any(parts.keys() <= flow.upstream([end]).keys() for end in ends):
-                names = [name for name in names if name not in parts]
-            elif len(parts) > 1:  # the steps of an unrolled loop, or the towers among which a batch is split
-                doubts += reversed(parts)
-        self.parts = [head.name for head in heads if head not in main]
-        return [*ends, *(kept.squashed(flow, name) for name in names)], doubts
-
-    def _split(self, names: list[str]) -> list[Model]:
-        """One model for each set of inputs. An input that no loss reads, such as a temperature, makes no other."""
-        flow = self.flow
-        inputs = {
-            name: flow.needs([name]) & (self.labels | flow.needs(flow.last_layers(name))) for name in names
-        }
-        wanted = list(dict.fromkeys(inputs.values()))
-        return [[name for name in inputs if inputs[name] <= needs] for needs in wanted]
-
-    def _finished(self, model: Model) -> Model:
-        """A draw is left to the caller where its distribution is an output."""
-        flow = self.flow
-        draws = [x for x in model if kept.is_drawn(flow, x)]
-        plain = [x for x in model if x not in draws]
-        layers = set[str]().union(*map(flow.last_layers, plain))
-        for name in (x for x in draws if x in self.in_loss or flow.last_layers(x).isdisjoint(layers)):
-            plain.append(name)
-        for name in (x for x in draws if x not in plain):
-            self.left.append(Skip(name, "a random draw from the outputs; name it with --output to have it"))
-        behind = flow.upstream(plain)
-        on_the_way = [x for x in self.parts if x in behind and x in flow.fetchable] + kept.codes(flow, behind)
-        outputs = kept.without_repeats(flow, [*plain, *on_the_way])
-        heads = {kept.squashed(flow, head.name) for head in self.heads}
-        return outputs if len(outputs) <= MOST_OUTPUTS else [x for x in outputs if x in heads] or outputs
+        decoded = (
+            [x for x in model if latent.name in flow.upstream(flow.last_layers(x))] if len(means) == 1 else []
+        )
+        if decoded and set(map(node_of, latent.inputs)) <= flow.per_sample & flow.fetchable.keys():
+            return [_choice(flow, decoded, latent.output), _choice(flow, means)]
+    return []
 
 
-def _choice(flow: Flow, model: Model) -> Choice:
+def _choice(flow: Flow, model: Model, cut: str | None = None) -> Choice:
+    """`cut` is an inner tensor that becomes an input."""
+
     def described(tensor: str) -> str:
         shape = declared_shape(flow, tensor)
         return "any shape" if shape is None else format_shape(shape)
 
-    inputs = sorted(flow.needs(model))
+    read = set(
+        flow.read_by(flow.upstream(model, stop=lambda x: x.output == cut).keys() - {node_of(cut or "")})
+    )
+    inputs = [*filter(None, [cut]), *sorted(flow.needs(model) & read)]
     shapes = some([described(f"{name}:0") for name in model])
     needed = some([f"{short(x)} {described(x)}" for x in inputs])
-    flags = each("--input", (short(x) for x in inputs if x in flow.made)) + each("--output", model)
+    flags = each("--input", (short(x) for x in inputs if x in (cut, *flow.made))) + each("--output", model)
     return Choice(flags, f"{shapes}, from {needed}")
 
 

@@ -56,13 +56,12 @@ def equal(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 @handles("Select")
 def select(b: Builder, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """A vector condition picks whole rows."""
-    if condition.shape is not None and condition.rank == 1:
-        known = x if x.shape is not None else y
-        if known.shape is None:
-            ones = b.full([x.sizes().dim(0) - 1], 1, np.int64)
-            condition = condition.reshape([-1, ones])
-        else:
-            condition = condition.unsqueeze(*range(1, known.rank))
+    known = x if x.shape is not None else y
+    if condition.shape is not None and known.shape is not None:
+        condition = condition.unsqueeze(*range(1, known.rank)) if condition.rank == 1 else condition
+    elif condition.shape is None or condition.rank == 1:
+        ones = b.full([x.sizes().dim(0) - condition.sizes().dim(0)], 1, np.int64)
+        condition = condition.reshape([condition.sizes(), ones])
     return condition.where(x, y)
 
 
