@@ -47,13 +47,20 @@ class Net(tf.keras.Model):
         return self.last(self.first(x))
 
 
+@tf.keras.utils.register_keras_serializable("own_code")
+class Halve(layers.Layer):
+    def call(self, x):
+        return x / 2
+
+
 def bend(x):
     return x * tf.sigmoid(3 * x)
 
 
 def network():
     centre = layers.Lambda(lambda x: bend(x - MEAN), (8,))
-    return tf.keras.Sequential([tf.keras.Input((8,), name="x"), centre, Attention(3), layers.Activation(bend)])
+    steps = [centre, Attention(3), Halve(), layers.Activation(bend)]
+    return tf.keras.Sequential([tf.keras.Input((8,), name="x"), *steps])
 """
 
 
@@ -74,6 +81,7 @@ def test_import_finds_classes_functions_and_globals(library, suffix):
 
     assert_refused(path, "--import")
     assert_gives(model, path, imports="own.py")
+    assert tfgraft.verify(path, "out.onnx", imports="own.py").verdict == "verified"
 
 
 @both_libraries

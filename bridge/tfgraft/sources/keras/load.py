@@ -169,8 +169,9 @@ def _load_pair(given: Path, pairs: list[_Pair], job: Job) -> Loaded:
     else:
         raise errors[0]
     (architecture, weights), loaded = fitting[0]
-    if len(options := {path for (_, path), _ in fitting}) > 1:
-        choices = [Choice(("--checkpoint", str(path))) for path in sorted(options, key=_merit, reverse=True)]
+    if len(options := {path: other.path for (other, path), _ in fitting}) > 1:
+        ranked = sorted(options, key=_merit, reverse=True)
+        choices = [Choice(("--checkpoint", str(path)), f"for {options[path].name}") for path in ranked]
         raise RequestError(f"Several files of weights fit {given}. Which is meant?", choices=choices)
     if any(other.config != architecture.config for (other, _), _ in fitting):
         raise RequestError(

@@ -211,8 +211,11 @@ class PureWorld:
         if name not in ("is_", "is_not"):
             self._charge(operands[name in ("getitem", "setitem") :])
         first, last = operands[0], operands[-1]
-        if isinstance(first, _Module):
+        if isinstance(first, _Module) and name not in ("is_", "is_not"):
             self._charge(first)
+            raise UnreadableError(
+                f"computes with {first.alias}, which the imported code defines as no plain value"
+            )
         if name in ("truth", "not_", "iter", "tuple") and isinstance(first, tf.Tensor):
             if name in ("truth", "not_"):
                 raise UnreadableError("branches on the value of a tensor")
