@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
+import tf_keras
 
 import tfgraft
 from lite_files import (
@@ -278,3 +279,25 @@ def test_a_truncated_file_is_called_damaged(files):
 
     with pytest.raises(tfgraft.ModelError, match="is damaged"):
         tfgraft.convert("cut.tflite", "model.onnx")
+
+
+def test_a_cpu_whose_integer_kernels_overflow_is_named(files, monkeypatch):
+    monkeypatch.setattr("tfgraft.runtimes.onnxruntime._saturates", lambda: True)
+
+    assert "x64quantprecision" in tfgraft.convert(files("int8"), "model.onnx").checks[0].notes[0]
+
+
+def test_integer_recurrence_and_layer_normalisation():
+    layers = tf_keras.layers
+    both = layers.Bidirectional(layers.LSTM(8, return_sequences=True))
+    tf_keras.utils.set_random_seed(0)
+    model = tf_keras.Sequential([tf_keras.Input([12, 6], 1), both, layers.LayerNormalization()])
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.representative_dataset = lambda: [[values(1, 12, 6, seed=seed)] for seed in range(8)]
+    Path("model.tflite").write_bytes(converter.convert())
+    assert "UNIDIRECTIONAL_SEQUENCE_LSTM" in operators_in("model.tflite")
+
+    tfgraft.convert("model.tflite", "model.onnx")
+    x = values(1, 12, 6)
+    assert np.abs(run_all("model.onnx", x)[0] - interpret("model.tflite", x)[0]).mean() < 0.03

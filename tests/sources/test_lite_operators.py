@@ -1,6 +1,7 @@
 """Each Lite operator gives what the interpreter gives."""
 
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from flatbuffers import flexbuffers
 
 import tfgraft
 from lite_files import ByHand, converted, interpret, operators_in, run_all, table
-from old_graphs import assert_close, op_types, values
+from old_graphs import assert_close, old_graph, op_types, v1, values
+from tfgraft.translate.handlers import lite
 
 
 def assert_same(path, *inputs, **options):
@@ -169,7 +171,7 @@ def test_flex_ops_are_judged_by_tensorflow_even_within_a_loop():
     path, x = converted(function, [None, 2, 4], flex=True), values(5, 2, 4)
     tfgraft.convert(path, "model.onnx")
 
-    assert b"FlexTensorListSetItem" in open(path, "rb").read()  # noqa: SIM115
+    assert b"FlexTensorListSetItem" in Path(path).read_bytes()
     assert_close(run_all("model.onnx", x)[0], function(x).numpy())
 
 
@@ -345,3 +347,31 @@ def test_an_unknown_operator_is_named_and_can_be_cut_off():
 
     assert_close(run_all("start.onnx", x := values(2, 3))[0], np.tanh(x))
     assert_close(run_all("end.onnx", x)[0], -x)
+
+
+def blind_graph():
+    """A frozen graph whose scores no input brings up to the threshold."""
+    with old_graph() as graph:
+        x = v1.placeholder(tf.float32, [1, 40, 4], "x")
+        tf.tanh(x, "boxes"), tf.multiply(tf.sigmoid(x @ values(4, 3)), 0.4, "scores")
+        tf.constant(np.abs(values(40, 4)), name="anchors")
+    graph_def = graph.as_graph_def()
+    node = graph_def.node.add(
+        name="found", op="TFLite_Detection_PostProcess", input=["boxes", "scores", "anchors"]
+    )
+    for key, count in (("num_classes", 3), ("max_detections", 5), ("max_classes_per_detection", 1)):
+        node.attr[key].i = count
+    for key in ("y_scale", "x_scale", "h_scale", "w_scale", "nms_score_threshold", "nms_iou_threshold"):
+        node.attr[key].f = 0.5
+    Path("frozen.pb").write_bytes(graph_def.SerializeToString())
+    return "frozen.pb"
+
+
+def test_a_frozen_detector_that_finds_nothing_is_checked_alone(monkeypatch):
+    result = tfgraft.convert(blind_graph(), "model.onnx")
+    assert [port.shape for port in result.outputs] == [(1, 5, 4), (1, 5), (1, 5), (1,)]
+
+    real = lite._corners
+    monkeypatch.setattr(lite, "_corners", lambda *args: real(*args) * 1.01)
+    with pytest.raises(tfgraft.ParityError, match="fed on both sides"):
+        tfgraft.convert("frozen.pb", "wrong.onnx")

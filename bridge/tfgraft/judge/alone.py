@@ -10,8 +10,9 @@ from tfgraft.judge.feeder import Feeder
 from tfgraft.judge.gates import DETECTS, Gate
 from tfgraft.judge.measures import Tally
 from tfgraft.judge.ports import Converted
-from tfgraft.judge.ranked import RANKERS
+from tfgraft.judge.ranked import RANKERS, in_order_of
 from tfgraft.runtimes.arrays import Array, Values
+from tfgraft.runtimes.contrib_ops import DETECTION
 from tfgraft.runtimes.runner import Traced
 
 _MOST_CUTS = 4
@@ -36,7 +37,7 @@ class _Cut:
     ) -> None:
         self._reference, self._tensor, self._is_moved = feeder.reference, tensor, moved
         self._feeds, self._model_feeds = feeds, feeder.model_feeds(feeds)
-        self._run = file.cut_at(theirs.tensor, theirs.value.dtype)
+        self._name, self._run = theirs.tensor, file.cut_at({theirs.tensor: theirs.value.dtype})
 
     def expected(self, value: Array) -> Values | None:
         found = self._reference.run_forced(self._model_feeds, {self._tensor: value})
@@ -48,7 +49,8 @@ class _Cut:
         if self._run is None or (want := self.expected(value)) is None:
             return None
         got = self._run(
-            self._feeds, np.ascontiguousarray(np.moveaxis(value, -1, 1)) if self._is_moved else value
+            self._feeds,
+            {self._name: np.ascontiguousarray(np.moveaxis(value, -1, 1)) if self._is_moved else value},
         )
         if not (wrong := _differing(got, want)):
             return []
@@ -100,6 +102,26 @@ def check_alone(feeder: Feeder, file: Converted, missed: Iterable[Gate]) -> Iter
                 )
         except TfgraftError:
             continue
+
+
+def check_detectors(feeder: Feeder, file: Converted, missed: Iterable[Gate]) -> Iterator[Finding]:
+    """Lite's detection op finds nothing in noise, so both sides get boxes and scores in which it does."""
+    steps, feeds = {x.name: x for x in feeder.outline.steps if x.op == DETECTION}, feeder.first[0].feeds
+    for gate in (gate for gate in missed if gate.node in steps):
+        step, random = steps[gate.node], np.random.default_rng(3)
+        rows = {row.tensor: row.value for row in file.trace(feeds) if row.op != "input"}
+        fed = {
+            x: (random.random(rows[x].shape) * (256 if rows[x].dtype == "u1" else 1)).astype(rows[x].dtype)
+            for x in step.inputs[:2]
+            if x in rows
+        }
+        run = file.cut_at({x: value.dtype for x, value in fed.items()}) if len(fed) == 2 else None
+        found = run and feeder.reference.run_forced(feeder.model_feeds(feeds), fed)
+        want = {
+            x: found[0][x] for x, tensor in feeder.plan.outputs.items() if found and tensor in step.outputs
+        }
+        if run and any(x.any() for x in want.values()):
+            yield Finding(step.inputs[1], [gate], _differing(in_order_of(want, run(feeds, fed)), want))
 
 
 def _taking(

@@ -21,9 +21,15 @@ from tfgraft.request.job import Job
 from tfgraft.request.recipe import Threshold
 from tfgraft.results import Result
 from tfgraft.runtimes.arrays import Array, Values
+from tfgraft.runtimes.onnxruntime import OnnxRunner
 from tfgraft.samples.generated import Bounds
 from tfgraft.targets.target import Target
 from tfgraft_passes.claims import Resize
+
+_SATURATES = (
+    "onnxruntime's 8-bit kernels overflow on this CPU, so the file was checked with the session option "
+    "session.x64quantprecision=1; set that wherever it runs on such a CPU"
+)
 
 
 class Judge:
@@ -70,6 +76,8 @@ class Judge:
         opened = Converted(
             name, target.open(file, has_loops), self._plan, self.job.recipe.map, onnx is not None
         )
+        if self.reference.quantised() and isinstance(opened.runner, OnnxRunner):
+            opened.notes += [_SATURATES] * opened.runner.sum_integers_exactly()
         if self.job.data is None:
             _ = opened.outline  # read while the reference gives its first answers
         return opened

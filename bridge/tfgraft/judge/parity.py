@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfgraft.errors import ParityError, RequestError, TfgraftError, some, suggestion
-from tfgraft.judge.alone import check_alone
+from tfgraft.judge.alone import Finding, check_alone, check_detectors
 from tfgraft.judge.domain import why_undefined
 from tfgraft.judge.evidence import telling_tensors
 from tfgraft.judge.feeder import Feeder
@@ -114,12 +114,17 @@ class Parity:
                 if not all(self.verdict(trial).passed for trial in trials):
                     break
         for trial in trials:
+            if will_explore and self.verdict(trial).passed:
+                self._check_alone(trial, check_detectors)
             if self.verdict(trial).passed:
                 trial.problem = self._lack_of_evidence(trial)
             if self.verdict(trial).passed and self._is_default:
                 self._look_inside(trial, with_sites=trial is trials[0])
-            if will_explore and self.verdict(trial).passed and self._is_default and not trial.is_excused:
-                self._check_alone(trial)
+            is_open = (
+                will_explore and self.verdict(trial).passed and self._is_default and not trial.is_excused
+            )
+            if is_open and self.feeder.explorer.can_afford_more(self.feeder.first[0].feeds):
+                self._check_alone(trial, check_alone)
         return trials
 
     def _judge(self, trials: list[Trial], sample: Sample, expected: Values) -> None:
@@ -256,7 +261,11 @@ class Parity:
 
     def _lack_of_evidence(self, trial: Trial) -> str | None:
         void = self.feeder.evidence.void
-        blind = [x.node for x in self.feeder.explorer.gates if x.way == DETECTS and x not in trial.taken]
+        blind = [
+            x.node
+            for x in self.feeder.explorer.gates
+            if x.way == DETECTS and x not in trial.taken | trial.alone
+        ]
         if blind and self.feeder.is_generated and self.feeder.evidence.weak - self.feeder.evidence.differing:
             return (
                 f"Nothing is detected in any generated input, so {some(blind)} is unchecked. {_ASK_FOR_DATA}"
@@ -303,13 +312,11 @@ class Parity:
                 trial.worst = replace(trial.worst, sample=first[0])
             trial.probes.append(tally.result(internal=True))
 
-    def _check_alone(self, trial: Trial) -> None:
+    def _check_alone(self, trial: Trial, check: Callable[..., Iterator[Finding]]) -> None:
         explorer = self.feeder.explorer
         missed = [gate for gate in explorer.gates if gate not in trial.taken]
-        if not explorer.can_afford_more(self.feeder.first[0].feeds):
-            return
         with suppress(TfgraftError):  # what cannot be traced stays listed as not exercised
-            for tensor, gates, wrong in check_alone(self.feeder, trial.file, missed):
+            for tensor, gates, wrong in check(self.feeder, trial.file, missed):
                 if wrong:
                     nodes = some(list(dict.fromkeys(gate.node for gate in gates)))
                     trial.problem = (

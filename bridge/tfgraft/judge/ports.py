@@ -134,12 +134,12 @@ class Converted:
             self._outputs = self._pair(wanted, ports, "output")
         return self._answers(values)
 
-    def cut_at(self, tensor: str, dtype: np.dtype[Any]) -> Callable[[Values, Array], Values] | None:
-        """Runs the file with a value for an inner tensor; None if its runtime cannot."""
+    def cut_at(self, dtypes: Mapping[str, np.dtype[Any]]) -> Callable[[Values, Values], Values] | None:
+        """Runs the file with values for some inner tensors; None if its runtime cannot."""
         if not isinstance(self.runner, OnnxRunner):
             return None
-        runner = self.runner.cut_at(tensor, dtype)
-        return lambda feeds, value: self._answers(runner.run(self._feeds(feeds) | {tensor: value}))
+        runner = self.runner.cut_at(dtypes)
+        return lambda feeds, values: self._answers(runner.run(self._feeds(feeds) | values))
 
     def traced_answers(self, rows: list[Traced], got: Values) -> Values:
         """The outputs within a trace. One that no input changes is not traced, and is as in `got`."""

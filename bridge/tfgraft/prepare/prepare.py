@@ -6,7 +6,7 @@ from tfgraft.errors import ModelError
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import require_safe
 from tfgraft.graph.ir import node_of
-from tfgraft.plan import Plan, TracedFunction
+from tfgraft.plan import LiteFile, Plan, TracedFunction
 from tfgraft.prepare.averages import weights_used
 from tfgraft.prepare.batch_norm import restore_statistics
 from tfgraft.prepare.branches import prune_branches, trim_bundles
@@ -61,9 +61,9 @@ def prepare(
     piped = interface.cut_pipelines()
 
     # The update ops are still in the graph, and lead to the moving statistics.
-    # A Keras model was traced as `predict` runs it, so a batch norm that trains there is meant to.
+    # A Keras model was traced as `predict` runs it, so a batch norm that trains there is meant to. So is Lite's.
     is_keras = isinstance(source.original, TracedFunction) and source.original.model is not None
-    if not (recipe.keep_batch_stats or is_keras):
+    if not (recipe.keep_batch_stats or is_keras or isinstance(source.original, LiteFile)):
         data = graph.value_dependents(map(node_of, done.inputs.values()))
         done.record(*restore_statistics(source, graph, done.results, data))
     done.record(*freeze_quantisation_ranges(graph, done.results))

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 
 from tfgraft.errors import LimitError, ParityError, RequestError, gist
@@ -38,12 +39,14 @@ class OnnxRunner:
         edited: onnx.ModelProto | None = None,
     ) -> None:
         self._path, self._seconds, self._edited = path, seconds, edited
+        self._settings: dict[str, str] = {}
         self._tracer = cache(self._open_tracer)
         self._session = self._open(edited, threads=threads)
         self.inputs = list(map(_port, self._session.get_inputs()))
         self.outputs = list(map(_port, self._session.get_outputs()))
 
     def _open(self, model: onnx.ModelProto | None, **options: Any) -> Any:
+        options |= self._settings
         try:
             if model is None:
                 return open_session(self._path, **options)
@@ -55,6 +58,13 @@ class OnnxRunner:
             ) from error
         except Exception as error:  # onnxruntime's errors share no base class
             raise RunnerError(f"onnxruntime cannot load the file: {gist(error)}") from error
+
+    def sum_integers_exactly(self) -> bool:
+        """Turn on the slower 8-bit kernels, if the usual ones saturate on this CPU. Returns whether they do."""
+        if saturates := _saturates():
+            self._settings = {"x64quantprecision": "1"}
+            self._session = self._open(self._edited)
+        return saturates
 
     def _run(self, session: Any, feeds: Mapping[str, Array]) -> dict[str, Any]:
         options = onnxruntime.RunOptions()
@@ -85,13 +95,14 @@ class OnnxRunner:
     def _model(self) -> onnx.ModelProto:
         return self._edited or onnx.load_model(self._path, format="protobuf", load_external_data=False)
 
-    def cut_at(self, tensor: str, dtype: np.dtype[Any]) -> "OnnxRunner":
-        """The same file, with one more input that stands for an inner tensor."""
+    def cut_at(self, dtypes: Mapping[str, np.dtype[Any]]) -> "OnnxRunner":
+        """The same file, with more inputs that stand for inner tensors."""
         model = onnx.ModelProto.FromString(self._model().SerializeToString())
         for node in model.graph.node:
-            node.output[:] = [f"{name}/unused" if name == tensor else name for name in node.output]
-        code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-        model.graph.input.append(onnx.helper.make_tensor_value_info(tensor, code, None))
+            node.output[:] = [f"{name}/unused" if name in dtypes else name for name in node.output]
+        for tensor, dtype in dtypes.items():
+            code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+            model.graph.input.append(onnx.helper.make_tensor_value_info(tensor, code, None))
         return OnnxRunner(self._path, self._seconds, edited=model)
 
     def outline(self) -> Outline:
@@ -120,6 +131,17 @@ class OnnxRunner:
         given = [Traced(name, name, "input", np.asarray(value)) for name, value in feeds.items()]
         arrays = [row._replace(value=values[row.tensor]) for row in rows]
         return given + [row for row in arrays if isinstance(row.value, np.ndarray)]
+
+
+@cache
+def _saturates() -> bool:
+    """An x86 CPU without VNNI adds two products of 8-bit numbers in 16 bits."""
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 18]> sums (uint8[4,16] x, int8[16,16] w) => (int32[4,16] y) '
+        "{y = MatMulInteger(x, w)}"
+    )
+    feeds = {"x": np.full((4, 16), 255, "u1"), "w": np.full((16, 16), 127, "i1")}
+    return bool((open_session(model.SerializeToString()).run(None, feeds)[0] != 16 * 255 * 127).any())
 
 
 def tensors_read(node: onnx.NodeProto) -> Iterator[str]:

@@ -11,9 +11,11 @@ import numpy as np
 
 from tfgraft.errors import CannotTranslateError
 from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.lite import indices
 from tfgraft.sources.lite.control import add_variable, assign_variable, read_variable
 from tfgraft.sources.lite.scope import Scope
 from tfgraft.sources.lite.subgraph import Operator, Rule
+from tfgraft.sources.lite.tensors import grid_of
 
 # From a scope, one step's input and the states, to the next states. The first of them is also the output.
 Cell = Callable[..., list[str]]
@@ -47,6 +49,10 @@ def _lstm_cell(
     is_bounded = activation == "TANH" and steps <= bound  # each step adds less than 1 to the cell
     hidden_grid, cell_grid = map(op.grid, _LSTM_STATES) if op.grid(0) else (None, None)
 
+    # The kernel rounds to a grid of its own, and copies those integers to its state and its output.
+    inner = [op.subgraph.stored.tensors[x] for x in indices(op.stored.intermediates)[4:5] if not projection]
+    made_on = next(filter(None, map(grid_of, inner)), hidden_grid)
+
     def gate(scope: Scope, number: int, x: str, h: str, c: str) -> str:
         total = scope.add(
             "AddV2", _linear(op, scope, x, weights[number]), _linear(op, scope, h, weights[4 + number])
@@ -71,7 +77,10 @@ def _lstm_cell(
         if projection:
             h = scope.add("AddV2", _linear(op, scope, h, projection), shift or 0)
             h = scope.clip(h, -limit, limit) if (limit := op.option("projClip")) > 0 else h
-        return [scope.dequantised(scope.quantised(h, hidden_grid), hidden_grid) if hidden_grid else h, c]
+        return [
+            scope.dequantised(scope.quantised(h, made_on), hidden_grid) if made_on and hidden_grid else h,
+            c,
+        ]
 
     return cell
 
@@ -117,7 +126,8 @@ def _steps(op: Operator) -> float:
 
 
 def _sequence_lstm(op: Operator, x: str, *rest: str | None) -> str:
-    return _over_time(op, _lstm_cell(op, rest[:_LSTM_WEIGHTS], rest[19:], _steps(op)), x, _LSTM_STATES)
+    y = _over_time(op, _lstm_cell(op, rest[:_LSTM_WEIGHTS], rest[19:], _steps(op)), x, _LSTM_STATES)
+    return op.scope.quantised(y, grid) if op.grid(0) and (grid := op.grid(_LSTM_STATES[0])) else y
 
 
 def _lstm(op: Operator, x: str, *rest: str | None) -> str:

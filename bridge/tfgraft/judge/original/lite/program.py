@@ -6,14 +6,14 @@ and a loop that holds one is turned here.
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import cache
 from typing import Any
 
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tfgraft.errors import LimitError, ModelError
+from tfgraft.errors import LimitError, ModelError, UnsupportedError
 from tfgraft.judge.original.lite.flex import FlexOps
 from tfgraft.judge.original.lite.stored import StoredModel, changed
 from tfgraft.runtimes.arrays import Array
@@ -35,7 +35,8 @@ class Program:
     def __init__(self, stored: StoredModel, main: int, seconds: float, stack: ExitStack) -> None:
         self.stored, self._main = stored, main
         self._seconds = seconds if len(stored.model.subgraphs) > 1 else None
-        self._child, self._flex = stack.enter_context(closing(start_interpreters())), FlexOps(stack)
+        self._child, self._flex = start_interpreters(), FlexOps(stack)
+        stack.callback(lambda: self._child.close())
         self._part, self._foreign = cache(self._open_part), cache(self._foreign_operators)
 
     def _is_foreign(self, operator: Any) -> bool:
@@ -48,7 +49,16 @@ class Program:
     def run(self, feeds: Tensors, wanted: Sequence[int], forced: Tensors | None = None) -> list[Array]:
         """The readers of a `forced` tensor get that value, and the result holds what it would have been."""
         self._deadline = time.monotonic() + (self._seconds or np.inf)
-        return self.call(self._main, feeds, wanted, forced or {})
+        try:
+            return self.call(self._main, feeds, wanted, forced or {})
+        except UnsupportedError as error:
+            if self._child.is_alive:
+                raise
+            # Some integer kernels abort on a value that they do not take, and other samples may still run.
+            self._child.close()
+            self._child = start_interpreters()
+            self._part.cache_clear()
+            raise ModelError(str(error)) from error
 
     def call(self, number: int, feeds: Tensors, wanted: Sequence[int], forced: Tensors) -> list[Array]:
         values, stored = dict(feeds), self.stored.model.subgraphs[number].tensors
