@@ -368,7 +368,8 @@ def blind_graph():
 
 
 def test_a_frozen_detector_that_finds_nothing_is_checked_alone(monkeypatch):
-    result = tfgraft.convert(blind_graph(), "model.onnx")
+    outputs = [f"found:{port}" for port in range(4)]
+    result = tfgraft.convert(blind_graph(), "model.onnx", outputs=outputs)
     assert [port.shape for port in result.outputs] == [(1, 5, 4), (1, 5), (1, 5), (1,)]
 
     real = lite._corners

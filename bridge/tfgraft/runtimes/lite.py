@@ -3,6 +3,7 @@
 The interpreter trusts its file, and cannot be loaded twice in a process, so it only ever runs in a child.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from importlib.machinery import PathFinder
@@ -59,12 +60,15 @@ def start_interpreters() -> Child:
 
 
 def check(path: Path) -> None:
-    """Raises unless the interpreter runs the file on zeros."""
-    interpreter = Interpreter(path)
-    lite = interpreter.wrapped
-    interpreter.run(
-        {x: np.zeros(lite.TensorSize(x, 0), lite.TensorType(x, 0)) for x in lite.InputIndices()}, []
-    )
+    """Raises if the interpreter finds fault with the file itself, and not only lacks one of its ops."""
+    try:
+        lite = (interpreter := Interpreter(path)).wrapped
+        interpreter.run(
+            {x: np.zeros(lite.TensorSize(x, 0), lite.TensorType(x, 0)) for x in lite.InputIndices()}, []
+        )
+    except ModelError as error:
+        if not re.search("custom op|Select TensorFlow op|Didn't find op|out of range", str(error)):
+            raise
 
 
 class Interpreter:

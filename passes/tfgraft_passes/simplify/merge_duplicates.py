@@ -40,6 +40,8 @@ def _first_equal(tensor: gs.Constant, editor: Editor) -> gs.Constant:
 @rule()
 def merge_constants(node: gs.Node, editor: Editor) -> bool:
     """Constants with the same bits become one."""
+    if node.op == "DequantizeLinear" and dtype_of(node.inputs[0]) == "i1":
+        return False  # onnxruntime cannot turn weights that share a zero point into unsigned ones
     inputs = [_first_equal(t, editor) if isinstance(t, gs.Constant) else t for t in node.inputs]
     if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
         return False

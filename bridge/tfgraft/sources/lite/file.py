@@ -26,7 +26,15 @@ _RULES = operators.RULES | layers.RULES | control.RULES | recurrent.RULES
 def read_lite(path: Path, job: Job) -> Source:
     try:
         return _read(path, job)
-    except (struct.error, DecodeError, LookupError, ValueError, TypeError, AttributeError) as error:
+    except (
+        struct.error,
+        DecodeError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+    ) as error:
         # The interpreter says whether the fault is the file's or ours.
         try:
             with closing(start_interpreters()) as child:

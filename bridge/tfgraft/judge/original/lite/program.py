@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tfgraft.errors import LimitError, ModelError, UnsupportedError
+from tfgraft.errors import LimitError, ModelError, ParityError, UnsupportedError
 from tfgraft.judge.original.lite.flex import FlexOps
 from tfgraft.judge.original.lite.stored import StoredModel, changed
 from tfgraft.runtimes.arrays import Array
@@ -134,7 +134,12 @@ class Program:
         return run
 
     def _open(self, model: Any) -> Remote:
-        return self._child.create(f"{Interpreter.__module__}:Interpreter", model, doing="loading the model")
+        try:
+            return self._child.create(
+                f"{Interpreter.__module__}:Interpreter", model, doing="loading the model"
+            )
+        except ModelError as error:
+            raise ParityError(f"A match cannot be shown. {error} --no-verify skips the check.") from error
 
 
 def _clear_unwritten(detector: Any, values: Tensors) -> None:
