@@ -16,7 +16,7 @@ from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Values
 from tfgraft.runtimes.child import Child, Remote
 from tfgraft.samples.generated import Generator
-from tfgraft.sources import onnx_model
+from tfgraft.sources import onnx_model, tfjs, tflite
 from tfgraft.sources.formats import locate
 from tfgraft.targets.known import target_of
 from tfgraft.targets.onnxruntime import OnnxRuntime
@@ -97,9 +97,11 @@ def _timer(path: Path, threads: int, device: str, stack: ExitStack) -> tuple[Rem
         timer = target(Recipe(device=device), stack).timer(path, threads)
         files = target.files(path)
     else:
-        child, served = stack.enter_context(closing(Child("TensorFlow"))), "tfgraft.commands.served:Served"
+        child = stack.enter_context(closing(Child("TensorFlow")))
+        served = f"tfgraft.{'runtimes.lite' if model.reader == tflite.__name__ else 'commands.served'}:Served"
         timer = child.create("tfgraft.runtimes.runner:Timer", served, path, threads, doing=f"loading {path}")
         files = list(model.path.rglob("*")) if model.path.is_dir() else [model.path]
+        files += model.beside if model.reader == tfjs.__name__ else ()
         if prefix := model.checkpoint:
             files += prefix.parent.glob(f"{glob.escape(prefix.name)}.data-*")
     return timer, sum(file.stat().st_size for file in files if file.is_file())

@@ -1,5 +1,8 @@
 """Lite files of each kind keep their numbers and their quantisation, and a fault in reading one is caught."""
 
+import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -215,6 +218,7 @@ def test_inspect_and_get(files):
         "linear",
     )
     assert "stored as integers" in found.quantisation[0]
+    assert found.ops["CONV_2D"] == 2
 
     settings = {"experimental_op_resolver_type": KERNELS, "experimental_preserve_all_tensors": True}
     interpreter = tf.lite.Interpreter(files("int8"), **settings)
@@ -301,3 +305,11 @@ def test_integer_recurrence_and_layer_normalisation():
     tfgraft.convert("model.tflite", "model.onnx")
     x = values(1, 12, 6)
     assert np.abs(run_all("model.onnx", x)[0] - interpret("model.tflite", x)[0]).mean() < 0.03
+
+
+def test_bench_times_the_interpreter(files):
+    words = [sys.executable, "-m", "tfgraft", "bench", files("int8"), "--json", "--seconds", "0.1"]
+    [row] = json.loads(subprocess.run(words, capture_output=True, check=True).stdout)["files"]
+
+    assert row["runtime"].startswith("TensorFlow Lite")
+    assert row["median_ms"] > 0

@@ -298,6 +298,41 @@ def test_mediapipe_s_transposed_convolution():
     assert_close(run_all("model.onnx", x)[0], want.numpy())
 
 
+def test_the_audio_front_end():
+    file, spectrogram = ByHand(), {"window_size": 64, "stride": 32, "magnitude_squared": True}
+    cepstrum = {"upper_frequency_limit": 4000, "lower_frequency_limit": 20}
+    cepstrum |= {"filterbank_channel_count": 10, "dct_coefficient_count": 5}
+    y = file.op(
+        "AudioSpectrogram", [file.input([256, 1])], [file.tensor()], bytes(flexbuffers.Dumps(spectrogram))
+    )
+    file.op(
+        "Mfcc",
+        [y, file.constant(np.array([8000], "i4"))],
+        [file.tensor()],
+        bytes(flexbuffers.Dumps(cepstrum)),
+    )
+
+    assert_same(file.save(), values(256, 1))
+
+
+def test_four_bit_weights_and_an_update_of_a_slice():
+    file, weights = ByHand(), (values(4, 8) * 3).clip(-7, 7).astype("i1")
+    packed = file.constant(weights.ravel()[::2] & 15 | weights.ravel()[1::2] << 4, (0.1, 0), [4, 8], type=17)
+    y = file.op(
+        "FULLY_CONNECTED", [file.input([2, 8]), packed, -1], [file.tensor()], table("FullyConnectedOptions")
+    )
+    file.op(
+        "DYNAMIC_UPDATE_SLICE",
+        [file.graph.inputs[0], y, file.constant(np.array([0, 3], "i4"))],
+        [file.tensor()],
+    )
+    tfgraft.convert(file.save(), "model.onnx")
+
+    want = values(2, 8)
+    want[:, 3:7] = want @ weights.T * 0.1
+    assert_close(run_all("model.onnx", values(2, 8))[0], want)
+
+
 def detector(**options):
     options = {"num_classes": 3, "max_detections": 8, "max_classes_per_detection": 1} | options
     options = {"nms_score_threshold": 0.5, "nms_iou_threshold": 0.3} | options

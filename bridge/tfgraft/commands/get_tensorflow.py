@@ -35,6 +35,9 @@ def get_from_tensorflow(source: Source, job: Job) -> dict[str, Array]:
     variables = [name for name in source.loaders if name in nodes]
     constants = [name for name, node in nodes.items() if node.value is not None and name not in loading]
     computed = [name for name, node in graph.nodes.items() if output_dtypes(node) and name not in loading]
+    if isinstance(source.original, LiteFile):  # its other nodes only spell out an operator
+        own = set(source.names.values())
+        constants, computed = ([name for name in names if name in own] for names in (constants, computed))
     # A Saver's keys are mostly the variables' own names, and TensorFlow 2's are second names for them.
     extra_keys = [key for key in keys if key not in nodes and not (variables and "/.ATTRIBUTES/" in key)]
     values: dict[str, Array] = {}

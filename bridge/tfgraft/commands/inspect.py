@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tfgraft.commands.inspect_tensorflow import inspect_tensorflow
 from tfgraft.errors import RequestError, each, own_faults, quoted
+from tfgraft.plan import LiteFile
 from tfgraft.request.job import Job
 from tfgraft.results import DropoutSite, Inspection, ResizeSite
 from tfgraft.sources.formats import read_source
@@ -29,6 +30,10 @@ def inspect(job: Job) -> Inspection:
             flags += ["-o", f"{Path(job.name).stem}.inference.onnx"]
         else:
             inspect_tensorflow(source, job, found, flags)
+        if isinstance(source.original, LiteFile):
+            from tfgraft.sources.lite.file import count_contents
+
+            found.ops, found.parameters = count_contents(source.original.path)
     found.command = _suggested_command(job, flags)
     return found
 

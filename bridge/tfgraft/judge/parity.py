@@ -331,7 +331,8 @@ class Parity:
         samples: Any = "generated" if self.feeder.is_generated else "given"
         counts = f"{min(trial.stepped, default=0)} of {len(self._reference.quantised())}"
         stepped = (
-            f"{counts} integer tensors were compared, and match but for rounding when given the same inputs"
+            f"{counts} integer tensors were compared one by one, and differ only by rounding; the outputs' errors "
+            "are those roundings, carried through the model"
         )
         notes = (
             *file.notes,

@@ -3,9 +3,10 @@
 The interpreter trusts its file, and cannot be loaded twice in a process, so it only ever runs in a child.
 """
 
+import os
 import re
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 from pathlib import Path
@@ -14,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from tfgraft.errors import ModelError, RequestError, gist
+from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, as_bytes
 from tfgraft.runtimes.child import Child
+from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow_protos import package_folder
 
 # The interpreter's sets of kernels. XNNPACK picks its arithmetic by the CPU, but alone has MediaPipe's ops.
@@ -74,10 +77,10 @@ def check(path: Path) -> None:
 class Interpreter:
     """The first subgraph of a file. Tensors go by their index."""
 
-    def __init__(self, model: Path | bytes) -> None:
+    def __init__(self, model: Path | bytes, kernels: int = _OWN_KERNELS) -> None:
         self._content = model.read_bytes() if isinstance(model, Path) else model
         self._shapes: dict[int, tuple[int, ...]] | None = None
-        self._open(_OWN_KERNELS)
+        self._open(kernels)
 
     def _open(self, kernels: int) -> None:
         wrapper, self._kernels = _load("_pywrap_tensorflow_interpreter_wrapper"), kernels
@@ -119,3 +122,24 @@ class Interpreter:
         if 0 in (shape := lite.TensorSize(index, 0)):  # it has no memory to read
             return np.zeros(shape, lite.TensorType(index, 0))
         return np.asarray(lite.GetTensor(index))
+
+
+class Served(Interpreter):
+    """For `bench`: the file as an application runs it, with XNNPACK."""
+
+    def __init__(self, path: Path, threads: int) -> None:
+        super().__init__(path, _WITH_XNNPACK)
+        self.runtime, lite = "TensorFlow Lite with XNNPACK", self.wrapped
+        lite.SetNumThreads(threads or os.cpu_count() or 1)
+        self.inputs, self._places = [], indices(lite.InputIndices())
+        for x in self._places:
+            sizes = indices(lite.TensorSizeSignature(x, 0))
+            dtype, shape = (
+                DType.of(np.dtype(lite.TensorType(x, 0))),
+                tuple(n if n >= 0 else None for n in sizes),
+            )
+            self.inputs.append(Port(lite.TensorName(x, 0).removesuffix(":0"), dtype.name, shape))
+
+    def bind(self, feeds: Mapping[str, Array]) -> Callable[[], object]:
+        self.run({x: feeds[port.name] for x, port in zip(self._places, self.inputs, strict=True)}, [])
+        return partial(self.wrapped.Invoke, 0)

@@ -84,7 +84,9 @@ def _only_model_in(folder: Path, shown: Path | None) -> Located:
     if models:
         step, names = "Unpack it and name" if shown else "Name", [x.name if shown else str(x) for x in models]
         raise RequestError(f"{shown or folder} holds no single model. {step} one of: {some(names)}.")
-    raise ModelError(f"{shown or folder} holds no model: no SavedModel, checkpoint, graph or Keras file.")
+    raise ModelError(
+        f"{shown or folder} holds no model: no SavedModel, checkpoint, graph, Keras, Lite or TF.js file."
+    )
 
 
 def read_source(job: Job) -> Source | OnnxSource:

@@ -1,6 +1,8 @@
 """Reads a `.tflite` file. Whatever follows the flatbuffer, such as a zip of labels, is left alone."""
 
+import math
 import struct
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -91,3 +93,17 @@ def _ports(main: Subgraph, order: Any, declared: Any, taken: Any = ()) -> dict[s
 def _writer(stored: Any) -> str | None:
     described = (stored.description or b"").decode(errors="replace")
     return described.removesuffix(" Converted.") + " converter" if described.endswith(" Converted.") else None
+
+
+def count_contents(path: Path) -> tuple[dict[str, int], int]:
+    """The file's own operators, and the weights that it stores."""
+    stored = schema().ModelT.InitFromPackedBuf(path.read_bytes())
+    ops = Counter(op_name(stored, x) for subgraph in stored.subgraphs for x in subgraph.operators or ())
+    sizes = {
+        x.buffer: math.prod(indices(x.shape))
+        for subgraph in stored.subgraphs
+        for x in subgraph.tensors or ()
+        if tensors.dtype_of(x).is_floating or tensors.grid_of(x)
+        if stored.buffers[x.buffer].size or stored.buffers[x.buffer].data is not None
+    }
+    return dict(ops.most_common()), sum(sizes.values())
