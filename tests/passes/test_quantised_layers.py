@@ -5,7 +5,7 @@ from onnx_text import check, model_of
 
 X = "float[n,4,6] x"
 NUMBERS = {
-    "q": np.arange(30, dtype="i1").reshape(6, 5), "scale": 0.25, "zero": np.int8(3), "w": (5, 4, 1),
+    "q": np.arange(1800).astype("i1").reshape(6, 300), "scale": 0.25, "zero": np.int8(3), "w": (5, 4, 1),
     "bias": np.arange(5, dtype="i4"), "one": np.ones(1, "i4"), "rows": [-1, 6], "m": (6, 5),
     "scales": np.arange(1, 7, dtype="f4"),
 }  # fmt: skip

@@ -91,6 +91,7 @@ def _custom(op: Operator, *inputs: str) -> list[str]:
     """Its options are TensorFlow's attributes, as a map."""
     options = flexbuffers.Loads(op.stored.customOptions.tobytes())
     attrs = {key: x for key, x in options.items() if key in declared(op.kind)}
+    inputs = (inputs[0], _scalar(op, inputs[1])) if op.kind == "Mfcc" else inputs  # its sample rate
     if op.kind == DETECTION:
         attrs = {key: x if declared(op.kind)[key].type == "float" else int(x) for key, x in attrs.items()}
     return op.scope.outputs(op(op.kind, *inputs, **attrs))
