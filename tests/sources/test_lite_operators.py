@@ -209,7 +209,7 @@ def test_a_fused_lstm(clip, layout, native):
     )
     file.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs + norms, [file.tensor()], options)
 
-    assert_same(file.save(), values(2, 7, 4))
+    assert "zero state" in assert_same(file.save(), values(2, 7, 4)).assumed[0].reason
     assert ("LSTM" in op_types("model.onnx")) == native
 
 

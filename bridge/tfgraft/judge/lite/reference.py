@@ -26,8 +26,10 @@ from tfgraft.runtimes.outline import Outline
 from tfgraft.runtimes.runner import Traced
 from tfgraft.samples.sample import Hint
 from tfgraft_passes import claims
+from tfgraft_passes.records import Skip
 
 _UNTRACED = ("resource", "variant", "string", "complex64")
+_RESET = "each call starts from a zero state; the interpreter carries it on unless it is reset"
 
 
 class LiteReference(Reference):
@@ -66,6 +68,9 @@ class LiteReference(Reference):
             self._number, {*self._inputs.values(), *self._pins}, self._outputs.values()
         )
         self._check_resizes()
+        for operator in self._operators:
+            if "DIRECTIONAL_SEQUENCE" in stored.kind(operator):
+                self.assumed.append(Skip(node_of(self._name(operator.outputs[0])), _RESET))
         is_edited = any(edit.claim and not isinstance(edit.claim, claims.PortClaim) for edit in plan.edits)
         self.against = f"TensorFlow Lite {tensorflow.version()}"
         self.against += ", with its weights dequantised" * self._is_dynamic + EDITED * is_edited
