@@ -32,7 +32,7 @@ class DType(IntEnum):
         if self.name in ("string", "resource", "variant"):
             return np.dtype(object)
         name = self.name.removeprefix("q")
-        kind: type[np.generic] = getattr(np, name, None) or getattr(import_module("ml_dtypes"), name)
+        kind: type[np.generic] = np.sctypeDict.get(name) or getattr(import_module("ml_dtypes"), name)
         return np.dtype(kind)
 
     @property

@@ -31,9 +31,10 @@ def _add_file(name: str) -> None:
     if known := [x.DESCRIPTOR for x in (any_pb2, wrappers_pb2) if x.DESCRIPTOR.name == name]:
         serialized = known[0].serialized_pb
     else:
-        # The files of XLA lie in a folder of TensorFlow's.
-        folder = package_folder().parent if name.startswith("tensorflow/") else package_folder() / "compiler"
-        generated = (folder / name.replace(".proto", "_pb2.py")).read_text("utf-8")
+        # The files of XLA and TSL lie within TensorFlow's folder, at a place that depends on its release.
+        roots = package_folder().parent, package_folder() / "compiler", package_folder()
+        paths = (root / name.replace(".proto", "_pb2.py") for root in roots)
+        generated = next(filter(Path.is_file, paths)).read_text("utf-8")
         serialized = ast.literal_eval(re.findall(r"AddSerializedFile\((b'.*')\)", generated)[0])
     for needed in descriptor_pb2.FileDescriptorProto.FromString(serialized).dependency:
         _add_file(needed)
