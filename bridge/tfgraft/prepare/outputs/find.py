@@ -13,6 +13,7 @@ from tfgraft.prepare.outputs.heads import find_heads
 from tfgraft.prepare.outputs.objectives import find_objectives
 from tfgraft.prepare.outputs.trained import MOST_OUTPUTS, Model, Trained
 from tfgraft.request.notation import format_shape
+from tfgraft.runtimes.contrib_ops import DETECTION
 from tfgraft.sources.source import Source
 from tfgraft_passes.records import Skip
 
@@ -58,7 +59,9 @@ def find_outputs(source: Source, graph: Graph, given_inputs: list[str]) -> Found
             f"The graph does not make clear which tensors are its outputs. {advice}",
             choices=dict.fromkeys(choices),
         )
-    outputs = [f"{name}:0" for name in models[0]]
+    # All four results of Lite's detection op belong together.
+    ports = {name: 4 if flow.nodes[name].op == DETECTION else 1 for name in models[0]}
+    outputs = [f"{name}:{port}" for name, count in ports.items() for port in range(count)]
     _ask_about_state(flow, outputs)
     outputs += [x for x in final_states(graph, outputs) if x not in outputs]
     return Found(outputs, [x for x in flow.made if x in flow.needs(models[0])], left)
