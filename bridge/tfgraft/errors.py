@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import difflib
+import os
+import re
 import shlex
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -103,7 +106,21 @@ def each(flag: str, values: Iterable[str]) -> tuple[str, ...]:
 
 def quoted(*words: object) -> str:
     """Words of a suggested command, safe to paste into a shell."""
-    return shlex.join(map(str, words))
+    return " ".join(map(_quoted_on_windows if _has_windows_shell() else shlex.quote, map(str, words)))
+
+
+def _has_windows_shell() -> bool:
+    return sys.platform == "win32" and "SHELL" not in os.environ  # Git Bash sets it
+
+
+def _quoted_on_windows(word: str) -> str:
+    if re.fullmatch(r"[\w./:\\-]+", word):
+        return word
+    if "PROMPT" not in os.environ:  # PowerShell, which also takes curly quotes for its own
+        return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
+    # In cmd, only a caret outside the quotes keeps a percent sign from naming a variable.
+    word = re.sub(r'(\\*)("|%|$)', lambda x: 2 * x[1] + {'"': '""', "%": '"^%"', "": ""}[x[2]], word)
+    return f'"{word}"'
 
 
 @contextmanager

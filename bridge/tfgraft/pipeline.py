@@ -6,9 +6,10 @@ read -> prepare -> translate -> operate -> simplify -> a file for each target
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
 
-from tfgraft.errors import TfgraftError, own_faults
+from tfgraft.errors import TfgraftError, UnsupportedError, own_faults
 from tfgraft.files.onnx_file import save_onnx
 from tfgraft.files.record import with_recorded_options, write_record
 from tfgraft.files.staging import staged
@@ -23,6 +24,7 @@ from tfgraft.questions import complete_choices
 from tfgraft.report.outcome import deliver_result, reporting_failure
 from tfgraft.request.job import Job
 from tfgraft.results import Result
+from tfgraft.runtimes import tensorflow
 from tfgraft.runtimes.plain_sessions import start_child
 from tfgraft.samples.files import stored_ranks
 from tfgraft.sources import keras_model
@@ -46,6 +48,10 @@ def _intended_model(job: Job) -> Draft:
     try:
         return _operated(source, job)
     except TfgraftError as error:
+        if isinstance(source, Source) and source.is_newer and isinstance(error, UnsupportedError):
+            error.args += (
+                f"The installed TensorFlow {tensorflow.version()} is older than the model's. Upgrade it.",
+            )
         if error.choices and not isinstance(source, OnnxSource):
             complete_choices(source, job, error)
         raise
@@ -68,7 +74,8 @@ def _operated(source: Source | OnnxSource, job: Job) -> Draft:
 def convert(job: Job) -> Result:
     recipe = job.recipe
     onnx = job.stack.enter_context(staged(job.output)) / job.output.name
-    targets = [target(recipe, job.stack) for target in wanted_by(recipe)]
+    runtimes = job.stack.enter_context(ExitStack())
+    targets = [target(recipe, runtimes) for target in wanted_by(recipe)]
     draft = _intended_model(job)
     require_noise_kept(draft, recipe)
     draft.run([FuseRecurrent(portable=any(target.needs_plain_cells for target in targets)), *job.passes])
@@ -99,6 +106,7 @@ def convert(job: Job) -> Result:
             judge.check(converted)
             if recipe.precision != "fp32":
                 result.precision = reduce_precision(files, recipe, judge.kept_samples(), job.progress)
+    runtimes.close()  # Windows cannot rename a file that is open
     deliver_result(judge, [path for target, file in files.items() for path in target.files(file)])
     return result
 

@@ -105,7 +105,7 @@ def test_a_saved_model_without_signatures():
     module.w = tf.Variable(1.0)
     tf.saved_model.save(module, "saved", signatures={})
 
-    assert_refused("saved", "no signature.*tf.function")
+    assert_refused("saved", "no forward graph.*no signature")
 
 
 def test_a_keras_0_file():
@@ -146,7 +146,7 @@ def test_unknown_and_unsupported_ops_are_named_with_a_cut():
         tf.strings.to_hash_bucket_strong(v1.placeholder(tf.string, [2], "x"), 5, [1, 2], "hash")
 
     assert_refused("custom.pb", r"Tanh \(MyActivation\).*--output add", tfgraft.UnsupportedError)
-    assert_refused(save_frozen(graph), "StringToHashBucketStrong at hash", tfgraft.UnsupportedError)
+    assert_refused(save_frozen(graph), "StringToHashBucketStrong at hash", tfgraft.RequestError)
     assert tfgraft.convert("custom.pb", "out.onnx", outputs="add").verdict == "verified"
 
 

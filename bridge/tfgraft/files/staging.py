@@ -38,7 +38,10 @@ def _cannot_write(path: Path, error: OSError) -> RequestError:
 def staged(target: Path) -> Iterator[Path]:
     """A folder on the target's file system, so that a rename can deliver what is written in it."""
     try:
-        with tempfile.TemporaryDirectory(prefix=".tfgraft-", dir=target.resolve().parent) as folder:
+        beside = target.resolve().parent
+        with tempfile.TemporaryDirectory(
+            prefix=".tfgraft-", dir=beside, ignore_cleanup_errors=True
+        ) as folder:
             if scratch:
                 with (scratch / _LIST).open("ab") as listed:
                     listed.write(os.fsencode(folder) + b"\0")

@@ -63,8 +63,8 @@ def require_safe(graph: Graph, allowed: Callable[[Node], bool] = lambda node: Fa
         )
     if op_def(first.op) is None:
         raise UnsupportedError(
-            f"The outputs need ops that this TensorFlow does not have: {listed}. They come from a custom or "
-            f"contrib library. Cut the model round them with {' or '.join(cuts)}."
+            f"The outputs need ops that this TensorFlow does not have: {listed}. They come from a newer "
+            f"release, or a custom or contrib library. Cut the model round them with {' or '.join(cuts)}."
         )
     raise ModelError(
         f"The outputs need nodes that could reach files, the network or Python, which tfgraft never runs: "

@@ -154,6 +154,9 @@ def serve() -> None:
     global _replies
     _replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # libraries print, and so may a model's own code
+    # On Windows, a library that looks at standard input while it loads would wait for the read below to end.
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for number in staging.STOP_SIGNALS:  # they reach the parent too, which then closes our input
         signal.signal(number, signal.SIG_IGN)
     # Not `gettempdir`: if the folder is gone already, that gives the system's, which would then be deleted.
@@ -163,7 +166,7 @@ def serve() -> None:
     def listen() -> None:
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
-                pending.put(pickle.load(sys.stdin.buffer))
+                pending.put(pickle.load(requests))
         with staging.DELIVERING:
             staging.clean_up(scratch)
             os._exit(0)

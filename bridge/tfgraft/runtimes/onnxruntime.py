@@ -45,6 +45,11 @@ class OnnxRunner:
         self.inputs = list(map(_port, self._session.get_inputs()))
         self.outputs = list(map(_port, self._session.get_outputs()))
 
+    def close(self) -> None:
+        """A session maps the file's external data until it is dropped."""
+        self._session = None
+        self._tracer.cache_clear()
+
     def _open(self, model: onnx.ModelProto | None, **options: Any) -> Any:
         options |= self._settings
         try:

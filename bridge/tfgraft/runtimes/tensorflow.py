@@ -15,7 +15,14 @@ from tfgraft.errors import LimitError, ModelError, RequestError, gist
 from tfgraft.runtimes.arrays import Array, as_bytes
 from tfgraft.runtimes.contrib_ops import CONTRIB_OPS, DETECTION, contrib_op_def, detection_op_def
 from tfgraft.runtimes.dtypes import DType
-from tfgraft.runtimes.tensorflow_protos import ConfigProto, OpDef, RunOptions, TensorProto, package_folder
+from tfgraft.runtimes.tensorflow_protos import (
+    ConfigProto,
+    GraphDef,
+    OpDef,
+    RunOptions,
+    TensorProto,
+    package_folder,
+)
 
 Shape = tuple[int | None, ...] | None
 _LIBRARIES = ("libtensorflow_cc.so.2", "libtensorflow_cc.2.dylib", "python/_pywrap_tensorflow_common.dll")
@@ -131,6 +138,18 @@ def version() -> str:
     return str(_c().TF_Version().decode())
 
 
+def graph_version() -> int:
+    """What this TensorFlow writes as a GraphDef's producer. Each release has a higher one."""
+    result = _owned("Buffer")
+    _call("GraphToGraphDef", _owned("Graph"), result)
+    return int(GraphDef.FromString(_bytes_in(result)).versions.producer)
+
+
+def _bytes_in(buffer: _Pointer) -> bytes:
+    filled = _Buffer.from_address(buffer.value or 0)
+    return ctypes.string_at(filled.data, filled.length)
+
+
 def decode_tensor(proto: Any) -> Array:
     """The values in a TensorProto."""
     return _to_array(_from_proto(proto))
@@ -160,8 +179,7 @@ def op_def(op: str) -> Any:
             _call("GraphGetOpDef", _owned("Graph"), op.encode(), result)
         except RunError:
             return None
-        filled = _Buffer.from_address(result.value or 0)
-        _OP_DEFS[op] = OpDef.FromString(ctypes.string_at(filled.data, filled.length))
+        _OP_DEFS[op] = OpDef.FromString(_bytes_in(result))
     return _OP_DEFS[op]
 
 

@@ -16,7 +16,7 @@ from tfgraft.plan import Address
 from tfgraft.request import limits
 from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
-from tfgraft.runtimes.tensorflow import LoadedGraph, RunError, decode_tensor
+from tfgraft.runtimes.tensorflow import LoadedGraph, RunError, decode_tensor, graph_version
 from tfgraft.runtimes.tensorflow_protos import AttrValue
 from tfgraft.sources.inline import inline_calls
 from tfgraft.sources.old_ops import respell
@@ -160,6 +160,10 @@ def read_graph_def(graph_def: Any, roots: Iterable[str] | None = None) -> tuple[
         except RunError as error:
             raise ModelError(f"The graph is damaged: {error} Copy or export the model again.") from error
         raise
+
+
+def is_newer(graph_def: Any) -> bool:
+    return bool(graph_def.versions.producer > graph_version())
 
 
 def _read(graph_def: Any, roots: Iterable[str] | None) -> tuple[Graph, dict[Address, str]]:

@@ -15,7 +15,7 @@ from tfgraft.plan import GraphFile
 from tfgraft.request.job import Job, Located
 from tfgraft.runtimes.tensorflow_protos import GraphDef, MetaGraphDef, SavedModel, VariableDef
 from tfgraft.sources.checkpoint import locate_checkpoint
-from tfgraft.sources.graph_def import read_graph_def
+from tfgraft.sources.graph_def import is_newer, read_graph_def
 from tfgraft.sources.source import Source
 from tfgraft.sources.variables import Checkpoint, find_loaders
 
@@ -48,6 +48,7 @@ def read(model: Located, job: Job) -> Source:
     source = Source(kind, graph, original, names, chosen={"graph": str(model.path)} if checkpoint else {})
     if checkpoint and not has_variables and not job.recipe.checkpoint:
         _require_frozen_from(graph, checkpoint, model.path)
+    source.is_newer = is_newer(message.graph_def if is_meta else message)
     return with_variables(source, message if is_meta else MetaGraphDef(), checkpoint, job)
 
 

@@ -11,7 +11,7 @@ from tfgraft.plan import SavedModelFolder
 from tfgraft.request.job import Job, Located
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow_protos import AssetFileDef, SavedModel
-from tfgraft.sources.graph_def import read_graph_def
+from tfgraft.sources.graph_def import is_newer, read_graph_def
 from tfgraft.sources.graph_file import checkpoint_for, parse, with_variables
 from tfgraft.sources.initialise import apply_main_op
 from tfgraft.sources.object_graph import add_signature, captures, keys_by_object, traced_functions
@@ -81,6 +81,7 @@ def read(model: Located, job: Job) -> Source:
     source = Source(f"SavedModel (TensorFlow {2 if has_calls else 1})", graph, original, names, assets=assets)
     source.inputs, source.outputs, source.signatures = inputs, outputs, keys
     source.lacks_signature = key is None and meta.HasField("object_graph_def")
+    source.is_newer = is_newer(meta.graph_def)
     source.options |= {"signature", "tags"}
     with_variables(source, meta, checkpoint, job)
     if not job.recipe.checkpoint:

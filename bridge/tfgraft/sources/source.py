@@ -49,6 +49,8 @@ class Source:
     # Which of the options that only some formats take apply to this one.
     options: frozenset[str] = frozenset({"bypass"})
     written_by: str | None = None
+    # Whether that is a later TensorFlow than the installed one.
+    is_newer: bool = False
     # The files and the parts of them that were used, wherever there could have been others.
     chosen: dict[str, str] = field(default_factory=dict)
     # Names to tensors, where the format declares an interface.

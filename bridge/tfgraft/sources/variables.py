@@ -1,6 +1,9 @@
 """A checkpoint's values, and which of them each variable gets."""
 
 import math
+import os
+import shutil
+import sys
 import tempfile
 from contextlib import ExitStack
 from functools import cached_property
@@ -14,6 +17,7 @@ from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import CheckpointReader, RunError
 from tfgraft.sources.checkpoint_files import V1_SHARD, files_of
 
+_link = shutil.copyfile if sys.platform == "win32" else os.symlink  # there, links take a privilege
 _MOST_COMPRESSION = 32  # V1 checkpoints use Snappy, which packs at most 22 bytes into one
 
 
@@ -30,7 +34,7 @@ class Checkpoint:
             links = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfgraft-")))
             self.pattern = str(links / f"checkpoint{prefix.name.removeprefix(stem)}")
             for path in files:
-                (links / f"checkpoint{path.name.removeprefix(stem)}").symlink_to(path)
+                _link(path, links / f"checkpoint{path.name.removeprefix(stem)}")
 
     @cached_property
     def _reader(self) -> CheckpointReader:

@@ -48,7 +48,9 @@ class OnnxRuntime(Target):
     def open(self, file: Path, has_loops: bool) -> Runner:
         from tfgraft.runtimes.onnxruntime import OnnxRunner
 
-        return OnnxRunner(file, self.recipe.time_limit if has_loops else None)
+        return self.stack.enter_context(
+            closing(OnnxRunner(file, self.recipe.time_limit if has_loops else None))
+        )
 
     def _in_child(self, class_name: str, *args: object) -> Remote:
         child = self.stack.enter_context(closing(Child(self.title)))

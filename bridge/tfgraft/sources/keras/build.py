@@ -1,10 +1,10 @@
 """Builds a model from its config, with the Keras generation that wrote it and without running its code."""
 
-import importlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from tfgraft.errors import ModelError, TfgraftError, gist
 from tfgraft.request.job import Job
 from tfgraft.sources.keras.files import Architecture
 from tfgraft.sources.keras.lambdas import Setting
+from tfgraft.sources.keras.library import keras_2, keras_3
 from tfgraft.sources.keras.own_code import OwnCode
 from tfgraft.sources.keras.safety import CUSTOM_ADVICE, require_no_code
 from tfgraft.sources.keras.storage import serialised_objects, weight_budget
@@ -43,10 +44,10 @@ class Built:
 def build_model(architecture: Architecture, stored: int, job: Job) -> Built:
     """`stored` is how many numbers the weights' files hold, which bounds what the config may allocate."""
     path, trust_code = architecture.path, job.recipe.trust_code
-    with keras_errors(path):
+    with _blaming_an_old_keras(architecture):
         config = json.loads(json.dumps(architecture.config))  # it is edited here, and by Keras
         writer = _writer(architecture)
-        keras = importlib.import_module("keras" if writer.release >= (3,) else "tf_keras")
+        keras = keras_3() if writer.release >= (3,) else keras_2()
         setting = Setting(
             path, keras, writer, OwnCode(job.recipe.imports, job.custom_objects, keras), trust_code
         )
@@ -65,6 +66,23 @@ def build_model(architecture: Architecture, stored: int, job: Job) -> Built:
             if not model.built:
                 model = built_on_inputs(model, keras, job)
         return Built(model, setting, order, upgrade.dropped)
+
+
+@contextmanager
+def _blaming_an_old_keras(architecture: Architecture) -> Iterator[None]:
+    try:
+        with keras_errors(architecture.path):
+            yield
+    except ModelError as error:
+        written = Writer(architecture.version or "2")
+        if (installed := Writer(version("keras"))).release[:1] == (
+            3,
+        ) and installed.release < written.release:
+            error.args += (
+                f"It is from Keras {written.version}, and the installed {installed.version} may be too old. "
+                "Upgrade Keras.",
+            )
+        raise
 
 
 def _writer(architecture: Architecture) -> Writer:

@@ -1,6 +1,5 @@
 """Rewrites the layers of Keras 1, some of which lived on in Keras 2.0 and 2.1, as those of Keras 2."""
 
-import importlib
 import re
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +9,7 @@ import tensorflow as tf
 
 from tfgraft.errors import ModelError
 from tfgraft.sources.keras.lambdas import Setting
+from tfgraft.sources.keras.library import keras_2
 from tfgraft.sources.keras.stand_ins import Formula
 
 Config = dict[str, Any]
@@ -144,7 +144,7 @@ def formula_of(kind: str, config: Config, activation: Callable[[str], Any]) -> F
 
 
 def _dot(inputs: list[Any], axes: Any, is_cosine: bool) -> Any:
-    dot = partial(importlib.import_module("tf_keras").backend.batch_dot, axes=axes)
+    dot = partial(keras_2().backend.batch_dot, axes=axes)
     x, y = inputs
     if max(len(x.shape), len(y.shape)) > 3:
         raise ValueError("Keras 1's dot product of more than three dimensions depended on its backend.")

@@ -1,12 +1,12 @@
 """The function of a Lambda layer: read from its stored code, or else taken from the user's own."""
 
 import base64
-import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from importlib.util import find_spec
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ import tensorflow as tf
 from tfgraft.errors import ModelError, gist
 from tfgraft.sources.keras.bytecode.machine import Program
 from tfgraft.sources.keras.bytecode.unmarshal import UnreadableError
+from tfgraft.sources.keras.library import keras_2
 from tfgraft.sources.keras.names import plain_function
 from tfgraft.sources.keras.own_code import OwnCode
 from tfgraft.sources.keras.pure_world import MissingNameError, PureWorld
@@ -122,9 +123,11 @@ class StoredFunction:
                 "tf": tf,
                 "np": np,
                 "keras": self._setting.keras,
-                "K": importlib.import_module("tf_keras.backend"),
+                "K": (keras_2() if find_spec("tf_keras") else self._setting.keras).backend,
             }
-            load = importlib.import_module("keras.src.utils.python_utils").func_load
+            utilities = self._setting.keras.src.utils
+            is_keras_3 = self._setting.keras.__name__ == "keras"
+            load = (utilities.python_utils if is_keras_3 else utilities.generic_utils).func_load
             data, defaults, closure = self._code
             function = load(
                 base64.b64encode(data).decode(), defaults, closure, names | self._setting.own.names

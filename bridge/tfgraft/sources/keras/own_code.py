@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgraft.errors import RequestError, gist
+from tfgraft.sources.keras.library import keras_2
 from tfgraft.sources.keras.names import KERAS, home
 
 
@@ -112,10 +113,10 @@ def _searching(folder: Path) -> Iterator[None]:
 
 
 def _as_keras_2(name: str) -> ModuleType:
-    keras_2 = importlib.import_module("tf_keras")
+    keras = keras_2()
     if name == "tensorflow":
         view = ModuleType(name)
-        vars(view).update(keras=keras_2, __getattr__=lambda member: getattr(tf, member))
+        vars(view).update(keras=keras, __getattr__=lambda member: getattr(tf, member))
         return view
     before, is_keras, rest = f".{name}".partition(".keras")
     if not is_keras or before not in ("", ".tensorflow", ".tensorflow.python"):

@@ -15,6 +15,7 @@ import tensorflow as tf
 
 from tfgraft.sources.keras.bytecode.decode import NULL
 from tfgraft.sources.keras.bytecode.unmarshal import UnreadableError
+from tfgraft.sources.keras.library import keras_2
 from tfgraft.sources.keras.names import home, is_plain
 from tfgraft.sources.keras.own_code import OwnCode
 from tfgraft.sources.keras.writer import Writer
@@ -202,7 +203,7 @@ class PureWorld:
         elif root == "keras" and rest.startswith("backend"):
             if self._writer.is_theano and re.search("conv|pool", rest):
                 raise UnreadableError(f"calls Theano's {rest}")
-            yield _follow(importlib.import_module("tf_keras"), rest)
+            yield _follow(keras_2(), rest)
             yield _follow(importlib.import_module("keras"), rest.replace("backend", "ops", 1))  # `ops as K`
         elif root == "keras":
             yield _follow(self._keras, rest)

@@ -65,7 +65,7 @@ def grid_of(tensor: Any) -> Grid | None:
 
 def value_of(tensor: Any, model: Any, content: bytes) -> Array | None:
     """None unless the file stores it."""
-    if tensor.externalBuffer:
+    if getattr(tensor, "externalBuffer", 0):  # early schemas lack it
         raise UnsupportedError(
             f"Tensor {stored_name(tensor)} lies in another file. Export the model as one file."
         )
