@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 
-from tfgraft.errors import TfgraftError, UnsupportedError, own_faults
+from tfgraft.errors import RequestError, TfgraftError, UnsupportedError, own_faults
 from tfgraft.files.onnx_file import save_onnx
 from tfgraft.files.record import with_recorded_options, write_record
 from tfgraft.files.staging import staged
@@ -17,8 +17,7 @@ from tfgraft.judge.judge import Judge
 from tfgraft.operate.draft import Draft, pass_errors, port_of
 from tfgraft.operate.onnx_cuts import cut_onnx
 from tfgraft.operate.surgery import bounds_by_axis, interface_passes, operate, require_noise_kept
-from tfgraft.precision.budget import default_budget
-from tfgraft.precision.reduce import reduce_precision
+from tfgraft.precision.reduce import reduce_precision, verify_reduced
 from tfgraft.prepare.prepare import prepare
 from tfgraft.questions import complete_choices
 from tfgraft.report.outcome import deliver_result, reporting_failure
@@ -86,11 +85,14 @@ def convert(job: Job) -> Result:
     result = Result(
         job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped, chosen=draft.chosen
     )
-    judge = Judge(job, draft.plan, result)
+    judge, is_reduced = Judge(job, draft.plan, result), recipe.precision != "fp32"
     with reporting_failure(judge), ThreadPoolExecutor(1) as aside, ThreadPoolExecutor() as pool:
         # TensorFlow loads and runs the model while the file is simplified, written and opened.
         if recipe.verify:
-            loaded, started = aside.submit(lambda: judge.reference), aside.submit(judge.start, bounds)
+            loaded, started = (
+                aside.submit(lambda: judge.reference),
+                aside.submit(judge.start, bounds, is_reduced),
+            )
         job.progress("Simplifying")
         with pass_errors():
             simplify(graph := draft.graph)
@@ -104,8 +106,8 @@ def convert(job: Job) -> Result:
             converted = [judge.open(target, file, loops, onnx) for target, file in files.items()]
             started.result()
             judge.check(converted)
-            if recipe.precision != "fp32":
-                result.precision = reduce_precision(files, recipe, judge.kept_samples(), job.progress)
+            if is_reduced:
+                result.precision = reduce_precision(judge, files, loops)
     runtimes.close()  # Windows cannot rename a file that is open
     deliver_result(judge, [path for target, file in files.items() for path in target.files(file)])
     return result
@@ -130,9 +132,12 @@ def verify(job: Job) -> Result:
         converted = judge.open(target, file, contents.has_loops)
         result.inputs, result.outputs = converted.runner.inputs, converted.runner.outputs
         is_reduced = contents.is_reduced and job.recipe.precision != "fp32"
+        if job.recipe.budget and not is_reduced:
+            raise RequestError(f"--budget is for reduced files, and {file.name} is not one. Use --threshold.")
+        judge.start(converted.bounds(), is_reduced)
         if is_reduced:
-            converted.notes.append(f"the file is {job.recipe.precision}, so the default budget applies")
-        judge.start(converted.bounds(), (lambda want: default_budget([want])) if is_reduced else None)
-        judge.check([converted])
+            verify_reduced(judge, converted)
+        else:
+            judge.check([converted])
     deliver_result(judge, [])
     return result

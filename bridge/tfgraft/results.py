@@ -116,21 +116,34 @@ class PrecisionResult:
     returned_to_float: tuple[str, ...] = ()
     # Nodes that stay float32 because their numbers would overflow or fade in float16.
     out_of_range: tuple[str, ...] = ()
+    # Layers that keep their small weights, and that the guard made compute in float32.
+    float_arithmetic: tuple[str, ...] = ()
+    # How many of the layers compute in the reduced precision.
+    reduced_arithmetic: int = 0
+    trials: int = 1
+    data: Literal["generated", "given"] = "given"
 
     def __str__(self) -> str:
-        scores = "; ".join(
-            f"{output} {key} {self.measures[output][key]:.4g} (budget {bound:.4g})"
-            for output, budget in self.budget.items()
-            for key, bound in budget.items()
-            if key in self.measures[output]
+        share, kept = self.bytes_after / self.bytes_before, len(self.returned_to_float)
+        layers = f", {self.reduced_arithmetic} of {self.layers} layers compute in it" * (
+            not self.weights_only
         )
-        kept = f", {len(self.returned_to_float)} of {self.layers} layers returned to float"
-        share = self.bytes_after / self.bytes_before
+        layers += f", {kept} of {self.layers} layers returned to float" * bool(kept)
+        scores = "; ".join(f"{name} {self._scores(name)}" for name in self.budget)
         return (
             f"{self.file}: {self.precision}{' weights' if self.weights_only else ''}, "
-            f"{share:.2f} of the fp32 size{kept if self.returned_to_float else ''}; "
-            f"on {self.held_out_samples} held-out samples: {scores}"
+            f"{share:.2f} of the fp32 size{layers}; "
+            f"on {self.held_out_samples} held-out {'generated ' * (self.data == 'generated')}samples: {scores}"
         )
+
+    def _scores(self, output: str) -> str:
+        found, texts = self.measures[output], []
+        for key, bound in self.budget[output].items():
+            if key in found:
+                raw = found.get(f"{key}_with_ties", found[key])
+                ties = f"; {raw:.4g} counting near ties" * (raw != found[key])
+                texts.append(f"{key} {found[key]:.4g} (budget {bound:.4g}{ties})")
+        return ", ".join(texts) or "within its tolerance"
 
 
 @dataclass

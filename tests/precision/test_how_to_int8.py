@@ -16,7 +16,7 @@ def python(*arguments):
 
 
 def test_the_page_works_as_written(tmp_path):
-    pytest.importorskip("nncf")
+    pytest.importorskip("openvino")
     train, in_onnxruntime, in_openvino = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
     [command] = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
 
@@ -26,5 +26,5 @@ def test_the_page_works_as_written(tmp_path):
     weights = 4 * 6 * 6 * 32 * 128
     assert max((tmp_path / name).stat().st_size for name in ("digits.onnx", "digits.bin")) < 0.3 * weights
     for lines, other in ((in_onnxruntime, "openvino"), (in_openvino, "onnxruntime")):
-        absent = [other, "tfgraft", "tensorflow", "keras", "onnx", "nncf"]
+        absent = [other, "tfgraft", "tensorflow", "keras", "onnx"]
         assert python("-c", f"import sys; sys.modules.update(dict.fromkeys({absent}))\n{lines}") == "7\n"

@@ -51,7 +51,7 @@ _FLAGS = {
     "openvino": _switch("--openvino/--no-openvino", "Also write OUT.xml and OUT.bin."),
     "device": _value("--device", "NAME", "The OpenVINO device to run on (CPU)."),
     "bounds": _many("--bounds", "DIM=MIN..MAX", "Bound a named dimension for OpenVINO."),
-    "precision": _value("--precision", "fp32|fp16|int8", "int8 is calibrated on --data."),
+    "precision": _value("--precision", "fp32|fp16|int8|int8-dynamic", "int8 is calibrated on --data."),
     "weights_only": _switch("--weights-only", "Reduce only the weights; needs no data."),
     "budget": _many("--budget", "KEY=V", "The accuracy to keep, such as top1=0.995."),
     "nchw": _many("--nchw", "NAME", "Give this input or output its channels first."),
@@ -77,7 +77,7 @@ _KEYS = {
         openvino bounds precision weights_only budget nchw image_input rename save_recipe""",
     "inspect": f"{_MODEL} outputs",
     "get": f"npz {_MODEL} {_DATA}",
-    "verify": f"{_MODEL} {_EDITS} {_DATA} {_JUDGING} map",
+    "verify": f"{_MODEL} {_EDITS} {_DATA} {_JUDGING} map budget",
     "bench": "threads batch seconds inputs device",
 }
 

@@ -20,12 +20,12 @@ from tfgraft.runtimes.outline import Outline
 from tfgraft.samples.files import count_samples
 from tfgraft.samples.generated import Bounds, Generator, resized
 from tfgraft.samples.images import apply_pixels
+from tfgraft.samples.reservoir import Reservoir
 from tfgraft.samples.sample import Sample
 from tfgraft.samples.stream import user_samples
 from tfgraft_passes.claims import BatchSize, State
 
 _AHEAD = 4
-_KEPT_BYTES = 2**30
 _GENERATED_FOR_PRECISION = 16
 
 
@@ -53,9 +53,8 @@ class Feeder:
         self.evidence = Evidence(name for name in plan.outputs if reference.reads_values(name))
         self.total = count_samples(data, recipe.labels)
         self.first: list[Sample] = []
-        self.kept: list[tuple[Values, Values]] = []
+        self.kept, self._keeps = Reservoir(), keep
         self.notes: list[str] = []
-        self._room = _KEPT_BYTES if keep else 0
         self._state: Values = {}
         self._stream: Iterator[tuple[Sample, Values]] = self._generated() if data is None else self._given()
 
@@ -105,15 +104,13 @@ class Feeder:
         feeds |= self._state
         # onnxruntime takes and gives no bfloat16, so the file has float32 in its place.
         feeds |= {name: feeds[name].astype("bfloat16").astype("f4") for name in self._brain_floats}
-        expected = _as_file_gives(self.reference.run(self.model_feeds(feeds)))
+        expected = self.answers(feeds)
         self._state = {name: expected[output] for name, output in self.carried.items()}
         self.evidence.add(expected)
         return expected
 
-    def _keep(self, feeds: Values, expected: Values) -> None:
-        if self._room > 0:
-            self._room -= sum(value.nbytes for value in (*feeds.values(), *expected.values()))
-            self.kept.append((feeds, expected))
+    def answers(self, feeds: Values) -> Values:
+        return _as_file_gives(self.reference.run(self.model_feeds(feeds)))
 
     @cached_property
     def _generator(self) -> Generator:
@@ -133,8 +130,8 @@ class Feeder:
                 self.reference.run_together([self.model_feeds(feeds) for feeds in generator.plan_ahead()])
         yield from generator.samples(self._expect, lambda: bool(self.evidence.weak))
         self.notes += generator.notes
-        for feeds in generator.more(_GENERATED_FOR_PRECISION if self._room else 0):
-            self._keep(feeds, self._expect(feeds))
+        for number, feeds in enumerate(generator.more(_GENERATED_FOR_PRECISION if self._keeps else 0)):
+            self.kept.add(Sample((f"generated sample {number}",), feeds), self._expect(feeds))
 
     def _given(self) -> Iterator[tuple[Sample, Values]]:
         states = [port for port in self.ports if port.name in self.carried]
@@ -147,7 +144,8 @@ class Feeder:
                 expected = self._expect(sample.feeds)
             except ModelError as error:
                 raise RequestError(f"{sample.names[0]} does not fit the model. {error}") from error
-            self._keep(sample.feeds, expected)
+            if self._keeps:
+                self.kept.add(sample, expected)
             first = first or sample
             yield sample, expected
         assert first is not None

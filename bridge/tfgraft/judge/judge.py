@@ -1,7 +1,7 @@
 """Opens the reference and the converted files, compares them, and fills in the result."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -18,9 +18,7 @@ from tfgraft.judge.same_noise import fix_in_onnx
 from tfgraft.judge.tensorflow_reference import TensorFlowReference
 from tfgraft.plan import LiteFile, OnnxFile, Plan
 from tfgraft.request.job import Job
-from tfgraft.request.recipe import Threshold
 from tfgraft.results import Result
-from tfgraft.runtimes.arrays import Array, Values
 from tfgraft.runtimes.onnxruntime import OnnxRunner
 from tfgraft.samples.generated import Bounds
 from tfgraft.targets.target import Target
@@ -53,12 +51,13 @@ class Judge:
             return LiteReference(original, self._plan, self.job.recipe, self._stack)
         return TensorFlowReference(original, self._plan, self.job.recipe, self._stack)
 
-    def start(self, bounds: Bounds, budget: Callable[[Array], Threshold] | None = None) -> None:
-        """Check the claims and get the first answers. `budget` is for a file whose precision is reduced already."""
+    def start(self, bounds: Bounds, is_reduced: bool = False) -> None:
+        """Check the claims and get the first answers. With `is_reduced`, keep them for the accuracy guard."""
         job = self.job
-        keep = job.recipe.precision != "fp32" and not budget
-        self._parity = Parity(Feeder(self.reference, self._plan, job.recipe, job.data, bounds, keep), budget)
-        self._parity.feeder.run_ahead()
+        self.feeder = Feeder(self.reference, self._plan, job.recipe, job.data, bounds, is_reduced)
+        self._parity = Parity(self.feeder)
+        self.threshold_of = self._parity.threshold_of
+        self.feeder.run_ahead()
 
     def open(self, target: Target, file: Path, has_loops: bool, onnx: Path | None = None) -> Converted:
         """Where randomness stays, what runs is a copy of `onnx` that draws the reference's numbers."""
@@ -100,7 +99,3 @@ class Judge:
         result.verdict = "verified"
         if self._plan.claims(Resize):
             result.drift = self.reference.drift(parity.feeder.model_feeds(parity.feeder.first[0].feeds))
-
-    def kept_samples(self) -> list[tuple[Values, Values]]:
-        """The samples with the reference's answers, by the names and in the layouts of the first file checked."""
-        return [self.trials[0].file.as_file(feeds, expected) for feeds, expected in self._parity.feeder.kept]

@@ -23,7 +23,7 @@ from tfgraft.judge.steps import compare_layers, is_within_spread
 from tfgraft.request.progress import Progress
 from tfgraft.request.recipe import Threshold
 from tfgraft.results import Check, Divergence, OutputCheck
-from tfgraft.runtimes.arrays import Array, Values, is_half
+from tfgraft.runtimes.arrays import Values, is_half
 from tfgraft.runtimes.runner import Traced
 from tfgraft.samples.sample import Sample
 from tfgraft_passes.claims import NewName, Resize
@@ -80,23 +80,22 @@ class Trial:
 
 
 class Parity:
-    """`budget` gives the threshold of an output whose precision was reduced on purpose."""
+    """Compares files with the reference, on the samples of one feeder."""
 
-    def __init__(self, feeder: Feeder, budget: Callable[[Array], Threshold] | None = None) -> None:
-        self.feeder, self._budget = feeder, budget
+    def __init__(self, feeder: Feeder) -> None:
+        self.feeder = feeder
         self._reference, self._plan, self._recipe = feeder.reference, feeder.plan, feeder.recipe
         old_names = {claim.to: name for name, claim in self._plan.claims(NewName).items()}
         self._thresholds = {old_names.get(name, name): x for name, x in self._recipe.thresholds.items()}
         for name in sorted(self._thresholds.keys() - {"*", *self._plan.outputs}):
             hint = suggestion(name, self._plan.outputs)
             raise RequestError(f"--threshold {name}: the model has no such output.{hint}")
-        is_chosen = budget or self._thresholds or {"rtol", "atol"} & self._recipe.model_fields_set
+        is_chosen = self._thresholds or {"rtol", "atol"} & self._recipe.model_fields_set
         self._is_default = not is_chosen
 
     def check(self, files: Sequence[Converted], progress: Progress) -> list[Trial]:
         trials, done = [Trial(file) for file in files], 0
-        # Rounding to fewer bits is judged on ordinary inputs.
-        will_explore = self.feeder.is_generated and not self._budget
+        will_explore = self.feeder.is_generated
 
         def samples() -> Iterator[tuple[Sample, Values]]:
             yield from self.feeder
@@ -139,10 +138,11 @@ class Parity:
         is_ranked = any(step.op.startswith(RANKERS) for step in self.feeder.outline.steps)
         return in_order_of(expected, got) if is_ranked else got
 
-    def _tally(self, name: str, want: Array) -> Tally:
-        threshold = self._thresholds.get(name) or self._thresholds.get("*")
-        threshold = threshold or (self._budget(want) if self._budget else None)
-        return Tally(name, self._recipe.rtol, self._recipe.atol, threshold)
+    def threshold_of(self, output: str) -> Threshold | None:
+        return self._thresholds.get(output) or self._thresholds.get("*")
+
+    def _tally(self, name: str) -> Tally:
+        return Tally(name, self._recipe.rtol, self._recipe.atol, self.threshold_of(name))
 
     def _compare(self, trial: Trial, sample: Sample, expected: Values) -> bool:
         """False if the sample was set aside."""
@@ -173,15 +173,13 @@ class Parity:
             return False
         worst, rows = 0.0, len(sample.names)
         for name, want in judged.expected.items():
-            tally = trial.tallies.get(name) or trial.tallies.setdefault(name, self._tally(name, want))
+            tally = trial.tallies.get(name) or trial.tallies.setdefault(name, self._tally(name))
             if sample.is_derived and not tally.judges_elements:
                 continue  # a share or an average is one of the user's own samples
             theirs, slack, raw = got[name], judged.slack.get(name, 0.0), expected[name]
             if not judged.slack and want.shape == theirs.shape:
                 want, theirs, raw = map(sample.unpadded, (want, theirs, raw))
-            # A reduced precision is judged against the whole tensor, as its budget was.
-            shares = None if self._budget else columns.get(name)
-            is_measured = not sample.is_aimed
+            shares, is_measured = columns.get(name), not sample.is_aimed
             found = tally.add(theirs, want, sample.names, sample.labels, slack, shares, raw, is_measured)
             worst = max(worst, found)
         if sample.is_aimed and worst <= 1:

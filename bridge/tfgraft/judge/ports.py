@@ -121,13 +121,14 @@ class Converted:
     def _in_file_layout(self, name: str, value: Array) -> Array:
         return np.ascontiguousarray(value.transpose(self._perms[name])) if name in self._perms else value
 
-    def _feeds(self, feeds: Mapping[str, Array]) -> Values:
+    def as_file(self, feeds: Mapping[str, Array]) -> Values:
+        """Inputs by the file's names, and in its layouts."""
         moved = {port.name: self._in_file_layout(name, feeds[name]) for name, port in self._inputs.items()}
         return moved | self._settings
 
     def run(self, feeds: Mapping[str, Array], expected: Values) -> Values:
         """`expected` gives the outputs' shapes, by which they may have to be paired."""
-        values = self.runner.run(self._feeds(feeds))
+        values = self.runner.run(self.as_file(feeds))
         if not self._outputs:
             ports = [Port(name, value.dtype.name, value.shape) for name, value in values.items()]
             wanted = {name: (tensor, expected[name].shape) for name, tensor in self._plan.outputs.items()}
@@ -139,7 +140,7 @@ class Converted:
         if not isinstance(self.runner, OnnxRunner):
             return None
         runner = self.runner.cut_at(dtypes)
-        return lambda feeds, values: self._answers(runner.run(self._feeds(feeds) | values))
+        return lambda feeds, values: self._answers(runner.run(self.as_file(feeds) | values))
 
     def traced_answers(self, rows: list[Traced], got: Values) -> Values:
         """The outputs within a trace. One that no input changes is not traced, and is as in `got`."""
@@ -152,15 +153,10 @@ class Converted:
             x: got[x].transpose(np.argsort(self._perms[x])) for x in got.keys() & self._perms.keys()
         }
 
-    def as_file(self, feeds: Values, expected: Values) -> tuple[Values, Values]:
-        """A sample and its answers, by the file's names and in its layouts."""
-        answers = {port.name: self._in_file_layout(x, expected[x]) for x, port in self._outputs.items()}
-        return self._feeds(feeds), answers
-
     @cached_property
     def outline(self) -> Outline:
         found = self.runner.outline() or Outline()
         return replace(found, inputs={name: port.name for name, port in self._inputs.items()})
 
     def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
-        return self.runner.trace(self._feeds(feeds), only_integers)
+        return self.runner.trace(self.as_file(feeds), only_integers)

@@ -1,111 +1,185 @@
-"""The accuracy guard: return the most sensitive layers to float until a reduced model is within budget."""
+"""The accuracy guard: runs a reduced file on the reference's samples, and holds it against the budget."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
+from tfgraft.errors import ParityError
+from tfgraft.judge.judge import Judge
+from tfgraft.judge.measures import Tally, mismatch
+from tfgraft.judge.ports import Converted
+from tfgraft.judge.ranked import RANKERS
+from tfgraft.precision.budget import Bounds, Output, outputs_of, with_asked
+from tfgraft.precision.detections import Detections
+from tfgraft.precision.halves import Case, deal, rows_stand_alone
+from tfgraft.precision.meters import Classes, Columns
+from tfgraft.request.recipe import Budget, Threshold
+from tfgraft.results import OutputCheck
+from tfgraft.runtimes.arrays import Values, comparable
 
-from tfgraft.judge.measures import Tally, errors, mismatch, scale_of
-from tfgraft.precision.budget import shortfalls
-from tfgraft.request.recipe import Threshold
-from tfgraft.runtimes.arrays import Array, comparable, is_inexact
-from tfgraft.runtimes.child import Remote
-
-Progress = Callable[[str], object]
-_MOST_GROUPS = 48  # of neighbouring layers, each of which costs one trial to rank
-_RANKING_SAMPLES = 16
+AT_MOST = {"max_abs", "column_error", "mean_column_error"}
+_OF_ELEMENTS = {"rtol", "atol"}
 
 
-class Sample(NamedTuple):
-    """Arrays by the ONNX file's port names. `expected` comes from TensorFlow."""
+class Gauge:
+    """Gathers the measures of one output. `threshold` is a further condition, which is taken at its word."""
 
-    feeds: Mapping[str, Array]
-    expected: Mapping[str, Array]
+    def __init__(self, output: Output, threshold: Threshold | None = None) -> None:
+        self.output, self.threshold = output, threshold
+        tolerance = {key: x for key, x in output.budget.items() if key in _OF_ELEMENTS}
+        self._tally = Tally(output.name, threshold=Threshold(**tolerance))
+        self._literal = Tally(output.name, threshold=threshold)
+        self._columns = None if output.units is None else Columns(output.units)
+        self._classes = Classes(output.decides) if output.decides else None
+        self._detections = Detections(output.listing) if output.listing else None
+        meters: list[Columns | Classes | Detections | None] = [self._columns, self._classes, self._detections]
+        self._meters = list(filter(None, meters))
+
+    def add(self, got: Values, case: Case) -> None:
+        output, sample = self.output, case.sample
+        got, want = ({x: sample.unpadded(y) for x, y in side.items()} for side in (got, case.expected))
+        theirs, ours = got[output.name], want[output.name]
+        if self.threshold:
+            self._literal.add(theirs, ours, sample.names)
+        if self._detections:
+            try:
+                return self._detections.add(got, want)
+            except ValueError:
+                self._tally.problem = f"its lists differ in length on {sample.names[0]}"
+                return None
+        self._tally.add(theirs, ours, sample.names, sample.labels)
+        if mismatch(theirs, ours) or not ours.size:
+            return None
+        theirs, ours = comparable(theirs), comparable(ours)
+        if self._columns:
+            self._columns.add(theirs, ours)
+            theirs, ours = (x.argmax(-1) if self._classes else x for x in (theirs, ours))
+        if self._classes:
+            if output.scores and output.ties:
+                scores = comparable(want[output.scores])
+                theirs = output.ties.settled(theirs.ravel(), scores.reshape(-1, scores.shape[-1]))
+            self._classes.add(theirs.ravel(), ours.ravel())
+        return None
+
+    @property
+    def measures(self) -> dict[str, float]:
+        found, key = self._tally.measures, self.output.decides
+        if self.output.ties and key:
+            found[f"{key}_with_ties"] = found.get(key, found.get("agreement", 1))
+        for meter in self._meters:
+            found |= meter.measures
+        return found
+
+    @property
+    def bounds(self) -> Bounds:
+        return self.output.budget | (self.threshold.model_dump(exclude_none=True) if self.threshold else {})
+
+    def shortfalls(self) -> list[str]:
+        """Why the output is over its budget; empty if it is not."""
+        measures, budget = self.measures, self.output.budget
+        if self._tally.problem or math.isinf(measures.get("max_abs", 0)):
+            return [self._tally.problem or "NaN or infinity stands where the reference has a number"]
+        where = {key: f" ({text})" for meter in self._meters for key, text in meter.culprits.items()}
+        found = [
+            f"{key} is {measures[key]:.4g}{where.get(key, '')}, and the budget is {bound:.4g}"
+            for key, bound in budget.items()
+            if key in measures and not (measures[key] <= bound if key in AT_MOST else measures[key] >= bound)
+        ]
+        if budget.keys() & _OF_ELEMENTS and self._tally.worst > 1:
+            found.append(f"an error is {self._tally.worst:.3g} times its tolerance")
+        if self.threshold and not (literal := self._literal.result()).passed:
+            found.append(literal.problem or f"an error is {literal.worst:.3g} times its threshold")
+        return found
+
+    def result(self) -> OutputCheck:
+        problem = "; ".join(self.shortfalls()) or None
+        return replace(self._tally.result(), passed=not problem, problem=problem, measures=self.measures)
 
 
 @dataclass(frozen=True)
-class Trial:
-    in_float: tuple[str, ...]
-    held_out: list[Tally]
+class Verdict:
+    """`gauges` are of the held-out half, or else of the samples on which the file failed."""
+
+    gauges: list[Gauge]
     problems: list[str]
 
+    @property
+    def distance(self) -> float:
+        """One number by which to choose between two files that both fail."""
+        found = [gauge.measures for gauge in self.gauges]
+        shares = ("top1", "pixel_agreement", "matched")
+        errors = (x.get("mean_column_error", 0) + sum(1 - x.get(key, 1) for key in shares) for x in found)
+        return sum(errors) if found else math.inf
 
-@dataclass(frozen=True)
+
+def _verdict(gauges: list[Gauge]) -> Verdict:
+    return Verdict(gauges, [f"for {x.output.name}, {text}" for x in gauges for text in x.shortfalls()])
+
+
 class Guard:
-    """Judges what a reducer builds. A reducer is a child that serves `build` and `run`."""
+    """`convert` and `verify` both judge a reduced file with this, so that they agree."""
 
-    calibration: Sequence[Sample]
-    held_out: Sequence[Sample]
-    budgets: Mapping[str, Threshold]
-    channels_first: Collection[str]
-    progress: Progress
-    time_limit: float
+    def __init__(self, judge: Judge) -> None:
+        feeder, recipe = judge.feeder, judge.job.recipe
+        cases = [Case(*pair) for pair in feeder.kept.drawn()]
+        self.is_generated, self._progress = feeder.is_generated, judge.job.progress
 
-    def trial(self, reducer: Remote, in_float: Sequence[str]) -> Trial:
-        """Both halves of the data must fit, so that a search cannot just get lucky on one."""
-        reducer.call("build", set(in_float), doing="reducing the precision")
-        held_out = self._tallies(reducer, self.held_out)
-        problems = [text for tally in held_out for text in shortfalls(tally)]
-        if not problems:
-            problems = [x for tally in self._tallies(reducer, self.calibration) for x in shortfalls(tally)]
-        return Trial(tuple(in_float), held_out, problems)
+        def gives(case: Case) -> bool:
+            got = feeder.answers(case.sample.feeds)
+            return all(Tally(x, 1e-2, 1e-2).add(got[x], want) <= 1 for x, want in case.expected.items())
 
-    def _run(self, reducer: Remote, sample: Sample) -> Mapping[str, Array]:
-        feeds = dict(sample.feeds)
-        return dict(reducer.call("run", feeds, doing="running the model", seconds=self.time_limit))
+        takes_any_batch = all(port.shape and not isinstance(port.shape[0], int) for port in feeder.ports)
+        self.by_rows = takes_any_batch and rows_stand_alone(cases, gives)
+        self.calibration, self.held_out = deal(cases, self.by_rows)
+        cases = self.calibration + self.held_out
+        is_ranked = any(step.op.startswith(RANKERS) for step in feeder.outline.steps)
+        outputs = outputs_of([case.expected for case in cases], is_ranked, self.is_generated)
+        asked = recipe.budget.model_dump(exclude_none=True) if recipe.budget else {}
+        tolerance = recipe.model_dump(include=_OF_ELEMENTS & recipe.model_fields_set)
+        self._outputs: list[tuple[Output, Threshold | None]] = []
+        for output, budget in zip(
+            outputs, with_asked(asked, [_measured(x, cases) for x in outputs]), strict=True
+        ):
+            threshold = judge.threshold_of(output.name)
+            typed: Bounds = budget or ({} if threshold or output.listing else tolerance)
+            self._outputs.append(
+                (replace(output, budget=typed if typed or threshold else output.budget), threshold)
+            )
+            # The other outputs of a listing have no budget of their own.
+            others = (*output.listing.names[1:], *output.listing.counts) if output.listing else ()
+            self._outputs += [(Output(x, {}), y) for x in others if (y := judge.threshold_of(x))]
 
-    def _tallies(self, reducer: Remote, samples: Sequence[Sample]) -> list[Tally]:
-        tallies = [Tally(name, threshold=budget) for name, budget in self.budgets.items()]
-        for sample in samples:
-            got = self._run(reducer, sample)
-            for tally in tallies:
-                pair = got[tally.name], sample.expected[tally.name]
-                if tally.name in self.channels_first:
-                    pair = np.moveaxis(pair[0], 1, -1), np.moveaxis(pair[1], 1, -1)
-                tally.add(*pair)
-        return tallies
+    def _gauges(self) -> list[Gauge]:
+        return [Gauge(*pair) for pair in self._outputs]
 
-    def rank(self, reducer: Remote, layers: Sequence[str]) -> list[list[str]]:
-        """Groups of layers, by how far the outputs move when only that group is reduced."""
-        size = -(-len(layers) // _MOST_GROUPS)
-        groups = [list(layers[start : start + size]) for start in range(0, len(layers), size)]
-        harm = []
-        for number, group in enumerate(groups, 1):
-            self.progress(f"Measuring the sensitivity of layer {number} of {len(groups)}")
-            reducer.call("build", set(layers) - set(group), doing="reducing the precision")
-            samples = self.calibration[:_RANKING_SAMPLES]
-            harm.append(sum(_distance(self._run(reducer, sample), sample.expected) for sample in samples))
-        return [groups[index] for index in np.argsort(np.negative(harm), kind="stable")]
+    def _run(self, file: Converted, cases: Sequence[Case], gauges: Sequence[Gauge], stage: str) -> None:
+        for done, case in enumerate(cases):
+            self._progress(stage, done, len(cases))
+            got = file.run(case.sample.feeds, case.expected)
+            for gauge in gauges:
+                gauge.add(got, case)
 
-    def search(self, reducer: Remote, ranked: Sequence[Sequence[str]], naive: Trial) -> Trial:
-        """The fewest leading groups that fit, by doubling and then halving; else the last failure.
+    def on_all(self, file: Converted) -> Verdict:
+        gauges = self._gauges()
+        self._run(file, self.calibration + self.held_out, gauges, "Verifying")
+        return _verdict(gauges)
 
-        The last group is never returned to float, since that would leave nothing reduced.
-        """
-        failed, fitted, best, last = 0, len(ranked), None, naive
-        while fitted - failed > 1:
-            count = (failed + fitted) // 2 if best else min(2 * failed or 1, fitted - 1)
-            in_float = [layer for group in ranked[:count] for layer in group]
-            self.progress(f"Trying with {len(in_float)} of the layers in float")
-            last = self.trial(reducer, in_float)
-            if last.problems:
-                failed = count
-            else:
-                fitted, best = count, last
-        if best is not None and best is not last:
-            return self.trial(reducer, best.in_float)  # the reducer holds its latest build
-        return last
+    def assess(self, file: Converted, stage: str) -> Verdict:
+        """The held-out half is run only for a file that fits the other. It must fit alone, and with the other."""
+        both, held_out = self._gauges(), self._gauges()
+        try:
+            self._run(file, self.calibration, both, stage)
+            if (first := _verdict(both)).problems:
+                return first
+            self._run(file, self.held_out, both + held_out, f"{stage}, on held-out samples")
+        except ParityError as error:  # such as an index that rounding pushed out of range
+            return Verdict([], [str(error)])
+        alone, together = _verdict(held_out), _verdict(both)
+        return together if together.problems and not alone.problems else alone
 
 
-def _distance(got: Mapping[str, Array], expected: Mapping[str, Array]) -> float:
-    """Mean squared error on each output's own scale, at most 1 for each."""
-    total = 0.0
-    for name, want in expected.items():
-        if mismatch(got[name], want):
-            total += 1
-        elif want.size:
-            error = errors(comparable(got[name]), comparable(want))
-            scale = scale_of(comparable(want)) or 1 if is_inexact(want) else 1
-            total += float(np.mean(np.minimum(error / scale, 1) ** 2))
-    return total
+def _measured(output: Output, cases: Sequence[Case]) -> set[str]:
+    """The keys of a budget that apply to the output."""
+    gauge, case = Gauge(output), max(cases, key=lambda x: x.expected[output.name].size)
+    gauge.add(case.expected, case)
+    return (gauge.measures.keys() | (set() if output.listing else _OF_ELEMENTS)) & Budget.model_fields.keys()

@@ -80,7 +80,7 @@ def render_page(result: Result, trials: Sequence[Trial], profile: Sequence[tuple
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     counts = [(f"{name} in {x.file.file}", y.histogram) for x in trials for name, y in x.tallies.items()]
     histograms = [(title, (x / x.max()).round(3).tolist()) for title, x in counts if x.any()]
-    shown = [trial for trial, check in zip(trials, result.checks, strict=True) if not check.passed] or trials
+    shown = [trial for trial, check in zip(trials, result.checks, strict=False) if not check.passed] or trials
     return environment.get_template("page.html").render(
         result=result,
         version=__version__,

@@ -71,7 +71,8 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
     ]
     yield from _block("Drift", drift)
     for reduced in result.precision:
-        kept = [f"  in float: {some(reduced.returned_to_float)}"] if reduced.returned_to_float else []
+        layers = {"in float": reduced.returned_to_float, "float arithmetic": reduced.float_arithmetic}
+        kept = [f"  {what}: {some(names)}" for what, names in layers.items() if names]
         yield from _block("Precision", [str(reduced), *kept], "green")
     yield from _block("Wrote", map(str, result.files))
     yield from _block("Stale", (f"{path} belongs to an earlier model" for path in result.stale), "yellow")

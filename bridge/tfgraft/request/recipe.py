@@ -67,6 +67,20 @@ class Threshold(_Options):
     psnr: Margin | None = None
 
 
+class Budget(Threshold):
+    """What a reduced model must meet. docs/precision.md defines the measures."""
+
+    class_iou: Share | None = None
+    column_error: Margin | None = None
+    mean_column_error: Margin | None = None
+    matched: Share | None = None
+    box_iou: Share | None = None
+
+
+def _as_budget(value: Any) -> Any:
+    return value.model_dump(exclude_unset=True) if isinstance(value, Threshold) else value
+
+
 class Pixels(_Options):
     """How 0..255 pixels become a model's input: reverse the channels if asked, then (pixel - mean) * scale."""
 
@@ -118,9 +132,9 @@ class Recipe(_Options):
     openvino: bool = False
     device: str = "CPU"
     bounds: dict[str, tuple[int, int]] = {}
-    precision: Annotated[Literal["fp32", "fp16", "int8"], BeforeValidator(_lower)] = "fp32"
+    precision: Annotated[Literal["fp32", "fp16", "int8", "int8-dynamic"], BeforeValidator(_lower)] = "fp32"
     weights_only: bool = False
-    budget: Threshold | None = None
+    budget: Annotated[Budget | None, BeforeValidator(_as_budget)] = None
 
     @property
     def input_specs(self) -> list[notation.InputSpec]:
@@ -165,6 +179,7 @@ def _explain(error: Mapping[str, Any]) -> str:
     if error["type"] != "extra_forbidden":
         return f"Option {key} cannot be {error['input']!r}. {error['msg']}."
     nested = len(error["loc"]) > 1
-    known = [*Threshold.model_fields, *Pixels.model_fields] if nested else list(Recipe.model_fields)
+    measures = Budget if error["loc"][0] == "budget" else Threshold
+    known = [*measures.model_fields, *Pixels.model_fields] if nested else list(Recipe.model_fields)
     hint = suggestion(str(error["loc"][-1]), known) or f" The options are: {', '.join(known)}."
     return f"There is no option {key!r}.{hint}"

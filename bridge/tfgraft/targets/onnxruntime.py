@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -41,8 +40,8 @@ class OnnxRuntime(Target):
         from tfgraft_passes.tensors import dtype_of
 
         graph, metadata = load_onnx(file, opset=1)
-        is_half = any(dtype_of(tensor) == "f2" for node in walk(graph) for tensor in node.inputs)
-        is_reduced = is_half or any(node.op == "DequantizeLinear" for node in walk(graph))
+        is_reduced = any(dtype_of(x) in ("f2", "i1") for node in walk(graph) for x in node.inputs)
+        is_reduced |= any(node.op == "DequantizeLinear" for node in walk(graph))
         return Contents(metadata, has_loops(graph), is_reduced)
 
     def open(self, file: Path, has_loops: bool) -> Runner:
@@ -52,13 +51,7 @@ class OnnxRuntime(Target):
             closing(OnnxRunner(file, self.recipe.time_limit if has_loops else None))
         )
 
-    def _in_child(self, class_name: str, *args: object) -> Remote:
-        child = self.stack.enter_context(closing(Child(self.title)))
-        return child.create(class_name, *args, doing="reading the model")
-
-    def reducer(self, file: Path, scratch: Path, layer_of_tensor: Mapping[str, str]) -> Remote:
-        return self._in_child("tfgraft.precision.reduce_onnx:OnnxReducer", file, scratch, self.recipe)
-
     def timer(self, file: Path, threads: int) -> Remote:
-        runner = "tfgraft.runtimes.onnxruntime:OnnxRunner"
-        return self._in_child("tfgraft.runtimes.runner:Timer", runner, file, None, threads)
+        child = self.stack.enter_context(closing(Child(self.title)))
+        model = "tfgraft.runtimes.onnxruntime:OnnxRunner", file, None, threads
+        return child.create("tfgraft.runtimes.runner:Timer", *model, doing="reading the model")

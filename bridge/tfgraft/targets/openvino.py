@@ -16,23 +16,20 @@ from tfgraft.targets.target import Contents, Target
 
 if TYPE_CHECKING:
     from tfgraft.runtimes.arrays import Array, Values
-    from tfgraft.runtimes.runner import Traced
+    from tfgraft.runtimes.runner import Runner, Traced
 
 _RUNTIME = "tfgraft.runtimes.openvino"
 _REDUCED = (b'element_type="f16"', b'element_type="i8"', b"FakeQuantize")
 
 
 class OpenVino(Target):
-    title, suffix, needs_plain_cells = "OpenVINO", ".xml", True
+    title, suffix, needs_plain_cells, chooses_arithmetic = "OpenVINO", ".xml", True, True
     is_ours = staticmethod(is_our_xml)
 
     def __init__(self, recipe: Recipe, stack: ExitStack) -> None:
         super().__init__(recipe, stack)
-        for package in ("openvino", "nncf")[: 1 + (recipe.precision == "int8")]:
-            if find_spec(package) is None:
-                raise RequestError(
-                    f"This needs {package}. In tfgraft's folder, run: pip install '.[openvino]'"
-                )
+        if find_spec("openvino") is None:
+            raise RequestError("This needs openvino. In tfgraft's folder, run: pip install '.[openvino]'")
         preload = [_RUNTIME, *[f"{__name__}_export"] * recipe.openvino]
         self._child = stack.enter_context(closing(Child(self.title, *preload)))
         if recipe.device != "CPU":
@@ -71,10 +68,9 @@ class OpenVino(Target):
     def open(self, file: Path, has_loops: bool) -> _Runner:
         return _Runner(self._read(file), self.recipe.device, self.recipe.time_limit if has_loops else None)
 
-    def reducer(self, file: Path, scratch: Path, layer_of_tensor: Mapping[str, str]) -> Remote:
-        options = self.recipe, layer_of_tensor
-        reducer = "tfgraft.precision.reduce_openvino:OpenVinoReducer"
-        return self._child.create(reducer, file, scratch, *options, doing="reading the model")
+    def close(self, runner: Runner) -> None:
+        assert isinstance(runner, _Runner)
+        runner.model.release()
 
     def timer(self, file: Path, threads: int) -> Remote:
         model = f"{_RUNTIME}:OpenVinoModel", file, self.recipe.device, threads
@@ -85,12 +81,12 @@ class _Runner:
     """`seconds` limits each run."""
 
     def __init__(self, model: Remote, device: str, seconds: float | None) -> None:
-        self._model, self._seconds, self.runtime = model, seconds, f"OpenVINO on {device}"
+        self.model, self._seconds, self.runtime = model, seconds, f"OpenVINO on {device}"
         model.call("compile", doing=f"compiling the model for {device}")
         self.inputs, self.outputs, _ = model.call("describe", doing="reading the model")
 
     def _run(self, method: str, feeds: Mapping[str, Array], *args: Any) -> Any:
-        return self._model.call(method, dict(feeds), *args, doing="running the model", seconds=self._seconds)
+        return self.model.call(method, dict(feeds), *args, doing="running the model", seconds=self._seconds)
 
     def run(self, feeds: Mapping[str, Array]) -> Values:
         return dict(self._run("run", feeds))
@@ -99,7 +95,7 @@ class _Runner:
         """Its constants are the ONNX file's, which `convert` reads."""
 
     def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
-        self._model.call(
+        self.model.call(
             "prepare_trace", only_integers, doing="compiling the model with every tensor as an output"
         )
         return list(self._run("trace", feeds, only_integers))

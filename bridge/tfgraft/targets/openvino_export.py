@@ -28,9 +28,15 @@ def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
     with tempfile.TemporaryDirectory(dir=xml_path.parent) as folder:
         if adapt_for_openvino(graph):
             onnx_path = save_onnx(graph, Path(folder) / "adapted.onnx", metadata)[0]
+        # OpenVINO's converter widens float16 weights. Its plain reader leaves that until the model is compiled.
+        read = (
+            ov.Core().read_model
+            if any(dtype_of(x) == "f2" for x in constants_of(graph))
+            else ov.convert_model
+        )
         for tensor in constants_of(graph):
             tensor.values = tensor.values.flat[:0]  # OpenVINO reads its own copy
-        model = _with_interface(ov.convert_model(onnx_path), graph)
+        model = _with_interface(read(onnx_path), graph)
         _break_ties_by_index(model)
         if bounds:
             shaped = [tensor for tensor in graph.inputs if tensor.shape]

@@ -30,6 +30,10 @@ class Target(ABC):
     suffix: ClassVar[str]
     # Whether it runs only the recurrent cells that ONNX's LSTM, GRU and RNN have by default.
     needs_plain_cells: ClassVar[bool] = False
+    # Whether int8 must have zero points of 0 and float biases. If one wanted target says so, all files do.
+    needs_symmetric_int8: ClassVar[bool] = False
+    # Whether it picks the arithmetic for small weights itself, so that fp16 and int8-dynamic only store them.
+    chooses_arithmetic: ClassVar[bool] = False
 
     def __init__(self, recipe: Recipe, stack: ExitStack) -> None:
         self.recipe, self.stack = recipe, stack
@@ -67,9 +71,8 @@ class Target(ABC):
     @abstractmethod
     def open(self, file: Path, has_loops: bool) -> Runner: ...
 
-    @abstractmethod
-    def reducer(self, file: Path, scratch: Path, layer_of_tensor: Mapping[str, str]) -> Remote:
-        """A `precision.reducer.Reducer` for the file, in a child process."""
+    def close(self, runner: Runner) -> None:  # noqa: B027
+        """Free what `open` holds outside this process, before `stack` would."""
 
     @abstractmethod
     def timer(self, file: Path, threads: int) -> Remote:

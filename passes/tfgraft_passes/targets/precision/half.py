@@ -32,11 +32,13 @@ def fits_half(peak: float) -> bool:
     return peak == 0 or _SMALLEST <= peak <= _LARGEST
 
 
-def compute_in_half(graph: gs.Graph, allowed: Container[str], peaks: Mapping[str, float]) -> list[str]:
+def compute_in_half(
+    graph: gs.Graph, allowed: Container[str], peaks: Mapping[str, float], room: float = 1
+) -> list[str]:
     """Convert the `allowed` nodes that have weights or follow a converted node.
 
-    `peaks` holds the largest magnitude seen in each float32 tensor. The interface keeps its
-    dtypes. Returns the nodes that stay float32 because of their range.
+    `peaks` holds the largest magnitude seen in each float32 tensor, which may be `room` times too small.
+    The interface keeps its dtypes. Returns the nodes that stay float32 because of their range.
     """
     out_of_range: list[str] = []
 
@@ -60,7 +62,9 @@ def compute_in_half(graph: gs.Graph, allowed: Container[str], peaks: Mapping[str
         if node.op not in WEIGHTED and not any(half_of(tensor, editor) for tensor in node.inputs):
             return False
         floats = [tensor for tensor in (*node.inputs, *outputs) if is_float32(tensor)]
-        largest = (peak_of(x.values) if isinstance(x, gs.Constant) else peaks[x.name] for x in floats)
+        largest = [peak_of(x.values) for x in floats if isinstance(x, gs.Constant)]
+        seen = [peaks.get(x.name, np.inf) for x in floats if not isinstance(x, gs.Constant)]
+        largest += [*seen, *(peak * room for peak in seen)]
         if not all(map(fits_half, largest)):
             out_of_range.append(node.name)
             return False
