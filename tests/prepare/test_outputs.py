@@ -1,5 +1,7 @@
 """Which tensors of a training graph are the outputs. In each model, `x` is the input and `y` the prediction."""
 
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -61,6 +63,15 @@ def softmax_for_a_metric(x):
 def guarded_logarithm(x):
     y = tf.nn.softmax(scores(x), name="y")
     minimise(-fed(3) * tf.math.log(tf.clip_by_value(y / tf.reduce_sum(y, 1, True), 1e-9, 1)))
+
+
+def clipped_for_a_logarithm(x):
+    minimise(-fed(3) * tf.math.log(tf.clip_by_value(scores(x, "y"), 1e-10, 1)))
+
+
+def errors_fed_by_hand(x):
+    layer(x, kernel := weights(8, 3), "y")
+    kernel.assign_sub(tf.matmul(x, fed(3), transpose_a=True))
 
 
 def tagger(x):
@@ -206,7 +217,13 @@ def built(model):
             gan,
         ),
         *(perceptual_loss, q_learner, policy, actor_and_two_critics, triplets, inference_tower),
-        *(split_among_towers, loss_without_an_optimiser, gradients_fed_back),
+        *(
+            clipped_for_a_logarithm,
+            errors_fed_by_hand,
+            split_among_towers,
+            loss_without_an_optimiser,
+            gradients_fed_back,
+        ),
     ],
 )
 def test_the_output_is_what_the_author_predicts_with(model):
@@ -369,6 +386,18 @@ def test_an_input_that_the_graph_makes_itself_is_given_by_the_user(is_noise):
 
     assert ports(tfgraft.convert(save_checkpoint(graph), "out.onnx")) == (["x"], ["y"])
     assert_close(run_onnx("out.onnx", x=x[:3]), run_graph(graph, x=x)[:3])
+
+
+def test_a_training_graph_that_was_frozen_whole():
+    graph, prefix = built(guarded_logarithm)
+    with graph.as_default(), v1.Session() as session:
+        v1.train.Saver().restore(session, str(prefix))
+        nodes = [op.name for op in graph.get_operations() if not op.name.startswith("save")]
+        frozen = v1.graph_util.convert_variables_to_constants(session, graph.as_graph_def(), nodes)
+    Path("frozen.pb").write_bytes(frozen.SerializeToString())
+
+    assert ports(tfgraft.convert("frozen.pb", "out.onnx")) == (["x"], ["y"])
+    assert_close(run_onnx("out.onnx", x=X), run_graph(graph, x=X))
 
 
 def test_word_vectors_are_the_output_of_a_sampled_loss():

@@ -44,6 +44,8 @@ def find_outputs(source: Source, graph: Graph, given_inputs: list[str]) -> Found
         trained = Trained(source, flow, heads)
         models, left = trained.models(), trained.left
         others = _uses_of_a_latent(flow, models[0])
+    elif training_steps(flow) and (ends := [x for x in flow.loose_ends if x in flow.per_sample]):
+        models = [ends]
     elif training_steps(flow):  # with no loss to go by, any layer may be the last
         models = [[x] for x in flow.fetchable if flow.nodes[x].op in _ACTIVATIONS]
         models += [[x] for x in reversed(flow.fetchable) if x in flow.layers]

@@ -122,9 +122,8 @@ class Flow(Graph):
                 (x for x in stored if node_of(x) in self._from_variables), stop=self.sums_up
             )
             weights: set[object] = {name for name, x in learned.items() if x.op in kinds.VARIABLES}
-            if not weights and node.op in kinds.LAYERS:  # each use of a constant network holds its own copy
-                values = [x.value for x in map(self.origin, stored) if x.value is not None]
-                weights = {(x.shape, x.flat[:_FINGERPRINT_ELEMENTS].tobytes()) for x in values}
+            if not weights and node.op in kinds.LAYERS:
+                weights = {weight_in(x) for x in map(self.origin, stored) if x.value is not None}
             if weights and node.op not in kinds.FORWARDING and node.op not in kinds.ASSIGNMENTS:
                 found[node.name] = frozenset(weights)
         return found
@@ -175,6 +174,15 @@ class Flow(Graph):
     def loose_ends(self) -> list[str]:
         awaited = {name for node in self.nodes.values() for name in node.controls}
         return [name for name in self.fetchable if not self._readers[name] and name not in awaited]
+
+
+def weight_in(node: Node) -> object:
+    """A variable goes by its name, and a constant by its values, since each use of it may hold its own copy."""
+    return (
+        node.name
+        if node.value is None
+        else (node.value.shape, node.value.flat[:_FINGERPRINT_ELEMENTS].tobytes())
+    )
 
 
 def _operands(node: Node) -> list[str]:

@@ -21,6 +21,7 @@ from tfgraft.prepare.outputs.objectives import Objective
 SQUASHES = kinds.named("Softmax Sigmoid")
 _SCORES = re.compile("CrossEntropy|CTCLoss|^(Log|Log1p|LogSoftmax)$")
 _SIZES = kinds.named("Square Abs Pow L2Loss")
+_GUARDS = kinds.named("Maximum Minimum ClipByValue Add AddV2")
 _PICKS = kinds.GATHERS | kinds.named("GatherNd Sum Mean Max")
 _LOSS = ""  # stands for the loss itself, which is no node's name
 
@@ -135,7 +136,8 @@ class _Way:
         elif judges:
             name = self._before_shared_steps(cuts[-1], judges[0])
             cuts = cuts[: cuts.index(name) + 1] if name in cuts else cuts
-            while len(cuts) > 1 and flow.nodes[cuts[-1]].op in self._made_for(judges[0]):
+            made = self._made_for(judges[0])
+            while len(cuts) > 1 and flow.nodes[cuts[-1]].op in made and cuts[-1] not in flow.weighted:
                 cuts = cuts[:-1]
         return next((x for x in reversed(cuts) if x in flow.fetchable), cuts[-1])
 
@@ -143,6 +145,8 @@ class _Way:
         """The ops that only get a tensor ready for this one."""
         if judge.name in self.flow.layers:
             return ("Concat", "ConcatV2")
+        if judge.op == "Log":
+            return _GUARDS
         return ("Reshape",) if judge.op in kinds.GATHERS else _SIZES if self.flow.sums_up(judge) else ()
 
     def _before_shared_steps(self, name: str, judge: Node) -> str:

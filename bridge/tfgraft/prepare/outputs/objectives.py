@@ -9,7 +9,7 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Node, node_of
 from tfgraft.graph.signature import output_dtypes
 from tfgraft.prepare.evidence import COMPARES, GRADIENT_SCOPE, training_steps
-from tfgraft.prepare.outputs.flow import Flow
+from tfgraft.prepare.outputs.flow import Flow, weight_in
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.sources.source import Source
 
@@ -60,7 +60,8 @@ def _objective(flow: Flow, ends: set[str] | list[str], steps: list[Node]) -> Obj
     moved = {flow.origin(step.inputs[0]).name for step in steps} or {*flow.names_of(kinds.VARIABLES)}
     # A sparse step writes only to its slots, which are named within their variable.
     moved |= flow.nodes.keys() & {name.rpartition("/")[0] for name in moved}
-    return Objective(frozenset(x for x in path if not carries_no_gradient(path[x])), frozenset(moved))
+    weights = frozenset(weight_in(flow.nodes[name]) for name in moved)
+    return Objective(frozenset(x for x in path if not carries_no_gradient(path[x])), weights)
 
 
 def _comparisons(flow: Flow, steps: list[Node]) -> list[str]:
