@@ -22,6 +22,13 @@ from old_graphs import (
 )
 
 X = values(5, 8)
+PLAIN = []
+
+
+def plain(model):
+    """The model needs no flag, and has no other input or output."""
+    PLAIN.append(model)
+    return model
 
 
 def fed(*shape, dtype=tf.float32, name=None):
@@ -49,75 +56,91 @@ def entropy(logits):
     return tf.nn.softmax_cross_entropy_with_logits(fed(3), logits)
 
 
+@plain
 def classifier(x):
     minimise(entropy(logits := scores(x, "y")))
     v1.summary.histogram("logits", logits)
     tf.reduce_mean(tf.cast(tf.equal(tf.argmax(logits, 1), fed(dtype=tf.int64)), tf.float32), name="accuracy")
 
 
+@plain
 def softmax_for_a_metric(x):
     minimise(entropy(logits := scores(x)))
     tf.equal(tf.argmax(tf.nn.softmax(logits, name="y"), 1), fed(dtype=tf.int64))
 
 
+@plain
 def guarded_logarithm(x):
     y = tf.nn.softmax(scores(x), name="y")
     minimise(-fed(3) * tf.math.log(tf.clip_by_value(y / tf.reduce_sum(y, 1, True), 1e-9, 1)))
 
 
+@plain
 def clipped_for_a_logarithm(x):
     minimise(-fed(3) * tf.math.log(tf.clip_by_value(scores(x, "y"), 1e-10, 1)))
 
 
+@plain
 def errors_fed_by_hand(x):
     layer(x, kernel := weights(8, 3), "y")
     kernel.assign_sub(tf.matmul(x, fed(3), transpose_a=True))
 
 
+@plain
 def tagger(x):
     minimise(tf.nn.sigmoid_cross_entropy_with_logits(fed(3), scores(x, "y")))
 
 
+@plain
 def leftover(x):
     tf.reduce_max(hidden := layer(x, weights(8, 8)), 1, name="debug")
     minimise((scores(hidden, "y") - fed(3)) ** 2)
 
 
+@plain
 def constant_target(x):
     minimise(tf.abs(scores(x, "y") - 100))
 
 
+@plain
 def autoencoder(x):
     minimise((layer(layer(x, weights(8, 2)), weights(2, 8), "y") - x) ** 2)
 
 
+@plain
 def masked_autoencoder(x):
     minimise(((x - layer(x, weights(8, 8), "y")) * fed(8)) ** 2)
 
 
+@plain
 def denoiser(x):
     minimise((tf.subtract(x, layer(x, weights(8, 8)), "y") - fed(8)) ** 2)
 
 
+@plain
 def logarithmic_error(x):
     price = tf.nn.softplus(x @ weights(8, 1), "y")
     minimise((tf.math.log(price + 1) - tf.math.log(fed(1) + 1)) ** 2)
 
 
+@plain
 def learned_in_the_loss(x):
     minimise((scores(x, "y") - fed(3)) ** 2 * weights(3))
 
 
+@plain
 def line(x):
     slope = weights(8)
     minimise((tf.add(x * slope, weights(8), "y") - fed(8)) ** 2 + tf.nn.l2_loss(slope))
 
 
+@plain
 def samples_in_columns(x):
     y = tf.nn.relu(weights(3, 8) @ tf.transpose(x), "y")
     minimise((tf.transpose(y) - tf.transpose(v1.placeholder(tf.float32, [3, None]))) ** 2)
 
 
+@plain
 def gan(x):
     maker, critic = weights(8, 4), weights(4, 1)
 
@@ -129,6 +152,7 @@ def gan(x):
     minimise(-fake, maker)
 
 
+@plain
 def perceptual_loss(x):
     def features(image):
         return layer(image - 0.5, tf.constant(values(3, 4)))
@@ -136,18 +160,21 @@ def perceptual_loss(x):
     minimise((features(scores(x, "y")) - features(fed(3))) ** 2)
 
 
+@plain
 def q_learner(x):
     online, target = weights(8, 3), weights(8, 3)
     chosen = tf.reduce_sum(layer(x, online, "y") * tf.one_hot(fed(dtype=tf.int32), 3), 1)
     minimise((chosen - fed() - 0.9 * tf.reduce_max(layer(fed(8), target), 1)) ** 2, online)
 
 
+@plain
 def policy(x):
     y = tf.nn.softmax(scores(x), name="y")
     tf.random.categorical(tf.math.log(y), 1, name="action")
     minimise(-tf.math.log(tf.gather(tf.reshape(y, [-1]), fed(dtype=tf.int32))) * fed())
 
 
+@plain
 def actor_and_two_critics(x):
     actor, critics = weights(8, 2), [weights(10, 1), weights(10, 1)]
     action, replayed, reward = tf.multiply(2.0, layer(x, actor), "y"), tf.concat([x, fed(2)], 1), fed(1)
@@ -155,12 +182,29 @@ def actor_and_two_critics(x):
     minimise(sum((layer(replayed, critic) - reward) ** 2 for critic in critics), *critics)
 
 
+@plain
+def policy_and_baseline(x):
+    actor, baseline = weights(8, 3), weights(8, 1)
+    minimise(-tf.reduce_sum(tf.math.log(tf.nn.softmax(x @ actor, name="y")) * fed(3), 1) * fed(), actor)
+    minimise((fed(8) @ baseline - fed(1)) ** 2, baseline)
+
+
+@plain
+def critic_with_a_fed_gradient(x):
+    actor, critic = weights(8, 2), weights(10, 1)
+    [gradient] = tf.gradients(tf.multiply(layer(x, actor), 2.0, "y"), actor, -fed(2))
+    v1.train.AdamOptimizer().apply_gradients([(gradient, actor)])
+    minimise((tf.concat([fed(8), fed(2)], 1) @ critic - fed(1)) ** 2, critic)
+
+
+@plain
 def triplets(x):
     kernel = weights(8, 3)
     anchor, near, far = layer(x, kernel, "y"), layer(fed(8), kernel), layer(fed(8), kernel)
     minimise(tf.nn.relu(tf.reduce_sum((anchor - near) ** 2 - (anchor - far) ** 2, 1) + 1))
 
 
+@plain
 def inference_tower(x):
     kernel = weights(8, 3)
     minimise(entropy(tf.nn.dropout(fed(8), 0.5) @ kernel))
@@ -168,6 +212,7 @@ def inference_tower(x):
     tf.nn.softmax(fed(8) @ kernel)
 
 
+@plain
 def split_among_towers(x):
     kernel = weights(8, 3)
     halves = [layer(half, kernel) for half in (x[:2], x[2:])]
@@ -175,10 +220,12 @@ def split_among_towers(x):
     minimise(sum(tf.reduce_mean((half - fed(3)) ** 2) for half in halves))
 
 
+@plain
 def loss_without_an_optimiser(x):
     tf.reduce_mean(entropy(scores(x, "y")))
 
 
+@plain
 def gradients_fed_back(x):
     gradients = tf.gradients(tf.reduce_mean(entropy(scores(x, "y"))), v1.trainable_variables())
     given = [v1.placeholder(tf.float32, gradient.shape) for gradient in gradients]
@@ -195,37 +242,7 @@ def built(model):
     return graph, save_checkpoint(graph)
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        *(
-            classifier,
-            softmax_for_a_metric,
-            guarded_logarithm,
-            tagger,
-            leftover,
-            constant_target,
-            autoencoder,
-        ),
-        *(
-            masked_autoencoder,
-            denoiser,
-            logarithmic_error,
-            learned_in_the_loss,
-            line,
-            samples_in_columns,
-            gan,
-        ),
-        *(perceptual_loss, q_learner, policy, actor_and_two_critics, triplets, inference_tower),
-        *(
-            clipped_for_a_logarithm,
-            errors_fed_by_hand,
-            split_among_towers,
-            loss_without_an_optimiser,
-            gradients_fed_back,
-        ),
-    ],
-)
+@pytest.mark.parametrize("model", PLAIN)
 def test_the_output_is_what_the_author_predicts_with(model):
     graph, prefix = built(model)
 
@@ -336,6 +353,15 @@ def test_a_variational_autoencoder_may_generate_encode_or_do_both():
     assert any(op.startswith("Random") for op in op_types(whole))
 
 
+def test_two_networks_with_no_loss_and_no_common_input_are_a_question():
+    graph, prefix = built(lambda x: (layer(x, weights(8, 3), "y"), layer(fed(8), weights(8, 3))))
+
+    first, _, both = answers(prefix)
+
+    assert_close(run_onnx(first, x=X), run_graph(graph, x=X))
+    assert len(onnxruntime.InferenceSession(both).get_outputs()) == 2
+
+
 def test_a_choice_says_what_it_gives_and_needs():
     with pytest.raises(tfgraft.RequestError, match=r"--output y +\[\?,3\], from x \[\?,8\]"):
         tfgraft.convert(built(two_models)[1], "out.onnx")
@@ -370,6 +396,7 @@ def test_an_optimiser_that_never_ran_marks_no_model():
         step = minimise((layer(x, kernel, "y") - target) ** 2, kernel)
         minimise((layer(fed(8), unused := weights(8, 3)) - target) ** 2, unused)
         session.run(v1.global_variables_initializer())
+        session.run(unused.assign(kernel))
         session.run(step, {x: X, target: X[:, :3]})
         prefix, want = v1.train.Saver().save(session, "./model.ckpt"), session.run("y:0", {x: X})
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from tfgraft.errors import Choice, ModelError, RequestError, each, some
+from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, node_of, short
 from tfgraft.prepare.evidence import training_steps
 from tfgraft.prepare.inputs import declared_shape, final_states, is_state
@@ -53,6 +54,8 @@ def find_outputs(source: Source, graph: Graph, given_inputs: list[str]) -> Found
     else:
         ends = flow.loose_ends or list(flow.fetchable)[-1:]
         models = [ends] if len(ends) <= MOST_OUTPUTS else [[x] for x in kept.without_repeats(flow, ends)]
+        if flow.nodes_of(kinds.VARIABLES):  # whoever froze a graph chose its ends
+            models = [*_networks_apart(flow, ends), *models]
     models = list({tuple(model): model for model in models}.values())
     if others or len(models) != 1 or len(models[0]) > MOST_OUTPUTS:
         choices = [*others, *(_choice(flow, model) for model in models[: MOST_OUTPUTS + 1])]
@@ -67,6 +70,15 @@ def find_outputs(source: Source, graph: Graph, given_inputs: list[str]) -> Found
     _ask_about_state(flow, outputs)
     outputs += [x for x in final_states(graph, outputs) if x not in outputs]
     return Found(outputs, [x for x in flow.made if x in flow.needs(models[0])], left)
+
+
+def _networks_apart(flow: Flow, ends: list[str]) -> list[Model]:
+    """The ends of each network that shares no input with another, as an agent and its target network do."""
+    groups: list[Model] = []
+    for name in filter(flow.per_sample.__contains__, ends):
+        joined = [group for group in groups if flow.needs(group) & flow.needs([name])]
+        groups = [x for x in groups if x not in joined] + [[*(x for group in joined for x in group), name]]
+    return [group for group in groups if len(group) <= MOST_OUTPUTS] if len(groups) > 1 else []
 
 
 def _uses_of_a_latent(flow: Flow, model: Model) -> list[Choice]:

@@ -19,7 +19,7 @@ from tfgraft.prepare.outputs.flow import Flow
 from tfgraft.prepare.outputs.objectives import Objective
 
 SQUASHES = kinds.named("Softmax Sigmoid")
-_SCORES = re.compile("CrossEntropy|CTCLoss|^(Log|Log1p|LogSoftmax)$")
+SCORES = re.compile("CrossEntropy|CTCLoss|^(Log|Log1p|LogSoftmax)$")
 _SIZES = kinds.named("Square Abs Pow L2Loss")
 _GUARDS = kinds.named("Maximum Minimum ClipByValue Add AddV2")
 _PICKS = kinds.GATHERS | kinds.named("GatherNd Sum Mean Max")
@@ -78,7 +78,7 @@ class _Way:
         head = Head(self.layer, name or self._without_preparation(cuts[: judged + 1], readers), further)
         head.is_classifier = any("SoftmaxCrossEntropy" in x.op for x in step)
         head.critic = frozenset[object]().union(*(flow.layers.get(x, ()) for x in self.region - {self.layer}))
-        is_rated = self._takes_label(self.steps[judged]) or any(_SCORES.search(x.op) for x in step)
+        is_rated = self._takes_label(self.steps[judged]) or any(SCORES.search(x.op) for x in step)
         if step and not (further or head.critic or is_rated or any(self._judges([x.name]) for x in readers)):
             unjudged = flow.downstream([head.name], stop=lambda x: x not in step or self._judges([x.name]))
             head.doubts = [x for x in flow.in_order(unjudged)[::-1] if x in flow.fetchable]
@@ -106,7 +106,7 @@ class _Way:
 
     def _judges(self, step: list[str]) -> bool:
         flow = self.flow
-        if step[-1] == _LOSS or any(x in flow.layers or _SCORES.search(flow.nodes[x].op) for x in step):
+        if step[-1] == _LOSS or any(x in flow.layers or SCORES.search(flow.nodes[x].op) for x in step):
             return True
         cut = flow.nodes[step[-1]]
         is_judged = cut.name not in flow.per_sample or self._is_error(cut)

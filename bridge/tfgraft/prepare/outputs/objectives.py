@@ -85,8 +85,9 @@ def _comparisons(flow: Flow, steps: list[Node]) -> list[str]:
 def _never_ran(source: Source, flow: Flow, steps: list[Node]) -> bool:
     """A notebook's cell that is run again leaves an optimiser whose slots, or biases, keep their first values."""
     touched = {x.name for step in steps for x in map(flow.origin, step.inputs) if x.op in kinds.VARIABLES}
-    is_unchanged = []
-    for name in touched:
+    # A target network's own weights are copied in, so slots are the better witness.
+    slots, is_unchanged = touched - {flow.origin(step.inputs[0]).name for step in steps}, []
+    for name in slots or touched:
         initial = flow.nodes.get(f"{name}/Assign")
         first = initial and flow.origin(initial.inputs[1])
         first = flow.origin(first.inputs[1]) if first and first.op == "Fill" else first

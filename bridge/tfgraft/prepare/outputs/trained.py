@@ -2,7 +2,7 @@
 
 from tfgraft.prepare.outputs import kept
 from tfgraft.prepare.outputs.flow import Flow
-from tfgraft.prepare.outputs.heads import Head
+from tfgraft.prepare.outputs.heads import SCORES, Head
 from tfgraft.prepare.outputs.objectives import Objective
 from tfgraft.sources.source import Source
 from tfgraft_passes.records import Skip
@@ -29,6 +29,9 @@ class Trained:
             for x in heads.values()
             if not any(flow.layers.get(head.layer, frozenset()) & critics for head in x)
         ]
+        if policies := [found for objective, found in heads.items() if _is_policy(flow, objective, found)]:
+            inputs = flow.needs(head.name for found in policies for head in found)
+            own = [x for x in own if x in policies or not all(_is_baseline(flow, head, inputs) for head in x)]
         self.heads = [head for found in own for head in found] or every
         self.judges = [head for head in every if head not in self.heads and head.is_classifier]
         moved = frozenset[object]().union(*(x.moved for x in heads if heads[x] in own))
@@ -60,7 +63,11 @@ class Trained:
             not copies
         ):  # of separate models, the one that was built last is likeliest, but for a target network
             models.sort(
-                key=lambda model: ("target" in model[-1], len(flow.needs(model)), -flow.order[model[-1]])
+                key=lambda model: (
+                    "target" in model[-1].lower(),
+                    len(flow.needs(model)),
+                    -flow.order[model[-1]],
+                )
             )
         if all(head.critic for head in self.heads):
             doubts += [kept.squashed(flow, head.name) for head in self.judges[:1]]
@@ -123,3 +130,17 @@ class Trained:
         outputs = kept.without_repeats(flow, [*plain, *on_the_way])
         heads = {kept.squashed(flow, head.name) for head in self.heads}
         return outputs if len(outputs) <= MOST_OUTPUTS else [x for x in outputs if x in heads] or outputs
+
+
+def _is_policy(flow: Flow, objective: Objective, heads: list[Head]) -> bool:
+    """It learns from the likelihood of an action, weighted by a reward; or from a critic's gradient that is fed."""
+    labels = flow.needs(objective.path) - flow.needs(head.name for head in heads)
+    has_no_loss = not any(flow.sums_up(flow.nodes[name]) for name in objective.path) and not labels
+    is_likelihood = any(SCORES.search(flow.nodes[name].op) for name in objective.path)
+    return bool(heads) and (has_no_loss or (is_likelihood and len(labels) > 1))
+
+
+def _is_baseline(flow: Flow, head: Head, policy_inputs: frozenset[str]) -> bool:
+    """A network with inputs of its own that gives one number, as an estimate of value does."""
+    shapes = [flow.nodes[x].attr("shape") for x in flow.layers.get(head.layer, ()) if isinstance(x, str)]
+    return all(shape and shape[-1] == 1 for shape in shapes) and not flow.needs([head.name]) <= policy_inputs
