@@ -192,7 +192,7 @@ def policy_and_baseline(x):
 @plain
 def critic_with_a_fed_gradient(x):
     actor, critic = weights(8, 2), weights(10, 1)
-    [gradient] = tf.gradients(tf.multiply(layer(x, actor), 2.0, "y"), actor, -fed(2))
+    [gradient] = tf.gradients(tf.multiply(2.0, layer(x, actor), "y"), actor, -fed(2))
     v1.train.AdamOptimizer().apply_gradients([(gradient, actor)])
     minimise((tf.concat([fed(8), fed(2)], 1) @ critic - fed(1)) ** 2, critic)
 
