@@ -5,11 +5,13 @@ read -> prepare -> translate -> operate -> simplify -> a file for each target
   +------ the user's own file ----> the judge <--- claims ---+
 """
 
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 
-from tfgraft.errors import RequestError, TfgraftError, UnsupportedError, own_faults
+from tfgraft.errors import ParityError, RequestError, TfgraftError, UnsupportedError, own_faults
 from tfgraft.files.onnx_file import save_onnx
 from tfgraft.files.record import with_recorded_options, write_record
 from tfgraft.files.staging import staged
@@ -17,6 +19,7 @@ from tfgraft.judge.judge import Judge
 from tfgraft.operate.draft import Draft, pass_errors, port_of
 from tfgraft.operate.onnx_cuts import cut_onnx
 from tfgraft.operate.surgery import bounds_by_axis, interface_passes, operate, require_noise_kept
+from tfgraft.plan import Plan
 from tfgraft.precision.reduce import reduce_precision, verify_reduced
 from tfgraft.prepare.prepare import prepare
 from tfgraft.questions import complete_choices
@@ -29,7 +32,9 @@ from tfgraft.samples.files import stored_ranks
 from tfgraft.sources import keras_model
 from tfgraft.sources.formats import read_source
 from tfgraft.sources.source import OnnxSource, Source
-from tfgraft.targets.known import target_of, wanted_by
+from tfgraft.targets.known import runners_of, target_of, wanted_by
+from tfgraft.targets.refusals import NeedsFixedSizesError
+from tfgraft.targets.target import Target
 from tfgraft.translate.translate import translate_prepared
 from tfgraft.translate.unsupported import require_supported
 from tfgraft_passes.graphs import has_loops
@@ -70,6 +75,25 @@ def _operated(source: Source | OnnxSource, job: Job) -> Draft:
     return draft
 
 
+@contextmanager
+def _blaming_runtime(judge: Judge, plan: Plan, files: Mapping[Target, Path]) -> Iterator[None]:
+    """A right file that its runtime fails on is refused by node. Where fixed sizes would help, that is a question."""
+    try:
+        yield
+    except ParityError:
+        checked = zip(files.items(), judge.trials, judge.result.checks, strict=False)
+        for (target, file), trial, check in checked:
+            if check.passed or trial.worst is None:
+                continue
+            refusal = target.explain_failure(file, trial.file.as_file(trial.worst.sample.feeds))
+            if isinstance(refusal, NeedsFixedSizesError):
+                feeds = judge.feeder.first[0].feeds
+                refusal.offer({name: (port.shape, feeds[name].shape) for name, port in plan.inputs.items()})
+            if refusal:
+                raise refusal from None
+        raise
+
+
 def convert(job: Job) -> Result:
     recipe = job.recipe
     onnx = job.stack.enter_context(staged(job.output)) / job.output.name
@@ -105,9 +129,10 @@ def convert(job: Job) -> Result:
             loaded.result()
             converted = [judge.open(target, file, loops, onnx) for target, file in files.items()]
             started.result()
-            judge.check(converted)
+            with _blaming_runtime(judge, draft.plan, files):
+                judge.check(converted)
             if is_reduced:
-                result.precision = reduce_precision(judge, files, loops)
+                result.precision = reduce_precision(judge, onnx, files, loops)
     runtimes.close()  # Windows cannot rename a file that is open
     deliver_result(judge, [path for target, file in files.items() for path in target.files(file)])
     return result
@@ -117,9 +142,14 @@ def verify(job: Job) -> Result:
     """Check a file from any converter. Its record says only which model was meant: the edits are found afresh."""
     file = job.converted
     job.progress(f"Reading {file.name}")
-    target = target_of(file)(job.recipe, job.stack)
-    contents = target.contents(file)
-    job = replace(job, recipe=with_recorded_options(job.recipe, str(file), contents.metadata))
+    reader = target_of(file)(job.recipe, job.stack)
+    contents = reader.contents(file)
+    recipe = with_recorded_options(job.recipe, str(file), contents.metadata)
+    targets = [
+        reader if isinstance(reader, kind) else kind(job.recipe, job.stack)
+        for kind in runners_of(file, recipe)
+    ]
+    job = replace(job, recipe=recipe)
     draft = _intended_model(job)
     draft.run(interface_passes(job.recipe))
     del draft.graph
@@ -129,15 +159,19 @@ def verify(job: Job) -> Result:
     )
     judge = Judge(job, draft.plan, result)
     with reporting_failure(judge):
-        converted = judge.open(target, file, contents.has_loops)
+        for target in targets:
+            target.require_readable(file)
+        opened = [judge.open(target, file, contents.has_loops) for target in targets]
+        converted = opened[0]
         result.inputs, result.outputs = converted.runner.inputs, converted.runner.outputs
         is_reduced = contents.is_reduced and job.recipe.precision != "fp32"
         if job.recipe.budget and not is_reduced:
             raise RequestError(f"--budget is for reduced files, and {file.name} is not one. Use --threshold.")
         judge.start(converted.bounds(), is_reduced)
         if is_reduced:
-            verify_reduced(judge, converted)
+            for each in opened:
+                verify_reduced(judge, each)
         else:
-            judge.check([converted])
+            judge.check(opened)
     deliver_result(judge, [])
     return result

@@ -35,7 +35,7 @@ _FLAGS = {
     "keep_batch_stats": _switch("--keep-batch-stats", "Leave batch norm in training mode."),
     "averaged_weights": _switch("--averaged-weights/--no-averaged-weights", "The weights' moving averages."),
     "extensions": _switch("--extensions", "Allow ops of onnxruntime-extensions, as for hashing text."),
-    "opset": _value("--opset", "N", "13 or later; 18 by default.", int),
+    "opset": _value("--opset", "N", "11 or later; 18 by default.", int),
     "verify": _switch("--verify/--no-verify", "Compare with TensorFlow (the default)."),
     "data": _value("--data", "PATH", "Samples: .npz, .npy, CSV, WAV, images, TFRecords, or a folder.", Path),
     "labels": _value("--labels", "FILE", "Class numbers, names, one-hot rows or a file,label table.", Path),
@@ -48,6 +48,7 @@ _FLAGS = {
     "thresholds": _many("--threshold", "[OUTPUT:]KEY=V", "Such as logits:top1=0.99 or psnr=40."),
     "map": _many("--map", "NAME=FILE_NAME", "Pair an input or output with the file's."),
     "time_limit": _value("--time-limit", "SECONDS", "For one run of a model with loops (30).", float),
+    "targets": _many("--target", "RUNTIME", "onnxruntime (the default), openvino, opencv or tensorrt."),
     "openvino": _switch("--openvino/--no-openvino", "Also write OUT.xml and OUT.bin."),
     "device": _value("--device", "NAME", "The OpenVINO device to run on (CPU)."),
     "bounds": _many("--bounds", "DIM=MIN..MAX", "Bound a named dimension for OpenVINO."),
@@ -71,7 +72,7 @@ _FLAGS = {
 _MODEL = "inputs checkpoint signature tags set trust_code imports"
 _EDITS = "outputs resize keep_random bypass keep_batch_stats averaged_weights"
 _DATA = "data image_size mean scale bgr time_limit"
-_JUDGING = "labels rtol atol thresholds device recipe report save_failing"
+_JUDGING = "labels rtol atol thresholds targets device recipe report save_failing"
 _KEYS = {
     "convert": f"""output {_MODEL} {_EDITS} keep_dropout extensions opset verify {_DATA} {_JUDGING}
         openvino bounds precision weights_only budget nchw image_input rename save_recipe""",

@@ -24,7 +24,6 @@ TF2ONNX_FLAGS = {
     "--extra_opset": "handlers= in tfgraft.convert",
     "--load_op_libraries": "tf.load_op_library, then tfgraft.convert with handlers=",
     "--continue_on_error": "there is none: a file that may be wrong is never written",
-    "--target": "--opset N, or --openvino",
     "--tflite": "give the file as MODEL",
     "--tfjs": "give the file as MODEL",
     "--dequantize": "there is none: quantisation is kept",

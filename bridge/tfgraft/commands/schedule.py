@@ -124,7 +124,7 @@ def _side_files(command: str, job: Job) -> list[tuple[Path, tuple[str, ...]]]:
 
 def _writes(command: str, job: Job) -> list[Path]:
     targets = wanted_by(job.recipe) if command == "convert" else []
-    models = [path for target in targets for path in target.files(target.file_beside(job.output))]
+    models = [path for target in targets for path in target.files(target.file_for(job.recipe, job.output))]
     return [*models, *(path for path, _ in _side_files(command, job))]
 
 
@@ -141,7 +141,7 @@ def _require_replaceable(command: str, job: Job) -> None:
     if command == "convert":
         named += [] if ownership.is_onnx(job.output) else [(job.output, (".onnx",))]
         for target in wanted_by(job.recipe)[1:]:
-            file = target.file_beside(job.output)
+            file = target.file_for(job.recipe, job.output)
             for path in () if target.is_ours(file) else filter(Path.exists, target.files(file)):
                 raise RequestError(
                     f"{path} is in the way, and tfgraft did not write it. Move it, or change -o."

@@ -105,6 +105,12 @@ def _write(path: Path, pieces: Iterable[Piece]) -> None:
             file.write(piece if isinstance(piece, bytes) else np.ascontiguousarray(piece).data)
 
 
+def opset_of(path: Path) -> int:
+    """Of a file that `save_onnx` wrote."""
+    imports = onnx.load_model(path, format="protobuf", load_external_data=False).opset_import
+    return int(imports[0].version)
+
+
 def load_onnx(path: Path, opset: int = OLDEST_OPSET) -> tuple[gs.Graph, dict[str, str]]:
     """Read any converter's file, raised to `opset` if it is older, with its metadata."""
     try:

@@ -30,9 +30,18 @@ def with_recorded_options(recipe: Recipe, file: str, metadata: Mapping[str, str]
         record = json.loads(metadata[KEY])
         if record["version"] > VERSION:
             raise ModelError(f"{file} has record version {record['version']}, from a newer tfgraft. Upgrade.")
-        options = {key: value for key, value in record["recipe"].items() if key in _FIELDS}
+        options = {key: value for key, value in record["recipe"].items() if key in {*_FIELDS, "targets"}}
         # A file that was made without a word on averages holds the last values.
         recorded = Recipe(averaged_weights=False).with_options(**options)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, RequestError) as error:
         raise ModelError(f"The record in {file} is damaged ({error}). Convert the model again.") from error
     return recorded.with_options(**recipe.model_dump(exclude_unset=True))
+
+
+def with_target(metadata: Mapping[str, str], target: str) -> dict[str, str]:
+    """The metadata of the file that is made for one runtime, in which `verify` will then run it."""
+    if KEY not in metadata:
+        return dict(metadata)
+    record = json.loads(metadata[KEY])
+    record["recipe"]["targets"] = [target]
+    return {**metadata, KEY: json.dumps(record, sort_keys=True)}

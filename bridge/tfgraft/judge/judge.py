@@ -77,6 +77,7 @@ class Judge:
         )
         if self.reference.quantised() and isinstance(opened.runner, OnnxRunner):
             opened.notes += [_SATURATES] * opened.runner.sum_integers_exactly()
+        opened.notes += target.caveats
         if self.job.data is None:
             _ = opened.outline  # read while the reference gives its first answers
         return opened

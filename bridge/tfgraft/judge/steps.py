@@ -41,12 +41,15 @@ class Layers(NamedTuple):
 
 
 def _as_integers(row: Traced, dtype: np.dtype[Any], scale: float, zero: int) -> Traced | None:
-    """A file may hold int8 as uint8, 128 higher, and OpenVINO keeps the real numbers."""
+    """A file may hold int8 as uint8, 128 higher, or as int32 steps from zero. OpenVINO keeps the real numbers."""
     value = row.value
     if row.op == "FakeQuantize":
         whole = np.rint(value / scale)
         is_on_grid = np.abs(value / scale - whole).max(initial=0) < _OFF_GRID
         return row._replace(value=np.asarray(whole + zero).astype(dtype)) if is_on_grid else None
+    if value.dtype == np.int32 and dtype.itemsize < 4 and row.op == "Cast":
+        whole = np.asarray(value + zero)
+        return row._replace(value=whole.astype(dtype)) if np.array_equal(whole.astype(dtype), whole) else None
     if value.dtype == np.uint8 and dtype == np.int8:
         return row._replace(value=np.asarray(value ^ 128).view(dtype))
     return row if value.dtype == dtype else None

@@ -24,8 +24,16 @@ _GLANCE = 8  # one part of the data in so many
 
 
 class Int8Builder(Builder):
-    def __init__(self, path: Path, is_generated: bool, progress: Progress, arithmetic: Arithmetic) -> None:
+    def __init__(
+        self,
+        path: Path,
+        is_generated: bool,
+        progress: Progress,
+        arithmetic: Arithmetic,
+        per_channel: bool = True,
+    ) -> None:
         super().__init__(path, is_generated, progress)
+        self._per_channel = per_channel
         self._arithmetic, self._is_symmetric = arithmetic, arithmetic == "static and symmetric"
         self.has_ranges = arithmetic not in ("float", "dynamic")
         self._linear = {name: x for name, node in self._layers.items() if (x := Linear.of(node))}
@@ -125,7 +133,7 @@ class Int8Builder(Builder):
             return seen.grid(self._is_symmetric, setting.clips) if seen else None
 
         if computing and self.has_ranges:
-            int8.compute_statically(graph, computing, means, grid_of)
+            int8.compute_statically(graph, computing, means, grid_of, self._per_channel)
         elif computing:
             int8.compute_dynamically(graph, computing, means)
         int8.round_weights(graph, stored, means)

@@ -30,9 +30,11 @@ _PROBED_ROWS = 256  # for all layers together, which makes ranking cost about on
 _ASK_FOR_DATA = "Generated samples may be unlike the model's real inputs, so give some with --data."
 
 
-def reduce_precision(judge: Judge, files: Mapping[Target, Path], has_loops: bool) -> list[PrecisionResult]:
-    """Rewrite the files in place. The ONNX file comes first. Raises ParityError if no reduced one fits."""
-    guard, recipe, onnx = Guard(judge), judge.job.recipe, next(iter(files.values()))
+def reduce_precision(
+    judge: Judge, onnx: Path, files: Mapping[Target, Path], has_loops: bool
+) -> list[PrecisionResult]:
+    """Rewrite in place the files that were exported from `onnx`. Raises ParityError if no reduced one fits."""
+    guard, recipe = Guard(judge), judge.job.recipe
     if not guard.held_out:
         raise RequestError(
             "The accuracy guard needs samples that calibration has not seen. Pass --data with at least two; "
@@ -48,7 +50,7 @@ def reduce_precision(judge: Judge, files: Mapping[Target, Path], has_loops: bool
     reductions: list[_Reduction] = []
     with tempfile.TemporaryDirectory(dir=onnx.parent) as scratch:
         for target, file in files.items():
-            weights_only = recipe.weights_only or (target.chooses_arithmetic and recipe.precision != "int8")
+            weights_only = recipe.weights_only or recipe.precision not in target.computes_in
             alike = next((x for x in reductions if x.weights_only == weights_only), None)
             builder = alike.builder if alike else _builder(judge, guard, onnx, weights_only, is_symmetric)
             folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -70,7 +72,8 @@ def _builder(judge: Judge, guard: Guard, onnx: Path, weights_only: bool, is_symm
     else:
         static: Arithmetic = "static and symmetric" if is_symmetric else "static"
         arithmetic: Arithmetic = "float" if weights_only else static if precision == "int8" else "dynamic"
-        builder = Int8Builder(onnx, guard.is_generated, progress, arithmetic)
+        per_channel = judge.job.recipe.opset >= 13  # before that, DequantizeLinear takes one scale
+        builder = Int8Builder(onnx, guard.is_generated, progress, arithmetic, per_channel)
     if 4 * builder.quantised_bytes > builder.float_bytes:  # most of the weights, by their number
         raise RequestError(
             f"The model's weights are quantised already, and {precision} would round them a second time. "
@@ -111,7 +114,7 @@ class _Reduction:
     ) -> None:
         self._judge, self._guard, self._target, self._onnx = judge, guard, target, onnx
         self.builder, self._has_loops, self.weights_only = builder, has_loops, weights_only
-        self._name, self._precision = target.file_beside(onnx).name, judge.job.recipe.precision
+        self._name, self._precision = target.file_for(judge.job.recipe, onnx).name, judge.job.recipe.precision
         self._verdicts: dict[Setting, Verdict] = {}
         self._fitting: dict[Setting, tuple[Path, list[str]]] = {}
 
@@ -151,9 +154,9 @@ class _Reduction:
         names = [rename.get(x.output.name, x.output.name) for x in verdict.gauges]
         self.result = PrecisionResult(
             file=self._name,
-            runtime=self._target.title,
+            runtime=self._target.stand_in or self._target.title,
             precision=self._precision,
-            weights_only=self._judge.job.recipe.weights_only,
+            weights_only=self._judge.job.recipe.weights_only or not self._target.computes_in,
             bytes_before=bytes_before,
             bytes_after=_size(self._target, file),
             calibration_samples=sum(case.rows for case in _calibration(self._guard, builder)),
@@ -225,7 +228,7 @@ def verify_reduced(judge: Judge, file: Converted) -> None:
     notes = *file.notes, f"the file is {precision}, so the accuracy budget applies"
     outputs = tuple(gauge.result() for gauge in verdict.gauges)
     sides = file.file, file.runner.runtime, judge.reference.against
-    result.checks = [Check(*sides, rows, "generated" if guard.is_generated else "given", outputs, notes)]
+    result.checks += [Check(*sides, rows, "generated" if guard.is_generated else "given", outputs, notes)]
     result.assumed = judge.reference.assumed
     if verdict.problems:
         advice = "If it was made with a --budget, give the same here."

@@ -17,13 +17,20 @@ def check_options(command: str, job: Job) -> None:
     given = recipe.model_dump(exclude_defaults=True).keys() | ({"data"} if has_data else set())
     for key in given & _FOR_DATA.keys() if command != "inspect" and not has_data else ():
         raise RequestError(f"{_FOR_DATA[key]} has no effect without --data. Give your samples, or drop it.")
-    if command == "verify" and "device" in given and job.converted.suffix != ".xml" and not recipe.openvino:
+    if (
+        command == "verify"
+        and "device" in given
+        and job.converted.suffix != ".xml"
+        and not recipe.wants_openvino
+    ):
         raise RequestError("--device is for OpenVINO files. Drop it, or verify the .xml file.")
     if command != "convert":
         return
     if recipe.map:
         raise RequestError("`map` is for `verify`, on a file from another converter. Drop it.")
-    if not recipe.openvino and (recipe.bounds or "device" in recipe.model_fields_set):
+    if "openvino" in recipe.targets and "openvino" in recipe.model_fields_set and not recipe.openvino:
+        raise RequestError("--target openvino contradicts --no-openvino. Drop one of them.")
+    if not recipe.wants_openvino and (recipe.bounds or "device" in recipe.model_fields_set):
         raise RequestError("--bounds and --device are for the OpenVINO files. Add --openvino.")
     for key, flag in {"data": "--data", **_FOR_VERIFYING}.items():
         if key in given and not recipe.verify:

@@ -16,6 +16,7 @@ MAX_REPEATED_ELEMENTS = 2**28
 RUN_SECONDS = 30.0
 # The opsets that translation serves: up to the newest that onnxruntime runs, or has random kernels for.
 OLDEST_OPSET, NEWEST_OPSET, NEWEST_RANDOM_OPSET = 13, 28, 21
+OLDEST_WRITTEN_OPSET = 11  # a finished graph can be lowered this far
 
 
 def check_size(what: str, shape: Sequence[int | str | None], limit: int = MAX_TENSOR_ELEMENTS) -> None:

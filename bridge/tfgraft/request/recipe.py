@@ -46,6 +46,7 @@ def _lower(value: Any) -> Any:
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed), Field(min_length=1)]
+Runtime = Annotated[Literal["onnxruntime", "openvino", "opencv", "tensorrt"], BeforeValidator(_lower)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Margin = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -110,7 +111,7 @@ class Recipe(_Options):
     bypass: Names = ()
     keep_batch_stats: bool = False
     extensions: bool = False
-    opset: Annotated[int, Field(ge=limits.OLDEST_OPSET, le=limits.NEWEST_OPSET)] = 18
+    opset: Annotated[int, Field(ge=limits.OLDEST_WRITTEN_OPSET, le=limits.NEWEST_OPSET)] = 18
 
     nchw: Names = ()
     image_input: dict[str, Pixels] = {}
@@ -129,12 +130,17 @@ class Recipe(_Options):
     report: Path | None = None
     save_failing: Path | None = None
 
+    targets: Annotated[tuple[Runtime, ...], BeforeValidator(_listed)] = ()
     openvino: bool = False
     device: str = "CPU"
     bounds: dict[str, tuple[int, int]] = {}
     precision: Annotated[Literal["fp32", "fp16", "int8", "int8-dynamic"], BeforeValidator(_lower)] = "fp32"
     weights_only: bool = False
     budget: Annotated[Budget | None, BeforeValidator(_as_budget)] = None
+
+    @property
+    def wants_openvino(self) -> bool:
+        return self.openvino or "openvino" in self.targets
 
     @property
     def input_specs(self) -> list[notation.InputSpec]:

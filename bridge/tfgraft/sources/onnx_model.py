@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from tfgraft.errors import RequestError
 from tfgraft.files.ownership import ONNX_HEAD
 from tfgraft.plan import OnnxFile
 from tfgraft.request.job import Job, Located
@@ -18,8 +17,6 @@ def recognise(path: Path, head: bytes) -> Located | None:
 def read(model: Located, job: Job) -> OnnxSource:
     from tfgraft.files.onnx_file import load_onnx
 
-    opset = job.recipe.opset if "opset" in job.recipe.model_fields_set else None
-    graph, metadata = load_onnx(model.path, opset or OLDEST_OPSET)
-    if opset and graph.opset > opset:
-        raise RequestError(f"{job.name} has opset {graph.opset}, which cannot be lowered. Drop --opset.")
+    asked = job.recipe.opset if "opset" in job.recipe.model_fields_set else 0
+    graph, metadata = load_onnx(model.path, max(asked, OLDEST_OPSET))
     return OnnxSource("ONNX", graph, OnnxFile(model.path), metadata)

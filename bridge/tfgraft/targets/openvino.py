@@ -23,24 +23,21 @@ _REDUCED = (b'element_type="f16"', b'element_type="i8"', b"FakeQuantize")
 
 
 class OpenVino(Target):
-    title, suffix, needs_plain_cells, chooses_arithmetic = "OpenVINO", ".xml", True, True
+    name, title, suffix = "openvino", "OpenVINO", ".xml"
+    needs_plain_cells, computes_in = True, ("int8",)
     is_ours = staticmethod(is_our_xml)
 
     def __init__(self, recipe: Recipe, stack: ExitStack) -> None:
         super().__init__(recipe, stack)
         if find_spec("openvino") is None:
             raise RequestError("This needs openvino. In tfgraft's folder, run: pip install '.[openvino]'")
-        preload = [_RUNTIME, *[f"{__name__}_export"] * recipe.openvino]
+        preload = [_RUNTIME, *[f"{__name__}_export"] * recipe.wants_openvino]
         self._child = stack.enter_context(closing(Child(self.title, *preload)))
         if recipe.device != "CPU":
             self._child.call(f"{_RUNTIME}:check_device", recipe.device, doing="listing its devices")
 
-    @staticmethod
-    def is_wanted(recipe: Recipe) -> bool:
-        return recipe.openvino
-
-    @staticmethod
-    def file_beside(onnx: Path) -> Path:
+    @classmethod
+    def file_beside(cls, onnx: Path) -> Path:
         return onnx.with_suffix(".xml")
 
     @staticmethod

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from tfgraft.request.recipe import Recipe
 
 if TYPE_CHECKING:
+    from tfgraft.errors import TfgraftError
+    from tfgraft.runtimes.arrays import Values
     from tfgraft.runtimes.child import Remote
     from tfgraft.runtimes.runner import Runner
 
@@ -26,26 +28,33 @@ class Contents(NamedTuple):
 class Target(ABC):
     """It is made before the work starts, and what it opens stays open until `stack` closes."""
 
+    name: ClassVar[str]  # for --target
     title: ClassVar[str]
     suffix: ClassVar[str]
     # Whether it runs only the recurrent cells that ONNX's LSTM, GRU and RNN have by default.
     needs_plain_cells: ClassVar[bool] = False
     # Whether int8 must have zero points of 0 and float biases. If one wanted target says so, all files do.
     needs_symmetric_int8: ClassVar[bool] = False
-    # Whether it picks the arithmetic for small weights itself, so that fp16 and int8-dynamic only store them.
-    chooses_arithmetic: ClassVar[bool] = False
+    # The precisions at which it computes as the file says. At the others it gets only small weights.
+    computes_in: ClassVar[tuple[str, ...]] = ("fp16", "int8", "int8-dynamic")
+
+    stand_in: ClassVar[str] = ""  # the runtime that checks its file, if it cannot itself
+    # What a check of its file leaves open.
+    caveats: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, recipe: Recipe, stack: ExitStack) -> None:
         self.recipe, self.stack = recipe, stack
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def is_wanted(recipe: Recipe) -> bool: ...
-
-    @staticmethod
-    @abstractmethod
-    def file_beside(onnx: Path) -> Path:
+    def file_beside(cls, onnx: Path) -> Path:
         """Where its file goes, given where the ONNX file does."""
+
+    @classmethod
+    def file_for(cls, recipe: Recipe, onnx: Path) -> Path:
+        """`onnx` itself goes to onnxruntime if that is named, and else to the first that is named and reads ONNX."""
+        named = [name for name in recipe.targets if name != "openvino"]
+        return onnx if named[:1] == [cls.name] and "onnxruntime" not in named else cls.file_beside(onnx)
 
     @staticmethod
     @abstractmethod
@@ -63,7 +72,14 @@ class Target(ABC):
 
     @abstractmethod
     def export(self, onnx: Path) -> Path:
-        """Run its own passes, and write its file beside the ONNX file."""
+        """Run its own passes, and write its file in or below the folder of `onnx`, which stays as it is."""
+
+    def require_readable(self, file: Path) -> None:  # noqa: B027 - most runtimes show it by running the file
+        """Raises ParityError if the runtime would reject a file for a reason that `open` cannot show."""
+
+    def explain_failure(self, file: Path, feeds: Values) -> TfgraftError | None:
+        """A refusal, if the file is right and it is the runtime that fails on `feeds`."""
+        return None
 
     @abstractmethod
     def contents(self, file: Path) -> Contents: ...

@@ -12,6 +12,7 @@ import tfgraft.translate.handlers  # noqa: F401 - fills the registry
 from tfgraft.graph.ir import Graph
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request.job import Job
+from tfgraft.request.limits import OLDEST_OPSET
 from tfgraft.translate.composite import Complex, parts_of
 from tfgraft.translate.control.frames import functional
 from tfgraft.translate.control.ragged import ragged_writes
@@ -77,7 +78,7 @@ def translate_prepared(prepared: Prepared, job: Job) -> gs.Graph:
     at = partial(
         translate, *model, tables=prepared.tables, handlers=job.handlers, extensions=recipe.extensions
     )
-    graph = at(opset=recipe.opset)
+    graph = at(opset=max(recipe.opset, OLDEST_OPSET))  # an older one is reached by lowering, at the end
     if "opset" in recipe.model_fields_set or not (needed := opset_needed(graph)):
         return graph
     prepared.record(Edit("opset", "model", f"{recipe.opset}, the default", f"{needed}, which its ops need"))

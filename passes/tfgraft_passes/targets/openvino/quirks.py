@@ -8,6 +8,7 @@ from tfgraft_passes.editor import Editor, rule
 from tfgraft_passes.simplify.fuse.algebra import close
 from tfgraft_passes.simplify.gathered_resize import gather_pixels
 from tfgraft_passes.surgery.swap_resize import GRID
+from tfgraft_passes.targets.spellings import gather_instead_of_compressing
 from tfgraft_passes.tensors import axes_of, dtype_of, ints, is_float32, operand, value_of
 
 _FAR = 2**30  # past any axis, and still within the 32 bits that OpenVINO computes in
@@ -48,16 +49,6 @@ def spell_out_hard_sigmoid(node: gs.Node, editor: Editor) -> bool:
     if not is_float32(node.inputs[0]) or not close(alpha, 1 / 6) or beta != 0.5:
         return False
     return editor.become(node, "Mul", step("Clip", step("Add", node.inputs[0], 3), 0, 6), np.float32(1 / 6))
-
-
-@rule("Compress")
-def gather_instead_of_compressing(node: gs.Node, editor: Editor) -> bool:
-    """OpenVINO's Compress has a result of unknown rank, which its CPU plugin rejects."""
-    (source, keep), step, flat = node.inputs, editor.stepper(node), ints([-1])
-    if "axis" not in node.attrs:
-        source = step("Reshape", source, flat)
-    indices = step("Squeeze", step("NonZero", step("Reshape", keep, flat)), ints([0]))
-    return editor.become(node, "Gather", source, indices, axis=node.attrs.get("axis", 0))
 
 
 @rule("DFT")
@@ -111,7 +102,7 @@ def gather_instead_of_reversing(node: gs.Node, editor: Editor) -> bool:
 RULES = (
     gather_instead_of_reversing,
     compare_instead_of_classifying,
-    gather_instead_of_compressing,
+    gather_instead_of_compressing,  # its result has an unknown rank, which the CPU plugin rejects
     transform_in_float32,
     compare_instead_of_casting,
     spell_out_hard_sigmoid,

@@ -128,7 +128,11 @@ def compute_dynamically(graph: gs.Graph, layers: Container[str], means: Mapping[
 
 
 def compute_statically(
-    graph: gs.Graph, layers: Set[str], means: Mapping[str, Array], grid_of: Callable[[gs.Tensor], Grid | None]
+    graph: gs.Graph,
+    layers: Set[str],
+    means: Mapping[str, Array],
+    grid_of: Callable[[gs.Tensor], Grid | None],
+    per_channel: bool = True,
 ) -> None:
     """Ranges are fixed in the file. `grid_of` gives None for a tensor whose range is not known."""
     glue = glue_of(graph, layers)
@@ -159,7 +163,11 @@ def compute_statically(
 
     def convert_layer(node: gs.Node, layer: Linear, editor: Editor) -> bool:
         grid, bias = grids[node.inputs[0].name], value_of(operand(node, 2))
-        least = 0 if bias is None else np.abs(bias).ravel() / grid.scale / _LARGEST_BIAS
+        least: Array | float = 0 if bias is None else np.abs(bias).ravel() / grid.scale / _LARGEST_BIAS
+        if not per_channel:
+            least = max(
+                np.max(least), steps_of(layer.kernel, layer.summed_axes, largest_weight(layer, True)).max()
+            )
         whole, steps = _round_kernel(node, layer, True, means.get(node.name), editor, least)
         steps, zeros = steps.ravel(), np.zeros(layer.outputs, np.int8)
         kernel = editor.add("DequantizeLinear", f"{node.name}__w", whole, steps, zeros, axis=layer.out_axis)

@@ -1,0 +1,1 @@
+"""Write a finished graph for an older operator set."""
