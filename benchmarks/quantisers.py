@@ -22,7 +22,7 @@ import tfgraft
 from tfgraft.judge.ranked import RANKERS
 from tfgraft.precision.budget import outputs_of
 from tfgraft.precision.guard import Gauge
-from tfgraft.precision.halves import Case
+from tfgraft.precision.halves import Case, deal
 from tfgraft.runtimes.onnxruntime import OnnxRunner
 from tfgraft.samples.sample import Sample
 from tfgraft.samples.stream import user_samples
@@ -56,13 +56,14 @@ def _scores(runner: OnnxRunner, cases: list[Case], is_ranked: bool) -> str:
 
 def compare(model: Path, data: Path, unseen: Path, precision: str, outputs: list[str], folder: Path) -> None:
     files = {name: folder / f"{name}.onnx" for name in ("fp32", "tfgraft", "plain")}
-    for name, kind in (("fp32", "fp32"), ("tfgraft", precision)):
-        start = time.perf_counter()
-        result = tfgraft.convert(model, files[name], data=data, precision=kind, outputs=outputs)
-        print(f"converted to {kind} in {time.perf_counter() - start:.0f} s", *result.precision, flush=True)
+    tfgraft.convert(model, files["fp32"], outputs=outputs, verify=False)
+    start = time.perf_counter()
+    result = tfgraft.convert(model, files["tfgraft"], data=data, precision=precision, outputs=outputs)
+    print(f"converted in {time.perf_counter() - start:.0f} s:", *result.precision, flush=True)
     _plain(files["fp32"], files["plain"], data, precision)
     runners = {name: OnnxRunner(path, threads=1) for name, path in files.items()}
     cases = [Case(x, runners["fp32"].run(x.feeds)) for x in _samples(unseen, runners["fp32"])]
+    cases = [case for half in deal(cases, by_rows=True) for case in half]  # in batches of a usual size
     is_ranked = any(step.op.startswith(RANKERS) for step in runners["fp32"].outline().steps)
     first = cases[0].only(np.arange(1)) if cases[0].has_rows else cases[0]
     runs = {name: runner.bind(first.sample.feeds) for name, runner in runners.items()}

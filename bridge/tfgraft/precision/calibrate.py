@@ -43,6 +43,8 @@ def traced(
     path: Path, tensors: Iterable[str], feeds: Sequence[Values], progress: Progress
 ) -> Iterator[Values]:
     """The values of `tensors`, for each of `feeds`."""
+    if not feeds:
+        return
     runner = OnnxRunner(path, edited=_exposing(path, tensors))
     for done, each in enumerate(feeds):
         progress("Calibrating", done, len(feeds))

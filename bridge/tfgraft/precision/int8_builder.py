@@ -20,7 +20,7 @@ from tfgraft_passes.targets.precision.weights import steps_of, store_weights, su
 from tfgraft_passes.tensors import is_float32
 
 Arithmetic = Literal["float", "static", "dynamic", "static and symmetric"]
-_GLANCE = 8  # one part of the data in so many
+_GLANCE, _SMALL = 4, 2**16  # the moments of a larger tensor come from one run in so many
 
 
 class Int8Builder(Builder):
@@ -63,14 +63,17 @@ class Int8Builder(Builder):
         rounded = [
             (x.name, 1) for y in self._rounding() for x in (*y.inputs, int8.activated(y)) if _is_data(x)
         ]
-        seen = {key: Seen(key[1]) for key in [*(x[0] for x in ends.values()), *rounded]}
-        # The other results only give the scale against which noise is measured.
-        glanced = {x[1]: Seen(x[1][1]) for x in ends.values() if x[1] not in seen}
-        for wanted, some in ((seen, feeds), (glanced, feeds[: 1 + len(feeds) // _GLANCE])):
-            for values in traced(self._path, (x for x, _ in wanted), some, self._progress) if wanted else ():
-                for (name, _), each in wanted.items():
-                    each.add(values[name])
-        self._seen = {key: x for key, x in (seen | glanced).items() if x.is_usable}
+        ranged = {*(x[0] for x in ends.values()), *rounded}
+        seen = {key: Seen(key[1]) for key in (*ranged, *(x[1] for x in ends.values()))}
+        runs = traced(self._path, sorted(x for x, _ in seen), feeds if seen else (), self._progress)
+        for number, values in enumerate(runs):
+            # Extremes need all the data. Moments need less, unless each run gives only a row or so.
+            for key, each in seen.items():
+                if not number % _GLANCE or values[key[0]].size <= _SMALL:
+                    each.add(values[key[0]])
+                elif key in ranged:
+                    each.add(values[key[0]], with_moments=False)
+        self._seen = {key: x for key, x in seen.items() if x.is_usable}
         for name, (first, last) in ends.items():
             if first in self._seen and last in self._seen:
                 self._inputs[name], self._results[name] = self._seen[first], self._seen[last]

@@ -26,7 +26,7 @@ from tfgraft_passes.targets.precision.layers import float_bytes
 
 _ROWS_FOR_RANGES = 300
 _ROWS_FOR_MEANS = 64  # where no range is fixed, the data only corrects biases and ranks layers
-_PROBED_ROWS = 256  # for all layers together, which makes ranking cost about one trial
+_PROBED_ROWS = 128  # for all layers together, which makes ranking cost about one trial
 _ASK_FOR_DATA = "Generated samples may be unlike the model's real inputs, so give some with --data."
 
 
@@ -83,7 +83,7 @@ def _builder(judge: Judge, guard: Guard, onnx: Path, weights_only: bool, is_symm
         raise RequestError(f"The model has no float32 weights to store as {precision}. Drop --precision.")
     # Nothing is fitted to the rows that fp16 sees: they show which tensors would overflow.
     cases = guard.calibration + guard.held_out if precision == "fp16" else _calibration(guard, builder)
-    probes = leading(cases, max(2, _PROBED_ROWS // len(builder.sizes)), guard.by_rows)
+    probes = leading(cases, max(1, _PROBED_ROWS // len(builder.sizes)), guard.by_rows)
     as_file = judge.trials[0].file.as_file
     builder.calibrate(*([as_file(case.sample.feeds) for case in some] for some in (cases, probes)))
     return builder

@@ -13,7 +13,7 @@ from tfgraft.precision.guard import Verdict
 
 MOST_IN_FLOAT = 0.5  # of the bytes of the weights; with more, the file is not what was asked for
 _HALVINGS = 4  # they find a count of 100 layers to within a third
-_CLOSE_ENOUGH = 0.05  # of the layers; so few change the speed by less than another trial is worth
+_CLOSE_ENOUGH = 0.1  # of the layers; so few change the speed by less than another trial is worth
 
 
 def search(builder: Builder, trial: Callable[[Setting], Verdict]) -> Setting:

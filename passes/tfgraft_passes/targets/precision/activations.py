@@ -1,5 +1,6 @@
 """What a tensor held on the calibration data, and the 8-bit grid that suits it."""
 
+import math
 from functools import cache
 from typing import NamedTuple
 
@@ -33,30 +34,31 @@ class Seen:
 
     def __init__(self, axis: int) -> None:
         self._axis, self._count = axis, 0
-        self.low = self.high = self._sums = self._squares = np.zeros(1)
+        self.low, self.high = np.full(1, np.inf), np.full(1, -np.inf)
+        self._sums = self._squares = np.zeros(1)
         self._drawn: list[Array] = []
         self._random = np.random.default_rng(0)
         self.grid = cache(self._grid)
 
-    def add(self, value: Array) -> None:
+    def add(self, value: Array, with_moments: bool = True) -> None:
         if not value.size:
             return
-        axis = self._axis % value.ndim if value.ndim > abs(self._axis) - (self._axis < 0) else 0
-        rows = value.reshape(int(np.prod(value.shape[:axis])), value.shape[axis] if value.ndim else 1, -1)
+        axis = self._axis % value.ndim if value.ndim > 1 else 0
+        rows = value.reshape(math.prod(value.shape[:axis]), *value.shape[axis : axis + 1] or [1], -1)
         if self._count and rows.shape[1] != len(self.low):  # an axis whose length changes holds no channels
             self.low, self.high = self.low.min(keepdims=True), self.high.max(keepdims=True)
             self._sums, self._squares = self._sums.mean(keepdims=True), self._squares.mean(keepdims=True)
             rows = rows.reshape(1, 1, -1)
         self.low, self.high = np.minimum(self.low, rows.min((0, 2))), np.maximum(self.high, rows.max((0, 2)))
-        self._sums = self._sums + np.einsum("ijk->j", rows)
-        self._squares = self._squares + np.einsum("ijk,ijk->j", rows, rows)
-        self._count += len(rows) * rows.shape[2]
-        flat = value.ravel()
-        self._drawn.append(flat[self._random.integers(0, flat.size, _DRAWN)])
+        if with_moments or not self._count:
+            self._sums = self._sums + np.einsum("ijk->j", rows)
+            self._squares = self._squares + np.einsum("ijk,ijk->j", rows, rows)
+            self._count += len(rows) * rows.shape[2]
+        self._drawn.append(value.ravel()[self._random.integers(0, value.size, _DRAWN)])
 
     @property
     def is_usable(self) -> bool:
-        return self._count > 0 and bool(np.isfinite(self._squares).all())
+        return self._count > 0 and bool(np.isfinite(self._squares + self.high - self.low).all())
 
     @property
     def mean(self) -> Array:
@@ -83,16 +85,15 @@ class Seen:
     def _grid(self, is_symmetric: bool, clips: bool) -> Grid:
         """With `clips`, the range that loses least, where rare large values are given up for finer steps."""
         low, high = float(self.low.min()), float(self.high.max())
-        values, peak = np.concatenate(self._drawn), max(-low, high)
+        sizes, peak = np.abs(np.concatenate(self._drawn)), max(-low, high)
+        large, live = sizes[sizes > peak * _CLIPS[-1]].astype(float), np.count_nonzero(sizes)
 
         def grid_at(share: float) -> Grid:
             return grid_over(max(low, -peak * share), min(high, peak * share), is_symmetric)
 
         def loss(share: float) -> float:
-            clipped = np.mean(np.square(np.maximum(np.abs(values) - peak * share, 0), dtype=float))
-            return float(
-                _COST_OF_CLIPPING * clipped + rounding_noise(grid_at(share).scale) * np.mean(values != 0)
-            )
+            clipped = np.square(large[large > peak * share] - peak * share).sum()
+            return float(_COST_OF_CLIPPING * clipped + rounding_noise(grid_at(share).scale) * live)
 
         return grid_at(min(_CLIPS, key=loss) if clips else 1)
 
