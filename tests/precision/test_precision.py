@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import tensorflow as tf
 from onnx.reference import ReferenceEvaluator
 from small_models import (
     agreement,
@@ -19,6 +20,7 @@ from small_models import (
 )
 
 import tfgraft
+from old_graphs import old_graph, save_frozen
 from tfgraft.errors import ParityError, RequestError
 from tfgraft.files.onnx_file import load_onnx
 from tfgraft.precision import int8_builder
@@ -260,3 +262,37 @@ def test_nothing_to_judge_or_to_reduce(model, rows, options, message):
 def test_requests_that_cannot_be_served(options, message):
     with pytest.raises(RequestError, match=message):
         tfgraft.convert(Path(__file__).parents[2] / "examples" / "decoder.pb", "m.onnx", **options)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int8-dynamic"])
+def test_the_steps_of_an_unrolled_cell_go_on_sharing_their_kernel(precision):
+    steps = " ".join(f"a{i}=Mul(h{i},g{i}) b{i}=MatMul(a{i},w) h{i + 1}=Tanh(b{i})" for i in range(4))
+    gains = {f"g{i}": np.roll(np.float32([8] + [1] * 63), i) for i in range(4)}
+    model = source("float[n,64] x", f"h0=Neg(x) {steps} y=Neg(h4)", w=rotation(0), **gains)
+    reduce(model, DATA, precision=precision, budget={"cosine": 0.9})
+
+    assert sum(len(x.dims) == 2 for x in onnx.load("m.onnx").graph.initializer) == 1
+
+
+def test_a_detector_is_judged_by_its_matched_boxes():
+    body = """p=MatMul(x,a) s=Sigmoid(p) t=Unsqueeze(s,zero) kept=NonMaxSuppression(anchors,t,most,overlap,least)
+        rows=Gather<axis=1>(kept,two) flat=Squeeze(anchors,zero) boxes=Gather(flat,rows)
+        all=Squeeze(s,zero) scores=Gather(all,rows)"""
+    corners = np.arange(48, dtype="f4")[None, :, None]
+    limits = {"most": [20], "overlap": 0.5, "least": 0.8, "zero": [0], "two": 2}
+    anchors = corners + np.float32([0, 0, 1, 1])
+    model = source("float[1,64] x", body, "boxes,scores", a=rotation(0)[:, :48], anchors=anchors, **limits)
+    [result] = reduce(model, normal(100, 64), precision="int8")
+
+    assert result.reduced_arithmetic == 1
+    assert result.budget["boxes"]["matched"] <= result.measures["boxes"]["matched"]
+
+
+def test_a_model_that_stays_random_is_reduced_and_stays_random():
+    with old_graph() as graph:
+        x = tf.compat.v1.placeholder(tf.float32, [None, 64], "x") @ rotation(0)
+        tf.add(x, tf.random.normal(tf.shape(x), name="noise"), "y")
+    [result] = reduce(save_frozen(graph), DATA[:64], precision="int8", keep_random="noise*")
+
+    assert result.reduced_arithmetic == 1
+    assert any(node.op_type.startswith("Random") for node in onnx.load("m.onnx").graph.node)

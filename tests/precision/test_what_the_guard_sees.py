@@ -122,6 +122,7 @@ def padded(rows):
         (lambda rows: np.concatenate([rows[:1], rows]), "matched"),
         (lambda rows: rows + np.array([0.02, 0, 0.02, 0, 0, 0]), "box_iou"),
         (lambda rows: rows * [1, 1, 1, 1, 0.8, 1], "column_error"),
+        (lambda rows: rows * [np.nan, 1, 1, 1, 1, 1], "NaN"),
     ],
 )
 def test_detections_are_matched_by_box_and_class(form, change, fault):

@@ -44,7 +44,7 @@ def _tables(values: Values, names: Sequence[str], rank: int) -> Array:
 
 
 def find_listing(answers: Sequence[Values]) -> Listing | None:
-    """The shortest list that has scores: fractions that fall from row to row, or of which the number varies."""
+    """The shortest list with scores: fractions that fall from row to row, or a varying number beside boxes."""
     numeric = [name for name, value in answers[0].items() if value.dtype.kind in "fiu"]
     leads = [(x, rank) for x in numeric for rank in (2, 1) if rank <= answers[0][x].ndim <= rank + 1]
     found = []
@@ -69,7 +69,7 @@ def _listing(answers: Sequence[Values], names: tuple[str, ...], rank: int) -> Li
     box = _box_column(rows, widths)
     in_box = np.isin(np.arange(rows.shape[1]), () if box is None else range(box, box + 4))
     likelihood = (2 * falls + is_share) * ~is_whole * ~in_box
-    if not likelihood.any() or (rank == 1 and not falls.any() and box is None):
+    if not likelihood.any() or (box is None and not (falls & ~is_whole).any()):
         return None
     score = int(likelihood.argmax())
     rows = rows[rows[:, score] != 0]
@@ -115,13 +115,23 @@ class Detections:
         self._columns = Columns(listing.units[~listing.labels])
         self._classes, self._matched, self._missed = Classes(""), 0, 0
 
-    def add(self, got: Values, want: Values) -> None:
-        listing = self._listing
+    def add(self, got: Values, want: Values) -> str | None:
+        """Returns what is wrong with `got`, if it is no such list."""
+        listing, rank = self._listing, self._listing.rank
+        forms = [
+            [(x[y].dtype, x[y].shape[: rank - 1], x[y].shape[rank:]) for y in listing.names]
+            for x in (got, want)
+        ]
+        if forms[0] != forms[1] or len({got[name].shape[:rank] for name in listing.names}) > 1:
+            return "its lists have other shapes or dtypes than the reference's"
+        if not all(np.isfinite(got[name]).all() for name in listing.names):
+            return "its lists hold NaN or infinity"
         ours = list(listing.tables(got))
         for name in listing.counts:
             self._missed += got[name].ravel().tolist() != [len(rows) for rows, _ in ours]
         for (theirs, _), (rows, is_full) in zip(ours, listing.tables(want), strict=True):
             self._add_image(theirs, rows, is_full)
+        return None
 
     def _likeness(self, got: Array, want: Array) -> Array:
         listing, box = self._listing, self._listing.box
@@ -147,11 +157,11 @@ class Detections:
         if is_full and len(want):  # the best row of a full list is never near the cut
             bar = min(bar, scores.max())
         left = np.concatenate([np.delete(want, list(pairs), 0), np.delete(got, list(pairs.values()), 0)])
-        left = left[~(left[:, listing.score] < bar)]
+        left = left[left[:, listing.score] >= bar]
         self._matched, self._missed = self._matched + len(pairs), self._missed + len(left)
         if listing.labels.any():
             column = int(listing.labels.argmax())
-            self._classes.count(ours[:, column].astype(int), np.nan_to_num(left[:, column]).astype(int))
+            self._classes.count(ours[:, column].astype(int), left[:, column].astype(int))
 
     @property
     def measures(self) -> dict[str, float]:

@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from tfgraft.errors import ParityError
+import numpy as np
+
+from tfgraft.errors import ModelError, ParityError
 from tfgraft.judge.judge import Judge
 from tfgraft.judge.measures import Tally, mismatch
 from tfgraft.judge.ports import Converted
@@ -42,14 +45,12 @@ class Gauge:
         if self.threshold:
             self._literal.add(theirs, ours, sample.names)
         if self._detections:
-            try:
-                return self._detections.add(got, want)
-            except ValueError:
-                self._tally.problem = f"its lists differ in length on {sample.names[0]}"
-                return None
+            problem = self._detections.add(got, want)
+            self._tally.problem = self._tally.problem or (problem and f"{problem} on {sample.names[0]}")
+            return
         self._tally.add(theirs, ours, sample.names, sample.labels)
         if mismatch(theirs, ours) or not ours.size:
-            return None
+            return
         theirs, ours = comparable(theirs), comparable(ours)
         if self._columns:
             self._columns.add(theirs, ours)
@@ -59,7 +60,6 @@ class Gauge:
                 scores = comparable(want[output.scores])
                 theirs = output.ties.settled(theirs.ravel(), scores.reshape(-1, scores.shape[-1]))
             self._classes.add(theirs.ravel(), ours.ravel())
-        return None
 
     @property
     def measures(self) -> dict[str, float]:
@@ -130,6 +130,11 @@ class Guard:
 
         takes_any_batch = all(port.shape and not isinstance(port.shape[0], int) for port in feeder.ports)
         self.by_rows = takes_any_batch and rows_stand_alone(cases, gives)
+        if takes_any_batch and not self.by_rows and len(cases) == 1 and cases[0].has_rows:
+            # The rows affect each other, so each half of the only batch needs answers of its own.
+            parts = (cases[0].only(np.arange(first, cases[0].rows, 2)).sample for first in (0, 1))
+            with suppress(ModelError):
+                cases = [Case(part, feeder.answers(part.feeds)) for part in parts]
         self.calibration, self.held_out = deal(cases, self.by_rows)
         cases = self.calibration + self.held_out
         is_ranked = any(step.op.startswith(RANKERS) for step in feeder.outline.steps)

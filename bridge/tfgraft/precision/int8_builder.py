@@ -114,6 +114,8 @@ class Int8Builder(Builder):
         layer = self._linear[name]
         if name in self._blind:
             return balance.even_weights(layer) if balance.is_uneven(layer) else None
+        if len(self._layers[name].inputs[1].outputs) > 1:
+            return None  # the steps of an unrolled cell would each need their own copy of its kernel
         # A Mul between two int8 convolutions would cost a trip through float.
         if name not in self._inputs or (rounds_input and layer.channel_axis == 1):
             return None

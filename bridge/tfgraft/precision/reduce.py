@@ -22,11 +22,12 @@ from tfgraft.precision.int8_builder import Arithmetic, Int8Builder
 from tfgraft.precision.search import MOST_IN_FLOAT, search
 from tfgraft.results import Check, PrecisionResult
 from tfgraft.targets.target import Target
-from tfgraft_passes.targets.precision.layers import float_bytes
+from tfgraft_passes.targets.precision.layers import float_bytes, quantised_bytes
 
 _ROWS_FOR_RANGES = 300
 _ROWS_FOR_MEANS = 64  # where no range is fixed, the data only corrects biases and ranks layers
 _PROBED_ROWS = 128  # for all layers together, which makes ranking cost about one trial
+_LARGEST_SHARE = 0.8  # of the size of the weights; layers that share a kernel may each need their own
 _ASK_FOR_DATA = "Generated samples may be unlike the model's real inputs, so give some with --data."
 
 
@@ -129,6 +130,8 @@ class _Reduction:
         )
         if (share := float_bytes(graph) / self.builder.float_bytes) > MOST_IN_FLOAT:
             verdict = Verdict([], [f"{share:.0%} of the bytes of its weights would stay float32"])
+        elif (share := share + quantised_bytes(graph) / self.builder.float_bytes) > _LARGEST_SHARE:
+            verdict = Verdict([], [f"its weights would take {share:.2f} of their fp32 size"])
         else:
             save_onnx(graph, onnx, self.builder.metadata)
             del graph

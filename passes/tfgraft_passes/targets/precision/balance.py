@@ -11,6 +11,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rewrite, rule
+from tfgraft_passes.simplify.merge_duplicates import merge_constants
 from tfgraft_passes.targets.precision.activations import Seen, rounding_noise
 from tfgraft_passes.targets.precision.layers import Linear
 from tfgraft_passes.targets.precision.weights import ALL_BITS, steps_of
@@ -80,4 +81,4 @@ def apply_gains(graph: gs.Graph, gains: Mapping[str, Array]) -> None:
         return editor.set_inputs(node, evened, kernel, *node.inputs[2:])
 
     if pending:
-        rewrite(graph, balance)
+        rewrite(graph, balance, merge_constants)

@@ -151,6 +151,7 @@ def compute_statically(
             results.update(x.name for x in made)
             chosen.add(node.name)
     on_grid: dict[str, gs.Tensor] = {}
+    kernels: dict[object, gs.Tensor] = {}  # the steps of an unrolled cell share one
     outer = {node.name for node in graph.nodes}
 
     def snapped(tensor: gs.Tensor, editor: Editor) -> gs.Tensor:
@@ -170,13 +171,16 @@ def compute_statically(
             )
         whole, steps = _round_kernel(node, layer, True, means.get(node.name), editor, least)
         steps, zeros = steps.ravel(), np.zeros(layer.outputs, np.int8)
-        kernel = editor.add("DequantizeLinear", f"{node.name}__w", whole, steps, zeros, axis=layer.out_axis)
+        if (key := (node.inputs[1].name, layer.out_axis, steps.tobytes())) not in kernels:
+            kernels[key] = editor.add(
+                "DequantizeLinear", f"{node.name}__w", whole, steps, zeros, axis=layer.out_axis
+            )
         rest = node.inputs[2:]
         if rest and grid.zero.dtype == np.uint8:  # runtimes that want symmetric grids want a float bias too
             unit = np.maximum(steps * grid.scale, np.finfo(np.float32).tiny)
             counts = np.rint(rest[0].values.ravel() / unit).astype(np.int32)
             rest = [editor.add("DequantizeLinear", f"{node.name}__b", counts, unit, axis=0)]
-        return editor.set_inputs(node, snapped(node.inputs[0], editor), kernel, *rest)
+        return editor.set_inputs(node, snapped(node.inputs[0], editor), kernels[key], *rest)
 
     @rule()
     def convert(node: gs.Node, editor: Editor) -> bool:

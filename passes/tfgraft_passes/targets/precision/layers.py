@@ -40,8 +40,8 @@ def float_bytes(graph: gs.Graph) -> int:
 
 def quantised_bytes(graph: gs.Graph) -> int:
     """The size of the matrices that are stored in 8 bits."""
-    constants = [x.values for node in walk(graph) for x in node.inputs if isinstance(x, gs.Constant)]
-    return sum(x.nbytes for x in constants if x.dtype in (np.int8, np.uint8) and x.ndim > 1)
+    constants = {id(x): x.values for node in walk(graph) for x in node.inputs if isinstance(x, gs.Constant)}
+    return sum(x.nbytes for x in constants.values() if x.dtype in (np.int8, np.uint8) and x.ndim > 1)
 
 
 def with_bodies(node: gs.Node) -> Iterator[gs.Node]:
