@@ -6,7 +6,7 @@ from tfgraft_passes.editor import Editor, rule
 from tfgraft_passes.op_kinds import REDUCTIONS, RESHAPES
 from tfgraft_passes.origins import swap_names
 from tfgraft_passes.simplify.layout.transposes import moves_data
-from tfgraft_passes.tensors import Array, Shape, axes_of, ints, perm_of, rank_of, same_dims
+from tfgraft_passes.tensors import Array, Shape, axes_of, constant_operand, ints, perm_of, rank_of, same_dims
 
 
 def reshape_target(source: Shape | None, result: Shape | None, never_empty: bool = False) -> Array | None:
@@ -56,6 +56,13 @@ def merge_reshapes(node: gs.Node, editor: Editor) -> bool:
     return target is not None and editor.become(node, "Reshape", inner.inputs[0], target)
 
 
+@rule("Reshape")
+def skip_inner_reshape(node: gs.Node, editor: Editor) -> bool:
+    """Reshape(Reshape(x), target) -> Reshape(x, target), for a target that copies no dimension."""
+    inner = editor.producer(node.inputs[0], *RESHAPES) if node.attrs.get("allowzero") else None
+    return inner is not None and editor.set_inputs(node, inner.inputs[0], node.inputs[1])
+
+
 @rule("Transpose")
 def reshape_for_transpose(node: gs.Node, editor: Editor) -> bool:
     """A Transpose that only moves axes of size one -> Reshape."""
@@ -84,8 +91,10 @@ def keep_reduced_axes(node: gs.Node, editor: Editor) -> bool:
 
 @rule("Reshape")
 def multiply_without_flattening(node: gs.Node, editor: Editor) -> bool:
-    """Reshape(MatMul(Reshape(x, [-1, k]), w), [..., n]) -> MatMul(x, w), which is how tensordot reads."""
-    matmul = editor.private(node.inputs[0], "MatMul")
+    """Reshape(MatMul(Reshape(x, [-1, k]), w) + b, [..., n]) -> MatMul(x, w) + b, with or without the bias."""
+    add = editor.private(node.inputs[0], "Add")
+    product, bias = (add and constant_operand(add)) or (node.inputs[0], None)
+    matmul = editor.private(product, "MatMul")
     flatten = matmul and editor.producer(matmul.inputs[0], *RESHAPES)
     if matmul is None or flatten is None:
         return False
@@ -94,8 +103,16 @@ def multiply_without_flattening(node: gs.Node, editor: Editor) -> bool:
         return False
     if not same_dims([*source.shape[:-1], weights.shape[1]], node.outputs[0].shape):
         return False
-    swap_names(node, matmul)
-    return editor.become(node, "MatMul", source, weights)
+    if add is None or bias is None:
+        swap_names(node, matmul)
+        return editor.become(node, "MatMul", source, weights)
+    if bias.size != weights.shape[1] or bias.shape[-1:] != (bias.size,):
+        return False
+    name = f"{node.name}__unbiased"
+    unflattened = editor.add_node("MatMul", name, [source, weights], {}, [name])
+    swap_names(unflattened, matmul)
+    swap_names(node, add)
+    return editor.become(node, "Add", unflattened.outputs[0], bias.ravel())
 
 
 EARLY = (multiply_without_flattening, make_target_constant, cancel_reshapes)

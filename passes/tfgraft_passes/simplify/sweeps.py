@@ -3,10 +3,15 @@
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Rule, editing
+from tfgraft_passes.graphs import walk
 from tfgraft_passes.simplify import drop_no_ops, reshapes
+from tfgraft_passes.simplify.attention.folded_heads import unfold_heads
+from tfgraft_passes.simplify.attention.fuse import fuse_attention
+from tfgraft_passes.simplify.attention.scores import drop_tiny_shift, shape_without_scores
 from tfgraft_passes.simplify.fold_constants import fold_constants, take_constant_branch
 from tfgraft_passes.simplify.fuse import activations, linear, normalisation, quantised, spell_out, upsampling
 from tfgraft_passes.simplify.fuse.einsum import einsum_to_matmul
+from tfgraft_passes.simplify.fuse.rms_norm import fuse_rms_norm
 from tfgraft_passes.simplify.fuse.windows import fuse_global_pool, fuse_pad
 from tfgraft_passes.simplify.layout import transposes
 from tfgraft_passes.simplify.layout.regions import flip_regions
@@ -25,9 +30,12 @@ SWEEPS: tuple[tuple[Rule, ...], ...] = (
         quantised.take_integer_bias,
         *activations.RULES,
         *normalisation.RULES,
+        fuse_rms_norm,
         upsampling.repeat_to_resize,
         upsampling.merge_repeats,
         reshapes.cancel_reshapes,
+        drop_tiny_shift,
+        shape_without_scores,
     ),
     # Move each Transpose down a straight chain of nodes until it meets its inverse.
     (*transposes.SINK, reshapes.cancel_reshapes),
@@ -48,6 +56,15 @@ SWEEPS: tuple[tuple[Rule, ...], ...] = (
         merge_nodes,
     ),
 )
+# Attention is read last, when its projections are plain. These rules then tidy what is round it.
+ATTENTION = (
+    unfold_heads,
+    fuse_attention,
+    linear.scale_matmul,
+    reshapes.cancel_reshapes,
+    reshapes.skip_inner_reshape,
+    merge_nodes,
+)
 # No clean-up from here on: it would take the neutral gamma out of a pattern that runtimes look for.
 LAST_SWEEP = (*spell_out.RULES, spell_out_sigmoid, quantised.spell_out_dequantiser, merge_constants)
 
@@ -58,4 +75,6 @@ def simplify(graph: gs.Graph) -> None:
     with editing(graph) as editor:
         for rules in SWEEPS:
             editor.sweep(*CLEAN_UP, *rules)
+        if any(node.op == "Softmax" for node in walk(graph)):
+            editor.sweep(*CLEAN_UP, *ATTENTION)
         editor.sweep(*LAST_SWEEP)

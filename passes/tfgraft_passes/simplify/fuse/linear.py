@@ -123,6 +123,12 @@ def _dense(tensor: gs.Tensor, editor: Editor) -> tuple[gs.Node, Array | None] | 
     return (matmul, bias) if matmul is not None and rank_of(matmul.inputs[1]) == 2 else None
 
 
+def has_foldable_scale(tensor: gs.Tensor, editor: Editor) -> bool:
+    """Whether `scale_matmul` would take a factor on `tensor` into a layer's weights."""
+    dense = _dense(tensor, editor)
+    return dense is not None and _own_weights(dense[0], editor) is not None
+
+
 @rule("Mul", "Div")
 def scale_matmul(node: gs.Node, editor: Editor) -> bool:
     """(MatMul(x, w) + b) * scale -> MatMul(x, w * scale) + b * scale."""

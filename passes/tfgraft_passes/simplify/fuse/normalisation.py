@@ -41,7 +41,7 @@ class _Moments:
     epsilon: float
 
 
-def _mean_of(tensor: gs.Tensor, editor: Editor) -> tuple[gs.Tensor, list[int]] | None:
+def mean_of(tensor: gs.Tensor, editor: Editor) -> tuple[gs.Tensor, list[int]] | None:
     """(x, axes) where `tensor` is ReduceMean(x) with its axes kept."""
     node = editor.producer(tensor, "ReduceMean")
     axes = node and axes_of(node, rank_of(node.inputs[0]) or 0)
@@ -60,13 +60,13 @@ def _moments(root: gs.Node, editor: Editor) -> _Moments | None:
         variance, (mean, exponent) = correction.inputs[0], power_of(correction.inputs[1], editor)
         if exponent != 2:
             return None
-    squares = _mean_of(variance, editor)
+    squares = mean_of(variance, editor)
     if squares is None:
         return None
     (source, exponent), axes = power_of(squares[0], editor), squares[1]
 
     def is_mean(tensor: gs.Tensor, of: gs.Tensor) -> bool:
-        found = _mean_of(tensor, editor)
+        found = mean_of(tensor, editor)
         return found is not None and found[0] is of and found[1] == axes
 
     if exponent != 2 or (mean is not None and not is_mean(mean, source)):
