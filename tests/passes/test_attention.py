@@ -142,6 +142,7 @@ BLOCKS = {
 }
 # Its hidden keys keep a score of -1e4, and so take part in a row that the padding empties.
 NEVER_FUSED = {"gpt2 padded"}
+OPENVINO_LEAVES = {"gpt2", "gpt2 padded", "one head"}
 OPTIMISER_FUSES = ["bert", "distilbert", "vit", "lowest", "choose -1e9", "keras 2", "keras 3"]
 
 
@@ -199,7 +200,7 @@ def test_older_opsets_get_a_spelling_that_openvino_fuses(file_of, name):
     assert {node.domain for node in onnx.load(path).graph.node} == {""}
     assert_matches(in_onnxruntime(path), name)
     kinds = Counter(op.get_type_name() for op in ov.convert_model(path).get_ops())
-    assert kinds["ScaledDotProductAttention"] == (not name.startswith("gpt2"))
+    assert kinds["ScaledDotProductAttention"] == (name not in OPENVINO_LEAVES)
 
 
 @pytest.mark.parametrize("name", OPTIMISER_FUSES)
@@ -210,12 +211,13 @@ def test_the_transformer_optimiser_fuses_the_whole_layer(file_of, name):
     assert_matches(in_onnxruntime(path), name)
 
 
-def test_a_session_fuses_what_is_round_the_op(file_of, tmp_path):
+def test_a_session_fuses_gelu_and_keeps_the_quick_norms(file_of, tmp_path):
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "m.onnx"), 3
     onnxruntime.InferenceSession(file_of("vit", 23), options)
-    once = ["LayerNormalization", "Attention", "BiasGelu"]
-    assert ops_in(tmp_path / "m.onnx") == Counter(once, SkipLayerNormalization=2, MatMul=6, Add=3)
+    assert ops_in(tmp_path / "m.onnx") == Counter(
+        Attention=1, BiasGelu=1, LayerNormalization=3, MatMul=6, Add=7
+    )
 
 
 @pytest.mark.parametrize("opset", [18, 23])
@@ -224,7 +226,10 @@ def test_the_dynamic_quantiser_finds_every_projection(file_of, tmp_path, opset):
     assert ops_in(tmp_path / "m.onnx")["MatMulInteger"] == 6
 
 
-@pytest.mark.parametrize(("name", "opset"), [("keras 3 dropout", 13), ("grouped", 23), ("lowest", 28)])
+@pytest.mark.parametrize(
+    ("name", "opset"),
+    [("keras 3 dropout", 13), ("grouped", 23), ("add -inf", 23), ("lowest", 28)],
+)
 def test_the_openvino_file_matches_too(tmp_path, name, opset):
     assert (
         tfgraft.convert(encoder(name), tmp_path / "m.onnx", opset=opset, openvino=True).verdict == "verified"

@@ -17,6 +17,7 @@ from tfgraft_passes.simplify.layout import transposes
 from tfgraft_passes.simplify.layout.regions import flip_regions
 from tfgraft_passes.simplify.merge_duplicates import merge_constants, merge_nodes
 from tfgraft_passes.simplify.sigmoid_tail import spell_out_sigmoid
+from tfgraft_passes.simplify.skip_connections import keep_skip_apart
 from tfgraft_passes.surgery.bind_shapes import name_dynamic_dims
 
 # Part of every sweep, since any rewrite may leave work for these.
@@ -66,7 +67,13 @@ ATTENTION = (
     merge_nodes,
 )
 # No clean-up from here on: it would take the neutral gamma out of a pattern that runtimes look for.
-LAST_SWEEP = (*spell_out.RULES, spell_out_sigmoid, quantised.spell_out_dequantiser, merge_constants)
+LAST_SWEEP = (
+    keep_skip_apart,
+    *spell_out.RULES,
+    spell_out_sigmoid,
+    quantised.spell_out_dequantiser,
+    merge_constants,
+)
 
 
 def simplify(graph: gs.Graph) -> None:

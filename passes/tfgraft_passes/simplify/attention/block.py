@@ -131,10 +131,12 @@ def with_axes(tensor: gs.Tensor, rank: int, step: Step) -> gs.Tensor:
     return step("Unsqueeze", tensor, ints(range(missing))) if missing else tensor
 
 
+def any_in_row(flags: gs.Tensor, step: Step) -> gs.Tensor:
+    """1 for each row that holds a true flag, and else 0."""
+    # Not ReduceMax, on which the shape inference of onnxruntime's optimiser and quantiser fails.
+    return step("Min", step("ReduceSum", step("Cast", flags, to=onnx.TensorProto.FLOAT), ints([-1])), 1)
+
+
 def row_factors(block: Block, step: Step) -> gs.Tensor | None:
     """0 for each empty row and 1 for the others, if the block gives zeros there."""
-    if block.zeroed is None:
-        return None
-    flags = step("Cast", kept(block.zeroed, step), to=onnx.TensorProto.FLOAT)
-    # Not ReduceMax, on which the shape inference of onnxruntime's optimiser and quantiser fails.
-    return step("Min", step("ReduceSum", with_axes(flags, block.rank, step), ints([-1])), 1)
+    return block.zeroed and any_in_row(with_axes(kept(block.zeroed, step), block.rank, step), step)

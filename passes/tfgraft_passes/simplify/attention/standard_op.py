@@ -11,6 +11,7 @@ from tfgraft_passes.simplify.attention.block import (
     Block,
     added_mask,
     adds_exactly,
+    any_in_row,
     fill_of,
     largest,
     row_factors,
@@ -141,8 +142,7 @@ def _mask(block: Block, editor: Editor, step: Step) -> tuple[gs.Tensor | None, l
         return None, repairs
     mask = _by_head(mask, block, step)
     if _may_be_extreme(block, editor):
-        top = step("ReduceMax", mask, ints([-1]))
-        repairs.append(("Add", step("Sub", top, top)))  # NaN for a row of -inf, and else 0
+        repairs.append(("Div", any_in_row(step("Greater", mask, -np.inf), step)))  # a row of -inf is 0 / 0
         mask = step("Where", step("Equal", mask, _LOWEST), np.nextafter(_LOWEST, np.float32(0)), mask)
     return mask, repairs
 
