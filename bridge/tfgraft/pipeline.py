@@ -85,9 +85,11 @@ def _blaming_runtime(judge: Judge, plan: Plan, files: Mapping[Target, Path]) -> 
         for (target, file), trial, check in checked:
             if check.passed or trial.worst is None:
                 continue
-            refusal = target.explain_failure(file, trial.file.as_file(trial.worst.sample.feeds))
+            feeds = judge.feeder.first[0].feeds
+            refusal = target.explain_failure(
+                file, *map(trial.file.as_file, (feeds, trial.worst.sample.feeds))
+            )
             if isinstance(refusal, NeedsFixedSizesError):
-                feeds = judge.feeder.first[0].feeds
                 refusal.offer({name: (port.shape, feeds[name].shape) for name, port in plan.inputs.items()})
             if refusal:
                 raise refusal from None

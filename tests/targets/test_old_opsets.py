@@ -75,3 +75,18 @@ def test_a_wrong_lowering_fails(tmp_path, monkeypatch):
     monkeypatch.setitem(lower._RULES, 13, ())
     with pytest.raises(tfgraft.ParityError):
         tfgraft.convert(traced(lambda x: tf.nn.softmax(x, 1), normal(2, 3, 4)), tmp_path / "m.onnx", opset=11)
+
+
+def test_scales_by_channel_are_not_rounded_again(tmp_path):
+    body = """q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero)
+        k = DequantizeLinear<axis=0>(w, steps) c = Conv(d, k)
+        r = QuantizeLinear(c, step, zero) y = DequantizeLinear(r, step, zero)"""
+    whole = np.random.default_rng(0).integers(-127, 127, (2, 64, 1, 1), np.int8)
+    grids = {"step": 0.0625, "zero": np.uint8(128), "steps": np.float32([2**-11, 1])}
+    model = model_of("float[N,64,4,4] x", body, "float[N,2,4,4] y", w=whole, **grids)
+    onnx.save(model, tmp_path / "new.onnx")
+    tfgraft.convert(tmp_path / "new.onnx", tmp_path / "old.onnx", opset=11, verify=False)
+    feeds = feeds_for(model)
+    np.testing.assert_array_equal(
+        run(onnx.load(tmp_path / "old.onnx"), feeds), run(model, feeds, optimise=False)
+    )

@@ -71,12 +71,24 @@ def test_moves_and_arithmetic(tmp_path):
             "deep": tf.nn.space_to_depth(x, 2),
             "wide": tf.nn.depth_to_space(x, 2),
             "soft": tf.nn.softplus(x * 100),
+            "scaled": (x - tf.reduce_min(x)) / tf.sqrt(tf.reduce_max(x) + 1),
+            "class": keras.ops.argmax(x, -1),
             "cut": tf.cast(tf.cast(x * 5, tf.int32), tf.float32),
             "flags": tf.where(((x > 0) & (x < 1)) | (normal(6, 8, 4) > 0), x, tf.zeros_like(x)),
         }
 
     ops = ops_of(in_opencv(tmp_path, function, normal(2, 6, 8, 4)))
-    assert not ops & {"Shape", "Tile", "Expand", "And", "Or", "HardSigmoid", "DepthToSpace", "SpaceToDepth"}
+    assert not ops & {
+        "Shape",
+        "Tile",
+        "Expand",
+        "And",
+        "BitwiseAnd",
+        "Or",
+        "HardSigmoid",
+        "DepthToSpace",
+        "SpaceToDepth",
+    }
 
 
 def test_sequence_layers_are_unrolled(tmp_path):
@@ -132,17 +144,19 @@ class OpenCvModel(opencv.OpenCvModel):
         super().__init__(path, outputs)
         self.ops = {{node.op_type for node in onnx.load(path).graph.node}}
     def run(self, feeds):
-        ops, values = self.ops, super().run(feeds)
+        ops, values, size = self.ops, super().run(feeds), feeds["x"].shape[1]
+        first_size = vars(self).setdefault("size", size)
         return {fault} if {condition} else values
-def run_once(path, outputs, feeds):
-    return OpenCvModel(path, outputs).run(feeds)
+def run_in_turn(path, outputs, samples):
+    return [*map(OpenCvModel(path, outputs).run, samples)][-1]
 """)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(opencv_runner, "_RUNTIME", "faulty_opencv")
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"), [("os.abort()", "crashed"), ("[x + 1 for x in values]", "wrongly")]
+    ("fault", "words"),
+    [("os.abort()", "crashed"), ("[x + 1 for x in values]", "differs from onnxruntime by 1,")],
 )
 def test_a_fault_of_opencv_is_refused_by_node(tmp_path, monkeypatch, fault, words):
     with_faulty_opencv(tmp_path, monkeypatch, "'Erf' in ops", fault)
@@ -163,6 +177,13 @@ def test_fixed_sizes_are_offered_where_they_help(tmp_path, monkeypatch):
     assert (
         tfgraft.convert(model, tmp_path / "m.onnx", targets="opencv", inputs="x[1,7]").verdict == "verified"
     )
+
+
+def test_a_fault_after_a_change_of_size_is_found_too(tmp_path, monkeypatch):
+    with_faulty_opencv(tmp_path, monkeypatch, "size != first_size", "[x + 1 for x in values]")
+    with pytest.raises(tfgraft.UnsupportedError, match="after a run at another size") as caught:
+        tfgraft.convert(traced(tf.tanh, normal(2, 3), free=(0, 1)), tmp_path / "m.onnx", targets="opencv")
+    assert caught.value.choices[0].flags[0] == "--input"
 
 
 def test_strings_are_refused_without_running_opencv(tmp_path):

@@ -1,5 +1,6 @@
 """Files for TensorRT hold only what its parser documents, and say that it was not run."""
 
+import keras
 import numpy as np
 import onnx
 import pytest
@@ -27,6 +28,7 @@ def test_what_the_parser_lacks_is_rewritten(tmp_path):
             "cubic": tf.image.resize(x, [8, 12], "bicubic"),
             "pooled": tf.nn.max_pool1d(x[:, 0], 2, 2, "SAME"),
             "masked": tf.bitwise.bitwise_and(whole, 15) + tf.clip_by_value(whole, -3, 4),
+            "class": keras.ops.argmax(x, -1),
             "kept": tf.boolean_mask(x, x > 0),
             "double": tf.cast(tf.tanh(tf.cast(x, tf.float64)), tf.float32),
             "bytes": tf.cast(tf.reverse(tf.cast(tf.abs(whole), tf.uint8), [1]), tf.float32),

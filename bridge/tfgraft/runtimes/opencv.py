@@ -34,5 +34,6 @@ class OpenCvModel:
         return [np.array(value) for value in self._net.forward(self._outputs)]
 
 
-def run_once(path: Path, outputs: Sequence[str], feeds: Values) -> list[Array]:
-    return OpenCvModel(path, outputs).run(feeds)
+def run_in_turn(path: Path, outputs: Sequence[str], samples: Sequence[Values]) -> list[Array]:
+    """The results for the last sample, from a model that has run the others first."""
+    return [*map(OpenCvModel(path, outputs).run, samples)][-1]

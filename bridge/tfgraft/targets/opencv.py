@@ -54,7 +54,7 @@ class OpenCv(OnnxRuntime):
         assert isinstance(runner, OpenCvRunner)
         runner.close()
 
-    def explain_failure(self, file: Path, feeds: Values) -> TfgraftError | None:
+    def explain_failure(self, file: Path, first: Values, feeds: Values) -> TfgraftError | None:
         from tfgraft.targets.opencv_blame import blame
 
-        return blame(self, self._process, file, self._sources[file], feeds)
+        return blame(self, self._process, file, self._sources[file], first, feeds)

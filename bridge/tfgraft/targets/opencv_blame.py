@@ -1,6 +1,7 @@
 """Finds the node at which OpenCV fails on a file that onnxruntime runs, and whether fixed sizes would help."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,16 +23,24 @@ from tfgraft_passes.targets.obstacles import Obstacle
 from tfgraft_passes.tensors import is_static
 
 
-def blame(target: Target, process: Process, file: Path, source: Path, feeds: Values) -> TfgraftError | None:
+def blame(
+    target: Target, process: Process, file: Path, source: Path, first: Values, feeds: Values
+) -> TfgraftError | None:
     """None if the two runtimes agree, and so the file itself is wrong. `source` is what it was exported from."""
-    seconds = target.recipe.time_limit
+    seconds, bindings = target.recipe.time_limit, [True, False]
     try:
         obstacle = first_obstacle(process, file, feeds, seconds)
+        # OpenCV 4 keeps some of what it worked out for the first size that it was given.
+        if not obstacle and (later := first_obstacle(process, file, feeds, seconds, first)):
+            obstacle, bindings = (
+                replace(later, reason=f"{later.reason}, after a run at another size"),
+                [False],
+            )
     except TfgraftError:
         return None
     if obstacle is None:
         return None
-    for is_batch_enough in (True, False):
+    for is_batch_enough in bindings:
         with suppress(TfgraftError, PassError):
             bound = _bound(source, feeds, is_batch_enough)
             if bound and not first_obstacle(process, target.export(bound), feeds, seconds):
@@ -42,7 +51,10 @@ def blame(target: Target, process: Process, file: Path, source: Path, feeds: Val
                 )
                 error.is_batch_enough = is_batch_enough
                 return error
-    return refusal([obstacle], target, process.runtime)
+    refused = refusal([obstacle], target, process.runtime)
+    if process.runtime.startswith("OpenCV 4"):
+        refused.args += ("OpenCV 5 runs more models.",)
+    return refused
 
 
 def _bound(source: Path, feeds: Values, only_batch: bool) -> Path | None:
@@ -59,7 +71,9 @@ def _bound(source: Path, feeds: Values, only_batch: bool) -> Path | None:
     return save_onnx(graph, source.with_name(f"bound-{source.name}"), {})[0]
 
 
-def first_obstacle(process: Process, file: Path, feeds: Values, seconds: float) -> Obstacle | None:
+def first_obstacle(
+    process: Process, file: Path, feeds: Values, seconds: float, *earlier: Values
+) -> Obstacle | None:
     """Bisects for a node that fails although all that it depends on is right."""
     rows = OnnxRunner(file, seconds).trace(feeds)
     wanted, parts = {row.tensor: row.value for row in rows}, Parts(process, file, seconds)
@@ -69,7 +83,7 @@ def first_obstacle(process: Process, file: Path, feeds: Values, seconds: float) 
     def problem(names: list[str]) -> str | None:
         like = {name: wanted[name] for name in names if name in wanted}
         try:
-            got = parts.run(like, feeds) if like else {}
+            got = parts.run(like, *earlier, feeds) if like else {}
         except UnsupportedError as error:
             return plain_words(error)
         return next(filter(None, (_difference(got[name], x) for name, x in like.items())), None)
@@ -100,7 +114,11 @@ def first_obstacle(process: Process, file: Path, feeds: Values, seconds: float) 
 def _difference(got: Array, want: Array) -> str | None:
     if got.shape != want.shape:
         return f"OpenCV gives the shape {list(got.shape)} in place of {list(want.shape)}"
+    if want.dtype.kind != "f":
+        return None if np.array_equal(got, want) else "OpenCV gives other integers than onnxruntime"
     got, want = got.astype(float), want.astype(float)
     peak = np.abs(want[np.isfinite(want)]).max(initial=0)
-    is_right = np.allclose(got, want, RTOL, ATOL * peak, equal_nan=True)
-    return None if is_right else "OpenCV computes it wrongly"
+    if (is_close := np.isclose(got, want, RTOL, ATOL * peak, equal_nan=True)).all():
+        return None
+    error = np.abs(got[~is_close] - want[~is_close]).max()
+    return f"OpenCV differs from onnxruntime by {error:.2g}, among values of up to {peak:.2g}"

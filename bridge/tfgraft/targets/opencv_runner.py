@@ -52,8 +52,8 @@ class Parts:
         self.nodes, self._inputs = list(self.graph.nodes), list(self.graph.inputs)
         self.data = data_tensors(self.graph)
 
-    def run(self, like: Values, feeds: Mapping[str, Array]) -> Values:
-        """`like` holds onnxruntime's values of the tensors that are wanted."""
+    def run(self, like: Values, *samples: Mapping[str, Array]) -> Values:
+        """`like` holds onnxruntime's values of the tensors that are wanted, on the last sample."""
         graph, made = self.graph, {tensor.name: tensor for node in self.nodes for tensor in node.outputs}
         # OpenCV would fuse away a tensor that is only an output, but not one that a node reads.
         copies = [gs.Variable(f"{name}__seen", value.dtype, made[name].shape) for name, value in like.items()]
@@ -67,10 +67,10 @@ class Parts:
         with tempfile.TemporaryDirectory(prefix="tfgraft-") as folder:
             part = save_onnx(graph, Path(folder, "part.onnx"), {})[0]
             call = (
-                f"{_RUNTIME}:run_once",
+                f"{_RUNTIME}:run_in_turn",
                 part,
                 [x.name for x in copies],
-                {x.name: feeds[x.name] for x in graph.inputs},
+                [{x.name: feeds[x.name] for x in graph.inputs} for feeds in samples],
             )
             values = self._process.child.call(*call, doing="running it", seconds=self._seconds)
         return {

@@ -77,8 +77,8 @@ class Target(ABC):
     def require_readable(self, file: Path) -> None:  # noqa: B027 - most runtimes show it by running the file
         """Raises ParityError if the runtime would reject a file for a reason that `open` cannot show."""
 
-    def explain_failure(self, file: Path, feeds: Values) -> TfgraftError | None:
-        """A refusal, if the file is right and it is the runtime that fails on `feeds`."""
+    def explain_failure(self, file: Path, first: Values, feeds: Values) -> TfgraftError | None:
+        """A refusal, if the file is right and it is the runtime that fails on `feeds`, having run `first`."""
         return None
 
     @abstractmethod

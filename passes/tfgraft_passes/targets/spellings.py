@@ -8,6 +8,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, Step, rewrite, rule
+from tfgraft_passes.evaluate import evaluate
 from tfgraft_passes.graphs import subgraphs, walk
 from tfgraft_passes.tensors import DType, dtype_of, ints, is_float, is_sequence, operand
 
@@ -107,3 +108,18 @@ def compute_in_single(graph: gs.Graph, *dtypes: str) -> None:
 
     if any(str(dtype_of(x)) in dtypes for node in walk(graph) for x in node.inputs):
         rewrite(graph, convert, skip_round_trip)
+
+
+@rule("BitwiseAnd", "BitwiseOr", "BitwiseXor", "Less")
+def compute_on_both_choices(node: gs.Node, editor: Editor) -> bool:
+    """op(Where(c, a, b), k) -> Where(c, op(a, k), op(b, k)) for constants, which is how Keras reads a sign bit."""
+    choice = editor.producer(node.inputs[0], "Where")
+    constants = [*choice.inputs[1:], node.inputs[1]] if choice else []
+    if choice is None or not all(isinstance(x, gs.Constant) and not x.values.ndim for x in constants):
+        return False
+    yes, no = (evaluate(node, [x.values, constants[2].values], editor.opset) for x in constants[:2])
+    if not yes or not no:
+        return False
+    if yes[0].dtype == bool:
+        return bool(yes[0] and not no[0]) and editor.become(node, "Identity", choice.inputs[0])
+    return editor.become(node, "Where", choice.inputs[0], yes[0], no[0])

@@ -4,9 +4,9 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
-from tfgraft_passes.op_kinds import BROADCASTING, REDUCTIONS
+from tfgraft_passes.op_kinds import BROADCASTING, ELEMENTWISE, REDUCTIONS
 from tfgraft_passes.simplify.fuse.spell_out import reduced
-from tfgraft_passes.targets.spellings import cast
+from tfgraft_passes.targets.spellings import cast, compute_on_both_choices
 from tfgraft_passes.tensors import axes_of, dtype_of, ints, is_float, operand, rank_of, value_of, with_rank
 
 _IN_STAGES = ("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum")
@@ -68,9 +68,23 @@ def reduce_one_axis_at_a_time(node: gs.Node, editor: Editor) -> bool:
         source = reduced(editor, step, node.op, source, [axis])
     if node.attrs.get("keepdims", 1):
         return editor.become(node, "Identity", source)
-    if is_scalar:
-        return editor.become(node, "Gather", step("Reshape", source, ints([1])), np.int64(0))
     return editor.become(node, "Squeeze", source, ints(axes))
+
+
+@rule(*ELEMENTWISE)
+def keep_axes_of_scalars(node: gs.Node, editor: Editor) -> bool:
+    """OpenCV 4 has no scalars, so the result of a full reduction stays a matrix of one element."""
+    rank, step = rank_of(node.outputs[0]), editor.stepper(node)
+    makers = [editor.producer(x, "Squeeze") if rank_of(x) == 0 else None for x in node.inputs]
+    if rank in (None, 1) or not any(x and editor.shapes.value(x.inputs[0]) is None for x in makers):
+        return False
+    inputs = [
+        x if maker is None else step("Reshape", maker.inputs[0], ints([1] * (rank or 2)))
+        for x, maker in zip(node.inputs, makers, strict=True)
+    ]
+    if rank:
+        return editor.set_inputs(node, *inputs)
+    return editor.forward(node, editor.add_twin(node, inputs, "matrix"), "Squeeze", ints([0, 1]))
 
 
 @rule("Cast")
@@ -138,6 +152,7 @@ def store_flags_as_floats(node: gs.Node, editor: Editor) -> bool:
 
 
 RULES = (
+    compute_on_both_choices,
     clip_instead_of_hard_sigmoid,
     keep_softplus_finite,
     spell_out_batch_norm,
@@ -145,6 +160,7 @@ RULES = (
     compare_with_itself,
     compare_with_largest,
     reduce_one_axis_at_a_time,
+    keep_axes_of_scalars,
     round_before_casting,
 )
 # Folding would undo these.

@@ -98,12 +98,23 @@ def match_exponent(node: gs.Node, editor: Editor) -> bool:
 
 @rule("QuantizeLinear", "DequantizeLinear")
 def one_scale_for_a_tensor(node: gs.Node, editor: Editor) -> bool:
+    """One scale for each channel becomes float arithmetic, and then all of the model does.
+
+    onnxruntime would round such weights again, to one scale, if it found them between quantised tensors.
+    """
+    if "by channel" not in editor.notes:
+        editor.notes["by channel"] = any(map(_is_by_channel, walk(editor.graph)))
+    if editor.notes["by channel"] and node.op == "DequantizeLinear":
+        return quantised.dequantise.apply(node, editor)
     grid = [x.values for x in node.inputs[1:] if isinstance(x, gs.Constant)]
-    if len(grid) < len(node.inputs) - 1 or (not grid[0].ndim and not node.attrs):
+    if len(grid) < len(node.inputs) - 1 or _is_by_channel(node) or (not grid[0].ndim and not node.attrs):
         return False
-    if all((x == x.flat[0]).all() for x in grid):
-        return editor.become(node, node.op, node.inputs[0], *(x.flat[0] for x in grid))
-    return node.op == "DequantizeLinear" and quantised.dequantise.apply(node, editor)
+    return editor.become(node, node.op, node.inputs[0], *(x.flat[0] for x in grid))
+
+
+def _is_by_channel(node: gs.Node) -> bool:
+    grid = map(value_of, node.inputs[1:] if node.op in ("QuantizeLinear", "DequantizeLinear") else ())
+    return any(x is not None and (x != x.flat[0]).any() for x in grid)
 
 
 @rule("Split")

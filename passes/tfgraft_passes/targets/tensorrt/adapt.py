@@ -132,6 +132,7 @@ RULES = (
     widen_small_integers,
     find_among_floats,
     count_in_float,
+    spellings.compute_on_both_choices,
     mask_by_remainder,
     resize_by_gathering,
     sort_always,

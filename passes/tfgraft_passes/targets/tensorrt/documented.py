@@ -147,4 +147,4 @@ def _loop_restrictions(node: gs.Node) -> Iterator[str]:
         if rank_of(start) != rank_of(end) or any(isinstance(a, int) and a != b for a, b in sizes):
             yield "what it carries must keep its shape"
     if len(node.outputs) > carried and value_of(operand(node, 0)) is None:
-        yield "it stacks results over a number of steps that is not fixed"
+        yield "it stacks results over a number of steps that is not fixed; --input NAME[DIMS] can fix it"
