@@ -26,7 +26,8 @@ def adapt_for_opencv(graph: gs.Graph) -> list[Obstacle]:
         editor.sweep(quantised.quantise)
         editor.sweep(*_CLEAN_UP, recurrent.unroll, recurrent.unroll_loop, spell_out.spell_out_gelu)
         editor.sweep(*_CLEAN_UP, *sizes.RULES, *images.RULES, *moves.RULES, *arithmetic.RULES)
-        editor.sweep(*arithmetic.LAST, *moves.LAST)
+        editor.sweep(*arithmetic.LAST)
+        editor.sweep(moves.give_own_constants)
     return [Obstacle.at(node, reason) for node in walk(graph) if (reason := _why_not(node))]
 
 

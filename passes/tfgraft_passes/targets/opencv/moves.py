@@ -66,16 +66,20 @@ def tile_by_joining(node: gs.Node, editor: Editor) -> bool:
     return editor.become(node, "Identity", source)
 
 
-@rule("Concat", "Pad")
+@rule()
 def give_own_constants(node: gs.Node, editor: Editor) -> bool:
-    """OpenCV 4 rejects a constant that is joined twice, and rearranges a Pad's in place for each reader."""
+    """OpenCV 4 makes a layer of a constant that some ops read, and other readers then take it for data.
+
+    It also rejects one that is joined twice, and rearranges a Pad's in place.
+    """
     for index, tensor in enumerate(node.inputs):
-        if isinstance(tensor, gs.Constant) and (
-            not editor.is_private(tensor) or any(x is tensor for x in node.inputs[:index])
-        ):
+        if not isinstance(tensor, gs.Constant):
+            continue
+        others = (reader for reader in editor.readers(tensor) if reader is not node)
+        is_repeated = any(x is tensor for x in node.inputs[:index])
+        if is_repeated or any(x.op != node.op or node.op in ("Concat", "Pad") for x in others):
             return editor.set_inputs(node, *node.inputs[:index], tensor.values, *node.inputs[index + 1 :])
     return False
 
 
 RULES = (pad_by_copying, gather_instead_of_stepping, tile_by_joining)
-LAST = (give_own_constants,)

@@ -102,8 +102,7 @@ class _Cell:
 
     def _from_state(self, h: gs.Tensor | None, part: int = 0) -> gs.Tensor:
         kernel, bias = self._layers[part]
-        # A copy, since OpenCV 4 rejects a Gemm whose bias another kind of node reads too.
-        return bias.values if h is None else self._step("Gemm", h, kernel, bias, transB=1)
+        return bias if h is None else self._step("Gemm", h, kernel, bias, transB=1)
 
     def _gates(self, x: gs.Tensor, first: int, count: int = 1) -> gs.Tensor:
         return self._step(
