@@ -11,6 +11,7 @@ from benchmarks.digits import NAMES
 from benchmarks.models import CACHE
 from benchmarks.processes import must, python
 from tfgraft.bench import bench
+from tfgraft.results import PrecisionResult
 from tfgraft.runtimes.arrays import Array
 from tfgraft.targets.known import target_of
 
@@ -23,7 +24,7 @@ PRECISION = (
     "Batch of 32",
     "Top-1 agreement",
     "Accuracy",
-    "Layers back in float",
+    "Layers spared",
 )
 _KINDS = {
     "fp32": ("fp32", False),
@@ -31,6 +32,10 @@ _KINDS = {
     "int8": ("int8", False),
     "int8 weights": ("int8", True),
 }
+
+
+def _spared(result: PrecisionResult) -> str:
+    return f"{len(result.returned_to_float + result.float_arithmetic)} of {result.layers}"
 
 
 def _predict(path: Path, images: Array) -> Array:
@@ -56,7 +61,7 @@ def precision_rows(scratch: Path) -> Iterator[Sequence[object]]:
             path = scratch / f"{name} {title}.onnx"
             options = {"precision": precision, "weights_only": weights_only, "data": folder / "data.npz"}
             result = tfgraft.convert(folder / name, path, openvino=True, **options)  # type: ignore[arg-type]
-            kept = {each.file: f"{len(each.returned_to_float)} of {each.layers}" for each in result.precision}
+            kept = {each.file: _spared(each) for each in result.precision}
             files |= {file: (title, kept.get(file.name, "-")) for file in (path, path.with_suffix(".xml"))}
         full_size: dict[str, int] = {}
         for timed in sorted(bench(files, batch=32, seconds=0.5), key=lambda each: each.runtime, reverse=True):
