@@ -31,7 +31,9 @@ _TURNS = 30
 
 
 def _samples(path: Path, runner: OnnxRunner) -> Iterator[Sample]:
-    return user_samples(path, runner.inputs, {}, tfgraft.Recipe(), frozenset())
+    """In batches of a usual size: a whole file at once can take many gigabytes."""
+    cases = [Case(x, {}) for x in user_samples(path, runner.inputs, {}, tfgraft.Recipe(), frozenset())]
+    return (case.sample for half in deal(cases, by_rows=True) for case in half)
 
 
 def _plain(fp32: Path, path: Path, data: Path, precision: str) -> None:
@@ -63,7 +65,6 @@ def compare(model: Path, data: Path, unseen: Path, precision: str, outputs: list
     _plain(files["fp32"], files["plain"], data, precision)
     runners = {name: OnnxRunner(path, threads=1) for name, path in files.items()}
     cases = [Case(x, runners["fp32"].run(x.feeds)) for x in _samples(unseen, runners["fp32"])]
-    cases = [case for half in deal(cases, by_rows=True) for case in half]  # in batches of a usual size
     is_ranked = any(step.op.startswith(RANKERS) for step in runners["fp32"].outline().steps)
     first = cases[0].only(np.arange(1)) if cases[0].has_rows else cases[0]
     runs = {name: runner.bind(first.sample.feeds) for name, runner in runners.items()}
