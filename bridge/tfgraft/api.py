@@ -90,8 +90,11 @@ def get(
     )
 
 
-def _run(command: str, *request: Any, **objects: Any) -> Any:
+def _run(command: str, model: Any, recipe: Any, options: dict[str, Any], **objects: Any) -> Any:
+    from tfgraft.commands.head_start import head_start
+
+    head_start(command, model, options.get("verify", True))
     from tfgraft.commands.run import run_alone
     from tfgraft.request.job import make_job
 
-    return run_alone(command, make_job(*request, **objects))
+    return run_alone(command, make_job(model, recipe, options, **objects))

@@ -27,9 +27,7 @@ from tfgraft.report.outcome import deliver_result, reporting_failure
 from tfgraft.request.job import Job
 from tfgraft.results import Result
 from tfgraft.runtimes import tensorflow
-from tfgraft.runtimes.plain_sessions import start_child
 from tfgraft.samples.files import stored_ranks
-from tfgraft.sources import keras_model
 from tfgraft.sources.formats import read_source
 from tfgraft.sources.source import OnnxSource, Source
 from tfgraft.targets.known import runners_of, target_of, wanted_by
@@ -45,8 +43,6 @@ from tfgraft_passes.simplify.sweeps import simplify
 
 def _intended_model(job: Job) -> Draft:
     """Read, prepare, translate and operate: from the user's file to the ONNX graph that they mean."""
-    if job.recipe.verify and getattr(job.model, "reader", keras_model.__name__) != keras_model.__name__:
-        start_child()  # a Keras or live model is judged in this process
     with own_faults():
         source = read_source(job)
     try:

@@ -85,7 +85,7 @@ def main() -> None:
         sys.exit(app(prog_name="tfgraft", standalone_mode=False))
     except click.ClickException as error:
         if "--json" in words:
-            from tfgraft.cli.run import document
+            from tfgraft.cli.outcomes import document
 
             click.echo(json.dumps(document("", RequestError(error.format_message()))))
         if isinstance(error, click.exceptions.NoArgsIsHelpError):

@@ -1,6 +1,5 @@
 """The worker's side of a command. It runs in a child process, so that a native crash is a clear error."""
 
-import gc
 import logging
 import os
 import traceback
@@ -84,8 +83,6 @@ class Tasks:
 
 def start(command: str, flags: dict[str, Any]) -> Tasks:
     steady_streams()
-    # Most objects here live to the end, and the collector would scan them again and again.
-    gc.set_threshold(200_000, 20, 20)
     if flags["verbose"]:
         log = logging.getLogger("tfgraft")
         log.setLevel(logging.DEBUG)

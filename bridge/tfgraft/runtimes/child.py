@@ -4,6 +4,7 @@ Requests and replies are pickles on the child's standard input and output. The c
 soon as its input closes, so it cannot outlive the parent, however that ends.
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -40,12 +41,20 @@ class Child:
         program = f"from {__name__} import serve; serve()"
         with (self._scratch / "log").open("wb") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", program, str(self._scratch), *preload],
+                [sys.executable, "-P", "-c", program, str(self._scratch)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=None if shows_log else log,
                 env={**os.environ, **(environment or {}), **settings},
             )
+        for module in preload:
+            self.begin("importlib:import_module", module)
+
+    def begin(self, function: str, *args: Any) -> None:
+        """Have work done that only saves time later. Nobody waits for it, or hears of its failure."""
+        assert self._process.stdin is not None
+        with self._lock, suppress(OSError):
+            _send(self._process.stdin, pickle.dumps((function, args, False)))
 
     @property
     def is_alive(self) -> bool:
@@ -63,7 +72,7 @@ class Child:
                 if seconds is not None:
                     timer.start()
                 # Pickled twice, so that only the main thread there imports what the arguments need.
-                _send(requests, pickle.dumps((function, args), protocol=5))
+                _send(requests, pickle.dumps((function, args, True), protocol=5))
                 while (reply := pickle.load(replies))[0] == "progress":
                     doing = reply[1][0][0].lower() + reply[1][0][1:]
                     progress(*reply[1])
@@ -172,10 +181,16 @@ def serve() -> None:
             os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
-    for module in sys.argv[2:]:
-        resolve_name(module)
+    # Most objects here live to the end, and the collector would scan them again and again.
+    gc.set_threshold(200_000, 20, 20)
+    if sys.platform != "win32":
+        sys.setdlopenflags(os.RTLD_LAZY)  # most of a large library's functions are never called
     while True:
-        function, args = pickle.loads(pending.get())
+        function, args, is_awaited = pickle.loads(pending.get())
+        if not is_awaited:
+            with suppress(Exception):
+                resolve_name(function)(*args)
+            continue
         try:
             _reply("result", resolve_name(function)(*args))
         except (TfgraftError, OSError) as error:

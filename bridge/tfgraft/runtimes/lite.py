@@ -19,7 +19,7 @@ from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, as_bytes
 from tfgraft.runtimes.child import Child
 from tfgraft.runtimes.dtypes import DType
-from tfgraft.runtimes.tensorflow_protos import package_folder
+from tfgraft.runtimes.tensorflow_library import package_folder
 
 # The interpreter's sets of kernels. XNNPACK picks its arithmetic by the CPU, but alone has MediaPipe's ops.
 _OWN_KERNELS, _WITH_XNNPACK = 3, 1

@@ -11,21 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from tfgraft.errors import LimitError, ModelError, RequestError, gist
+from tfgraft.errors import LimitError, ModelError, gist
 from tfgraft.runtimes.arrays import Array, as_bytes
 from tfgraft.runtimes.contrib_ops import CONTRIB_OPS, DETECTION, contrib_op_def, detection_op_def
 from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.tensorflow_library import library
 from tfgraft.runtimes.tensorflow_protos import (
     ConfigProto,
     GraphDef,
     OpDef,
     RunOptions,
     TensorProto,
-    package_folder,
 )
 
 Shape = tuple[int | None, ...] | None
-_LIBRARIES = ("libtensorflow_cc.so.2", "libtensorflow_cc.2.dylib", "python/_pywrap_tensorflow_common.dll")
 _DEADLINE_EXCEEDED = 4
 _STRING_BYTES = 24  # the size of a TF_TString
 
@@ -59,14 +58,11 @@ _RESULTS = {
 
 @cache
 def _c() -> ctypes.CDLL:
-    found = [path for name in _LIBRARIES if (path := package_folder() / name).is_file()]
-    if not found:
-        raise RequestError(f"TensorFlow's C library is not in {package_folder()}. Install TensorFlow again.")
-    library = ctypes.CDLL(str(found[0]))
+    loaded = library()
     for result, names in _RESULTS.items():
         for name in names.split():
-            getattr(library, f"TF_{name}").restype = result
-    return library
+            getattr(loaded, f"TF_{name}").restype = result
+    return loaded
 
 
 def _call(name: str, *arguments: Any) -> Any:

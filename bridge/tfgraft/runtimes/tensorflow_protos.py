@@ -7,23 +7,14 @@ Those go into a pool of our own, which does not clash with TensorFlow's if it is
 import ast
 import re
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory, wrappers_pb2
 
-from tfgraft.errors import RequestError
+from tfgraft.runtimes.tensorflow_library import package_folder
 
 _POOL = descriptor_pool.DescriptorPool()
-
-
-@cache
-def package_folder() -> Path:
-    spec = find_spec("tensorflow")
-    if spec is None or spec.origin is None:
-        raise RequestError("This needs TensorFlow. Run: pip install tensorflow")
-    return Path(spec.origin).parent
 
 
 @cache

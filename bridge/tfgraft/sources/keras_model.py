@@ -12,7 +12,7 @@ from tfgraft.sources.reader import MODEL_SUFFIXES, visible_entries
 from tfgraft.sources.source import Source
 
 # Keras would spend a second on importing these, for data loaders and wrappers that no model file uses.
-_SLOW_EXTRAS = ("scipy.signal", "sklearn", "pandas", "matplotlib")
+_SLOW_EXTRAS = ("scipy", "sklearn", "pandas", "matplotlib", "cv2")
 
 
 def recognise(path: Path, head: bytes) -> Located | None:
