@@ -89,12 +89,16 @@ def lstm(units: int = 256) -> Any:
     return with_trained_looks(keras.Model(frames, keras.layers.Dense(30)(x), name="lstm"))
 
 
-def tiny() -> Any:
-    """One dense layer, to show what a command costs before any work."""
+def convnet() -> Any:
+    """A classifier of 32x32 images, as a course or a small project has."""
     import keras
 
-    features = keras.Input((8,), name=INPUT)
-    return with_trained_looks(keras.Model(features, keras.layers.Dense(4)(features), name="tiny"))
+    images = x = keras.Input((32, 32, 3), name=INPUT)
+    for width in (32, 64, 128):
+        x = keras.layers.BatchNormalization()(keras.layers.Conv2D(width, 3, padding="same")(x))
+        x = keras.layers.MaxPooling2D()(keras.layers.ReLU()(x))
+    x = keras.layers.Dropout(0.5)(keras.layers.Dense(128, "relu")(keras.layers.Flatten()(x)))
+    return with_trained_looks(keras.Model(images, keras.layers.Dense(10, "softmax")(x), name="convnet"))
 
 
 def with_trained_looks(model: Any) -> Any:
@@ -106,11 +110,11 @@ def with_trained_looks(model: Any) -> Any:
     return model
 
 
-_BUILDERS: dict[str, Callable[[], Any]] = {"bert": bert, "lstm": lstm, "tiny": tiny}
+_BUILDERS: dict[str, Callable[[], Any]] = {"bert": bert, "lstm": lstm, "convnet": convnet}
 
 
 def build(name: str) -> Any:
-    """`bert`, `lstm`, `tiny`, or the name of a `keras.applications` function."""
+    """`bert`, `lstm`, `convnet`, or the name of a `keras.applications` function."""
     import keras
 
     keras.backend.clear_session()

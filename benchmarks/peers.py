@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 from benchmarks.models import INPUT, OUTPUT, path_of
-from benchmarks.processes import Cost, must, python, tfgraft
+from benchmarks.processes import Cost, median, must, python, tfgraft
 from tfgraft.bench import bench
 from tfgraft.errors import TfgraftError
 
@@ -21,7 +21,7 @@ _SECONDS = 3.0  # of timing for each file
 
 
 class Contest:
-    """One model in one format. Each converter runs once, when a table first needs it."""
+    """One model in one format. Each converter is measured when a table first needs it."""
 
     def __init__(self, name: str, file_format: str, scratch: Path) -> None:
         self.name, self.format, self.source = name, file_format, path_of(name, file_format)
@@ -31,15 +31,16 @@ class Contest:
             must(python("-m", "benchmarks.models", name, "--format", file_format))
 
     def _tfgraft(self, *flags: str) -> Cost:
-        return tfgraft("convert", self.source, "-o", self.folder / "ours.onnx", *flags)
-
-    @cached_property
-    def unverified(self) -> Cost:
-        return self._tfgraft("--no-verify")
+        return median(lambda: tfgraft("convert", self.source, "-o", self.folder / "ours.onnx", *flags))
 
     @cached_property
     def verified(self) -> Cost:
         return self._tfgraft()
+
+    @cached_property
+    def through_api(self) -> Cost:
+        program = "import sys, tfgraft; tfgraft.convert(*sys.argv[1:])"
+        return median(lambda: python("-c", program, self.source, self.folder / "ours.onnx"))
 
     @cached_property
     def with_openvino(self) -> Cost:
@@ -51,7 +52,7 @@ class Contest:
         flags = [_TF2ONNX_FLAGS[self.format], self.source, "--opset", 18, "--output", path]
         if self.format in ("frozen", "checkpoint"):
             flags += ["--inputs", f"{INPUT}:0", "--outputs", f"{OUTPUT}:0"]
-        return python("-m", "tf2onnx.convert", *flags)
+        return median(lambda: python("-m", "tf2onnx.convert", *flags))
 
     @cached_property
     def tf2onnx_is_valid(self) -> bool:
@@ -66,7 +67,12 @@ class Contest:
 
     @cached_property
     def ovc(self) -> Cost:
-        return self.run_ovc(self.source, "ovc.xml")
+        return median(lambda: self.run_ovc(self.source, "ovc.xml"))
+
+    @cached_property
+    def plain_check(self) -> Cost:
+        """Of the file that `ovc` wrote."""
+        return median(lambda: python("-m", "benchmarks.plain_check", self.source, self.folder / "ovc.xml"))
 
     def run_ovc(self, source: Path, name: str) -> Cost:
         return python(
@@ -77,40 +83,6 @@ class Contest:
             self.folder / name,
             "--compress_to_fp16=False",
         )
-
-
-def _ratio(theirs: Cost, ours: Cost, memory: bool = False) -> str:
-    if theirs.status or ours.status:
-        return "-"
-    return f"{ours.peak_bytes / theirs.peak_bytes:.2f}" if memory else f"{theirs.seconds / ours.seconds:.1f}x"
-
-
-CONVERT = ("Model", "Format", "tf2onnx", "`--no-verify`", "Faster", "Share of memory", "Verified", "Faster")
-
-
-def convert_rows(contests: Sequence[Contest]) -> Iterator[Sequence[object]]:
-    for each in contests:
-        theirs, ours = each.tf2onnx, each.unverified
-        note = "" if theirs.status or each.tf2onnx_is_valid else " (invalid file)"
-        ratios = _ratio(theirs, ours), _ratio(theirs, ours, memory=True)
-        yield (
-            each.name,
-            each.format,
-            f"{theirs}{note}",
-            ours,
-            *ratios,
-            each.verified,
-            _ratio(theirs, each.verified),
-        )
-
-
-OPENVINO = ("Model", "`ovc` and a script that compares", "`--openvino`, verified", "Faster")
-
-
-def openvino_rows(contests: Sequence[Contest]) -> Iterator[Sequence[object]]:
-    for each in contests:
-        theirs = each.ovc.then(python("-m", "benchmarks.plain_check", each.source, each.folder / "ovc.xml"))
-        yield each.name, theirs, each.with_openvino, _ratio(theirs, each.with_openvino)
 
 
 RUNTIME = (

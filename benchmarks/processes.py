@@ -7,11 +7,13 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import psutil
 
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "OPENVINO_TELEMETRY_OPTOUT": "1"}
+_LONG_SECONDS = 10
 # ru_maxrss counts kilobytes, except on macOS.
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
@@ -33,7 +35,7 @@ class Cost:
         return (
             f"fails: {self.last_line}"
             if self.status
-            else f"{self.seconds:.1f} s, {self.peak_bytes / 1e9:.2f} GB"
+            else f"{self.seconds:.2f} s, {self.peak_bytes / 1e9:.2f} GB"
         )
 
 
@@ -77,3 +79,11 @@ def must(cost: Cost) -> Cost:
     if cost.status:
         raise SystemExit(f"A step of the benchmark failed: {cost.last_line}")
     return cost
+
+
+def median(measure: Callable[[], Cost]) -> Cost:
+    """The middle one of three runs, or the only one if it is long."""
+    first = measure()
+    if first.status or first.seconds > _LONG_SECONDS:
+        return first
+    return sorted([first, measure(), measure()], key=lambda cost: cost.seconds)[1]

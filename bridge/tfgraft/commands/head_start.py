@@ -15,7 +15,9 @@ from tfgraft.runtimes.plain_sessions import start_child
 from tfgraft.runtimes.tensorflow_library import library
 
 # The system loads one library at a time, so a module with native code would wait for TensorFlow's if it came later.
-_NATIVE = "numpy ml_dtypes pydantic_core google.protobuf.descriptor_pool hashlib json uuid zoneinfo socket mmap"
+_NATIVE = (
+    "numpy ml_dtypes pydantic_core google.protobuf.descriptor_pool hashlib json uuid zoneinfo socket mmap"
+)
 _NATIVE_FOR_ONNX = "onnx onnxruntime numpy.random statistics"
 
 

@@ -1,6 +1,7 @@
 """Strings, as far as standard ONNX ops reach."""
 
 import re
+import sys
 from collections.abc import Callable
 from functools import reduce
 
@@ -22,6 +23,9 @@ _CASED, _CASELESS = (
     r"[\p{Mn}\p{Me}\p{Cf}\p{Lm}\p{Sk}'.:\x{B7}\x{387}\x{2018}\x{2019}]",
 )
 
+# No locale that knows Unicode has the same name on every system. This one's is always installed.
+_UNICODE_LOCALE = {"win32": "en-US", "darwin": "en_US.UTF-8"}.get(sys.platform, "C.UTF-8")
+
 
 def text_constant(b: Builder, text: str) -> Tensor:
     return b.constant(text.encode(), object)
@@ -33,7 +37,7 @@ def joined(*parts: Tensor) -> Tensor:
 
 @handles("StringLower StringUpper")
 def change_case(b: Builder, x: Tensor) -> Tensor:
-    action, locale = b.node.op.removeprefix("String").upper(), "C.UTF-8" if b.attr("encoding") else "C"
+    action, locale = b.node.op.removeprefix("String").upper(), _UNICODE_LOCALE if b.attr("encoding") else "C"
     if b.attr("encoding"):
         if action == "UPPER":
             raise CannotTranslateError("ONNX maps one letter to one, and Unicode's upper case does not")
