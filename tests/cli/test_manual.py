@@ -1,5 +1,6 @@
 """The manual's examples run, and its tables are complete."""
 
+import io
 import re
 import runpy
 import shlex
@@ -27,10 +28,11 @@ def command(monkeypatch):
     shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.setattr(run.signal, "signal", lambda *_: None)
 
-    def outcomes(name, flags, progress):
+    def outcomes(worker, name, flags, progress):
         return map(Tasks(name, flags, progress).outcome, range(len(flags.get("models") or [None])))
 
     monkeypatch.setattr(run, "_outcomes", outcomes)
+    monkeypatch.setattr(run, "_start_worker", lambda *_: io.StringIO())
     return lambda line: main.app(shlex.split(line.partition("tfgraft ")[2]), standalone_mode=False)
 
 

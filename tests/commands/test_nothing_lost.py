@@ -1,5 +1,6 @@
 """What a command reads is never overwritten, and it replaces only files of the kind that it writes."""
 
+import io
 import json
 import os
 import shutil
@@ -33,11 +34,12 @@ def _model(_in_scratch_folder):
 def command(monkeypatch, capsys):
     """The exit code and the text of a command, run without its worker process."""
 
-    def outcomes(name, flags, progress):
+    def outcomes(worker, name, flags, progress):
         return map(Tasks(name, flags, progress).outcome, range(len(flags.get("models") or [None])))
 
     monkeypatch.setattr(run.signal, "signal", lambda *_: None)
     monkeypatch.setattr(run, "_outcomes", outcomes)
+    monkeypatch.setattr(run, "_start_worker", lambda *_: io.StringIO())
     return lambda line: (main.app(line.split(), standalone_mode=False), "".join(capsys.readouterr()))
 
 

@@ -119,9 +119,11 @@ class TensorFlowReference(Reference):
         self.noise, self.assumed = take_claims(audit), audit.assumed
         if isinstance(original, TracedFunction):
             from tfgraft.judge.original.keras_weights import check_weights
+            from tfgraft.judge.original.traced import eagerly
 
             self.assumed += original.assumed
-            self.assumed += check_weights(original.model, original.weights) if original.weights else ()
+            with eagerly():
+                self.assumed += check_weights(original.model, original.weights) if original.weights else ()
         fix_in_tensorflow(audit.model.graph, self.noise)
         self._batches, self._is_confirmed = BakedBatch.of(plan), False
         is_edited = any(edit.claim and not isinstance(edit.claim, PortClaim) for edit in plan.edits)

@@ -18,7 +18,7 @@ from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import RunError
 from tfgraft.runtimes.tensorflow_protos import GraphDef
 
-_eagerly = tf.__internal__.eager_context.eager_mode
+eagerly = tf.__internal__.eager_context.eager_mode
 
 
 def open_function(function: Any, names: Mapping[Address, str]) -> Stored:
@@ -35,7 +35,7 @@ def open_function(function: Any, names: Mapping[Address, str]) -> Stored:
     lookups = {scopes.root(node.inputs[0]): node for node in graph.walk() if node.op == "LookupTableFindV2"}
     for captured, inner in zip(function.captured_inputs[::-1], function.inputs[::-1], strict=False):
         name = inner.op.name
-        with _eagerly():
+        with eagerly():
             if id(captured) in variables:
                 own, value = names[name, "variable"], variables[id(captured)].value()
                 stored.variables[own], dtype = np.asarray(value), DType(value.dtype.as_datatype_enum)
@@ -67,7 +67,7 @@ def _call(
     traced: TracedFunction, arguments: list[str], tensors: Sequence[str], feeds: Mapping[str, Array]
 ) -> list[Array]:
     try:
-        with _eagerly(), tf.device("CPU"):
+        with eagerly(), tf.device("CPU"):
             inputs = tf.nest.pack_sequence_as(traced.structure, [tf.constant(feeds[x]) for x in arguments])
             results = tf.nest.flatten(traced.model(inputs, training=False), expand_composites=True)
     except (tf.errors.OpError, ValueError, TypeError) as error:
