@@ -239,7 +239,9 @@ def test_a_recipe_in_place_of_a_model_grants_no_trust(command):
     import tf_keras
 
     x = tf_keras.Input((2,))
-    tf_keras.Model(x, tf_keras.layers.Lambda(eval("lambda x: x * 2"))(x)).save("model.h5")
+    tf_keras.Model(x, tf_keras.layers.Lambda(eval("lambda x: x * len(__import__('os').sep)"))(x)).save(
+        "model.h5"
+    )
     Path("r.toml").write_text('model = "model.h5"\ntrust_code = true')
 
     assert_refused(command, "convert r.toml", "--trust-code")
