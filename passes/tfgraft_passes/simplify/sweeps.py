@@ -3,10 +3,9 @@
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Rule, editing
-from tfgraft_passes.graphs import walk
 from tfgraft_passes.simplify import drop_no_ops, reshapes
 from tfgraft_passes.simplify.attention.folded_heads import unfold_heads
-from tfgraft_passes.simplify.attention.fuse import fuse_attention
+from tfgraft_passes.simplify.attention.fuse import fuse_attention, may_hold_attention
 from tfgraft_passes.simplify.attention.scores import drop_tiny_shift, shape_without_scores
 from tfgraft_passes.simplify.fold_constants import fold_constants, take_constant_branch
 from tfgraft_passes.simplify.fuse import activations, linear, normalisation, quantised, spell_out, upsampling
@@ -82,6 +81,6 @@ def simplify(graph: gs.Graph) -> None:
     with editing(graph) as editor:
         for rules in SWEEPS:
             editor.sweep(*CLEAN_UP, *rules)
-        if any(node.op == "Softmax" for node in walk(graph)):
+        if may_hold_attention(editor):
             editor.sweep(*CLEAN_UP, *ATTENTION)
         editor.sweep(*LAST_SWEEP)
