@@ -20,11 +20,12 @@ def adapt_for_opencv(graph: gs.Graph) -> list[Obstacle]:
     """The obstacles are those of every OpenCV. What else the installed one fails on shows when it runs."""
     spellings.compute_in_single(graph, "float64", "float16")
     with editing(graph) as editor:
-        editor.sweep(*_CLEAN_UP, sizes.assume_not_empty)
+        editor.sweep(*_CLEAN_UP, sizes.assume_not_empty, recurrent.unroll_loop)
     with editing(graph) as editor:  # shapes are inferred afresh, and more of them are known
-        editor.sweep(sizes.drop_full_gather, quantised.dequantise, merge_nodes)
+        editor.sweep(*_CLEAN_UP, sizes.drop_full_gather)
+        editor.sweep(quantised.dequantise, merge_nodes)
         editor.sweep(quantised.quantise)
-        editor.sweep(*_CLEAN_UP, recurrent.unroll, recurrent.unroll_loop, spell_out.spell_out_gelu)
+        editor.sweep(*_CLEAN_UP, recurrent.unroll, spell_out.spell_out_gelu)
         editor.sweep(*_CLEAN_UP, *sizes.RULES, *images.RULES, *moves.RULES, *arithmetic.RULES)
         editor.sweep(*arithmetic.LAST)
         editor.sweep(moves.give_own_constants)
