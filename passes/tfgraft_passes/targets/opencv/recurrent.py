@@ -7,7 +7,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, Step, rule
-from tfgraft_passes.graphs import scopes
+from tfgraft_passes.graphs import scopes, walk
 from tfgraft_passes.targets.spellings import replace_outputs
 from tfgraft_passes.tensors import Array, ints, operand, scalar_of, value_of
 
@@ -28,18 +28,22 @@ def unroll(node: gs.Node, editor: Editor) -> bool:
         list(node.attrs.get("activations", _DEFAULTS[node.op])),
     )
     weights, recurrent, bias = (value_of(operand(node, index)) for index in (1, 2, 3))
-    count, left = x.shape and x.shape[0], editor.notes.get("steps left", _MOST_STEPS)
+    count = x.shape and x.shape[0]
+    if "steps" not in editor.notes:  # of all layers, since unrolling only some would not help
+        lengths = (
+            (layer.inputs[0].shape or [None])[0] for layer in walk(editor.graph) if layer.op in _DEFAULTS
+        )
+        editor.notes["steps"] = sum(length for length in lengths if isinstance(length, int))
     is_plain = node.attrs.keys() <= _ORDINARY and operand(node, 4) is None and operand(node, 7) is None
     is_known = set(kinds) <= {"Sigmoid", "Tanh", "Relu", "HardSigmoid"} and isinstance(count, int)
     if (
         weights is None
         or recurrent is None
         or bias is None
-        or not (is_plain and is_known and 0 < count <= left)
+        or not (is_plain and is_known and count and editor.notes["steps"] <= _MOST_STEPS)
     ):
         # OpenCV 4 rejects the attribute on most cells, even where it says nothing.
         return kinds == _DEFAULTS[node.op] and node.attrs.pop("activations", None) is not None
-    editor.notes["steps left"] = left - count
     width, activations = recurrent.shape[2], _activations(node, kinds, step)
     own_bias, recurrent_bias = np.split(bias[0], 2)
     rows = step("Reshape", x, ints([-1, weights.shape[2]]))
