@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfgraft.errors import ParityError, RequestError, TfgraftError, UnsupportedError, own_faults
-from tfgraft.files.onnx_file import save_onnx
+from tfgraft.files.onnx_file import drop_weights, save_onnx
 from tfgraft.files.record import with_recorded_options, write_record
 from tfgraft.files.staging import staged
 from tfgraft.judge.judge import Judge
@@ -27,6 +27,7 @@ from tfgraft.report.outcome import deliver_result, reporting_failure
 from tfgraft.request.job import Job
 from tfgraft.results import Result
 from tfgraft.runtimes import tensorflow
+from tfgraft.runtimes.memory import give_back
 from tfgraft.samples.files import stored_ranks
 from tfgraft.sources.formats import read_source
 from tfgraft.sources.source import OnnxSource, Source
@@ -121,7 +122,8 @@ def convert(job: Job) -> Result:
         result.inputs, result.outputs = [*map(port_of, graph.inputs)], [*map(port_of, graph.outputs)]
         save_onnx(graph, onnx, draft.metadata | write_record(recipe, result.edits))
         loops = has_loops(graph)
-        del graph, draft.graph  # frees the weights
+        drop_weights(graph)
+        give_back()
         files = dict(zip(targets, pool.map(lambda target: target.export(onnx), targets), strict=True))
         if recipe.verify:
             loaded.result()

@@ -1,6 +1,5 @@
 """Write and read ONNX files without a second copy of the weights in memory."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -9,9 +8,10 @@ import onnx
 import onnx.inliner
 import onnx_graphsurgeon as gs
 from google.protobuf.message import DecodeError
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from tfgraft.errors import LimitError, ModelError
+from tfgraft.files.onnx_view import Weights, place_in, read_view
 from tfgraft.request import limits
 from tfgraft.request.limits import OLDEST_OPSET
 from tfgraft.version import __version__
@@ -89,9 +89,7 @@ def _external(weights: list[tuple[onnx.TensorProto, Array]], location: str) -> I
     """The data file's content. Each header learns where its tensor went."""
     offset = 0
     for header, value in weights:
-        header.data_location = onnx.TensorProto.EXTERNAL
-        for key, entry in (("location", location), ("offset", offset), ("length", value.nbytes)):
-            header.external_data.add(key=key, value=str(entry))
+        place_in(header, location, offset, value.nbytes)
         padding = -value.nbytes % _ALIGNMENT
         yield from (value, bytes(padding))
         offset += value.nbytes + padding
@@ -107,14 +105,18 @@ def _write(path: Path, pieces: Iterable[Piece]) -> None:
 
 def opset_of(path: Path) -> int:
     """Of a file that `save_onnx` wrote."""
-    imports = onnx.load_model(path, format="protobuf", load_external_data=False).opset_import
-    return int(imports[0].version)
+    return int(read_view(path).opset_import[0].version)
 
 
-def load_onnx(path: Path, opset: int = OLDEST_OPSET) -> tuple[gs.Graph, dict[str, str]]:
-    """Read any converter's file, raised to `opset` if it is older, with its metadata."""
+def load_onnx(
+    path: Path, opset: int = OLDEST_OPSET, is_mapped: bool = False
+) -> tuple[gs.Graph, dict[str, str]]:
+    """Read any converter's file, raised to `opset` if it is older, with its metadata.
+
+    Weights that are mapped cost no memory, but on Windows they hold the file open.
+    """
     try:
-        model = onnx.load_model(path, format="protobuf", load_external_data=False)
+        model = read_view(path) if is_mapped else onnx.load_model(path, "protobuf", load_external_data=False)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     except DecodeError as error:
@@ -171,33 +173,15 @@ def _expanded_size(model: onnx.ModelProto) -> int:
 
 
 def _load_weights(graph: gs.Graph, folder: Path) -> None:
-    attributes = [value for node in walk(graph) for value in node.attrs.values()]
-    files: dict[str, Array] = {}
+    attributes, values_of = [value for node in walk(graph) for value in node.attrs.values()], Weights(folder)
     for tensor in protos.constants_of(graph) + attributes:
-        if not isinstance(tensor, gs.Constant):
-            continue
-        proto = tensor._values.tensor
-        if isinstance(proto, onnx.SparseTensorProto):
-            raise ValueError(f"{tensor.name!r} is a sparse tensor; store it densely")
-        if proto.data_location != onnx.TensorProto.EXTERNAL:
-            tensor.values = numpy_helper.to_array(proto)
-            continue
-        place = {entry.key: entry.value for entry in proto.external_data}
-        if (location := place["location"]) not in files:
-            files[location] = _map_file(folder, location)
-        dtype = np.dtype(helper.tensor_dtype_to_np_dtype(proto.data_type))
-        count, offset = math.prod(proto.dims), int(place.get("offset", 0))
-        tensor.values = np.frombuffer(files[location], dtype, count, offset).reshape(proto.dims)
-        tensor.data_location = None
+        if isinstance(tensor, gs.Constant):
+            if isinstance(proto := tensor._values.tensor, onnx.SparseTensorProto):
+                raise ValueError(f"{tensor.name!r} is a sparse tensor; store it densely")
+            tensor.values, tensor.data_location = values_of(proto), None
 
 
-def _map_file(folder: Path, location: str) -> Array:
-    file = (folder / location).resolve()
-    if not file.is_relative_to(folder.resolve()):
-        raise ModelError(
-            f"the model keeps weights in {location!r}, outside its folder; "
-            "save it again with its external data beside it"
-        )
-    if not file.is_file():
-        raise ModelError(f"the model's weights file {location!r} is missing; put it in {folder}")
-    return np.memmap(file, np.uint8, mode="r")
+def drop_weights(graph: gs.Graph) -> None:
+    """A graph is full of cycles, so it would hold its weights until the next full collection."""
+    for tensor in protos.constants_of(graph):
+        tensor.values = tensor.values.flat[:0]

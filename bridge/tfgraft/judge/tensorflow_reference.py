@@ -1,7 +1,6 @@
 """TensorFlow, running the user's model with the claims that stand."""
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from functools import cache, cached_property, partial
 
@@ -17,7 +16,7 @@ from tfgraft.judge.original.batches import BakedBatch
 from tfgraft.judge.original.cpu import widen
 from tfgraft.judge.original.hints import hint_for
 from tfgraft.judge.original.intended import Intended, Site, redirect
-from tfgraft.judge.original.outline import outline_of
+from tfgraft.judge.original.outline import outline_of, weights_in
 from tfgraft.judge.original.select import runnable, without_unread
 from tfgraft.judge.original.start import Run, start_part, start_whole
 from tfgraft.judge.original.stored import open_stored
@@ -30,6 +29,7 @@ from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes import tensorflow
 from tfgraft.runtimes.arrays import Array, Values
 from tfgraft.runtimes.dtypes import DType
+from tfgraft.runtimes.memory import give_back
 from tfgraft.runtimes.outline import Outline
 from tfgraft.runtimes.runner import Traced
 from tfgraft.runtimes.tensorflow import RunError
@@ -41,6 +41,7 @@ _ROUNDING = kinds.named(
     "Sum Mean Prod Cumsum AvgPool Softmax LogSoftmax Exp Log Pow Tanh Sigmoid Rsqrt Sin Cos Tan Erf Erfc Softplus "
     "RFFT FFT Cholesky MatrixInverse MatrixSolve MatrixDeterminant ScaleAndTranslate CropAndResize"
 ).union(kinds.LAYERS, kinds.FUSED_BATCH_NORMS, kinds.RESIZES)
+_LARGE = 2**24  # weights
 _WATCHED = "\0"  # no output's name starts so
 
 
@@ -114,7 +115,7 @@ class TensorFlowReference(Reference):
     """Its sessions stay open until `stack` closes."""
 
     def __init__(self, original: TensorFlowOriginal, plan: Plan, recipe: Recipe, stack: ExitStack) -> None:
-        self._plan, self._stack = plan, stack
+        self._original, self._plan, self._stack = original, plan, stack
         self._audit = audit = Audit(open_stored(original, plan.names), plan, recipe)
         self.noise, self.assumed = take_claims(audit), audit.assumed
         if isinstance(original, TracedFunction):
@@ -132,11 +133,15 @@ class TensorFlowReference(Reference):
         self.against += ", with CPU twins of some ops" * bool(twins)
         self.assumed += twins
         self._whole: Run | None = None
+        self._whole_open, self._is_as_stored = stack.enter_context(ExitStack()), not (is_edited or twins)
+        self._open_whole()
+
+    def _open_whole(self) -> None:
         # TensorFlow cannot import every file whole: a training graph may hold ops from libraries long gone.
-        with suppress(RunError), ThreadPoolExecutor(1) as aside:
-            if not (is_edited or twins):
-                aside.submit(lambda: self._loaded)  # an error comes again where the session is first used
-                self._whole = stack.enter_context(start_whole(original, audit.stored, plan, recipe))
+        with suppress(RunError):
+            if self._is_as_stored:
+                whole = start_whole(self._original, self._audit.stored, self._plan, self._audit.recipe)
+                self._whole = self._whole_open.enter_context(whole)
 
     @cached_property
     def _needed(self) -> Graph:
@@ -185,9 +190,16 @@ class TensorFlowReference(Reference):
         return [Traced(x, node_of(x), unlowered.producer(x).op, values[x], reads[x]) for x in reads]
 
     def outline(self) -> Outline:
+        """It needs a second session. The first has given its answers by now, so a large one makes room."""
+        if not isinstance(self._original, TracedFunction) and weights_in(self._needed) > _LARGE:
+            self._whole = None
+            self._whole_open.close()
+            give_back()
         try:
             loaded = self._loaded
         except ParityError:  # only the model as a whole can be run
+            if self._whole is None:
+                self._open_whole()
             return Outline()
         needed = loaded.model.graph.part([*loaded.model.inputs.values(), *loaded.model.outputs.values()])
         return outline_of(needed, loaded.model.inputs, cache(loaded.constant))

@@ -13,6 +13,8 @@ from tfgraft.precision.calibrate import Noise, disturbed, traced
 from tfgraft.precision.meters import MANY_COLUMNS
 from tfgraft.request.progress import Progress
 from tfgraft.runtimes.arrays import Array, Values
+from tfgraft_passes.editor import rewrite
+from tfgraft_passes.simplify.skip_connections import keep_skip_apart
 from tfgraft_passes.targets.precision import balance, int8
 from tfgraft_passes.targets.precision.activations import Grid, Seen, rounding_noise
 from tfgraft_passes.targets.precision.layers import Linear, matrices_of, outermost
@@ -143,6 +145,7 @@ class Int8Builder(Builder):
             int8.compute_dynamically(graph, computing, means)
         int8.round_weights(graph, stored, means)
         store_weights(graph, stored, as_half=False)
+        rewrite(graph, keep_skip_apart)
 
 
 def _is_data(tensor: gs.Tensor) -> bool:

@@ -12,6 +12,7 @@ import onnx.parser
 import onnxruntime
 
 from tfgraft.errors import LimitError, ParityError, RequestError, gist
+from tfgraft.files.onnx_view import read_view
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, as_text
 from tfgraft.runtimes.outline import Outline, onnx_outline
@@ -111,7 +112,7 @@ class OnnxRunner:
         return OnnxRunner(self._path, self._seconds, edited=model)
 
     def outline(self) -> Outline:
-        return onnx_outline(self._model().graph)
+        return onnx_outline((self._edited or read_view(self._path)).graph, self._path.parent)
 
     def _open_tracer(self, only_integers: bool) -> tuple[Any, list[Traced]]:
         """A session with every tensor that depends on an input as an output, and a row for each."""

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import onnx
-from onnx import numpy_helper
 
+from tfgraft.files.onnx_view import Weights
 from tfgraft.runtimes.arrays import Array
 
 
@@ -35,7 +36,8 @@ class Outline:
     weights: int = 0
 
 
-def onnx_outline(graph: onnx.GraphProto) -> Outline:
+def onnx_outline(graph: onnx.GraphProto, folder: Path) -> Outline:
+    """`folder` holds any external data."""
     stored: dict[str, onnx.TensorProto] = {}
 
     def steps(scope: onnx.GraphProto) -> Iterator[Step]:
@@ -50,8 +52,7 @@ def onnx_outline(graph: onnx.GraphProto) -> Outline:
                 yield from steps(attribute.g) if attribute.HasField("g") else ()
 
     def constant(name: str) -> Array | None:
-        is_here = name in stored and stored[name].data_location != onnx.TensorProto.EXTERNAL
-        return numpy_helper.to_array(stored[name]) if is_here else None
+        return Weights(folder)(stored[name]) if name in stored else None
 
     found = list(steps(graph))
     inputs = {x.name: x.name for x in graph.input if x.name not in stored}

@@ -27,8 +27,7 @@ def outline_of(graph: Graph, inputs: dict[str, str], compute: Callable[[str], Ar
             return None
         return compute(tensor)
 
-    weights = sum(map(_elements, graph.walk()))
-    return Outline(list(_steps(graph, fetchable)), inputs, constant, weights)
+    return Outline(list(_steps(graph, fetchable)), inputs, constant, weights_in(graph))
 
 
 def _steps(scope: Graph, fetchable: set[str]) -> Iterator[Step]:
@@ -58,6 +57,10 @@ def _numbers(node: Node) -> tuple[float, ...]:
     if node.op in kinds.CASES:
         return tuple(range(len(node.bodies)))
     return (0, 6) if node.op == "Relu6" else ()
+
+
+def weights_in(graph: Graph) -> int:
+    return sum(map(_elements, graph.walk()))
 
 
 def _elements(node: Node) -> int:
