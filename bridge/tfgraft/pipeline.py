@@ -5,6 +5,7 @@ read -> prepare -> translate -> operate -> simplify -> a file for each target
   +------ the user's own file ----> the judge <--- claims ---+
 """
 
+import gc
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -12,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfgraft.errors import ParityError, RequestError, TfgraftError, UnsupportedError, own_faults
-from tfgraft.files.onnx_file import drop_weights, save_onnx
+from tfgraft.files.onnx_file import save_onnx
 from tfgraft.files.record import with_recorded_options, write_record
 from tfgraft.files.staging import staged
 from tfgraft.judge.judge import Judge
@@ -40,6 +41,8 @@ from tfgraft_passes.graphs import has_loops
 from tfgraft_passes.simplify.exact_resize import ExactResize
 from tfgraft_passes.simplify.recurrent import FuseRecurrent
 from tfgraft_passes.simplify.sweeps import simplify
+
+_LARGE_BYTES = 2**26
 
 
 def _intended_model(job: Job) -> Draft:
@@ -120,10 +123,12 @@ def convert(job: Job) -> Result:
         with pass_errors():
             simplify(graph := draft.graph)
         result.inputs, result.outputs = [*map(port_of, graph.inputs)], [*map(port_of, graph.outputs)]
-        save_onnx(graph, onnx, draft.metadata | write_record(recipe, result.edits))
+        written = save_onnx(graph, onnx, draft.metadata | write_record(recipe, result.edits))
         loops = has_loops(graph)
-        drop_weights(graph)
-        give_back()
+        del graph, draft.graph
+        if sum(file.stat().st_size for file in written) > _LARGE_BYTES:
+            gc.collect()  # the graphs are full of cycles, and hold the weights
+            give_back()
         files = dict(zip(targets, pool.map(lambda target: target.export(onnx), targets), strict=True))
         if recipe.verify:
             loaded.result()

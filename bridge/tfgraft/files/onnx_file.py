@@ -179,9 +179,3 @@ def _load_weights(graph: gs.Graph, folder: Path) -> None:
             if isinstance(proto := tensor._values.tensor, onnx.SparseTensorProto):
                 raise ValueError(f"{tensor.name!r} is a sparse tensor; store it densely")
             tensor.values, tensor.data_location = values_of(proto), None
-
-
-def drop_weights(graph: gs.Graph) -> None:
-    """A graph is full of cycles, so it would hold its weights until the next full collection."""
-    for tensor in protos.constants_of(graph):
-        tensor.values = tensor.values.flat[:0]

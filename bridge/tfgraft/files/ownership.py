@@ -1,23 +1,13 @@
 """Tells the files that a run may replace from those that are someone else's."""
 
-import mmap
 import os
 import re
 from pathlib import Path
 
 # An ONNX model opens with its IR version, and a SavedModel with its schema version, which is 1.
 ONNX_HEAD = rb"\x08[\x03-\x20]"
-_LOCATION = (
-    rb"(?s)\x0a\x08location\x12([\x80-\xff]?.)"  # an entry of `external_data`, up to its value's length
-)
-
-
-def _search(file: Path, pattern: bytes) -> list[bytes]:
-    """What follows each match. The file is mapped, since it may hold gigabytes."""
-    if not file.is_file() or not file.stat().st_size:
-        return []
-    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        return [data[found.start() : found.end() + 4096] for found in re.finditer(pattern, data)]
+# An entry of `external_data`, up to its value's length.
+_LOCATION = rb"(?s)\x0a\x08location\x12([\x80-\xff]?.)"
 
 
 def _starts_with(file: Path, pattern: bytes) -> bool:
@@ -36,7 +26,7 @@ def is_our_onnx(file: Path) -> bool:
 
 
 def is_our_xml(file: Path) -> bool:
-    return bool(_search(file, b"<tfgraft value="))
+    return file.is_file() and b"<tfgraft value=" in file.read_bytes()
 
 
 def is_our_report(file: Path) -> bool:
@@ -45,10 +35,18 @@ def is_our_report(file: Path) -> bool:
 
 def external_data(onnx: Path) -> set[Path]:
     """The files in which an ONNX model keeps weights."""
+    if not is_onnx(onnx):
+        return set()
+    from google.protobuf.message import DecodeError
+
+    from tfgraft.files.onnx_view import read_view
+
+    try:
+        data = read_view(onnx).SerializeToString()
+    except DecodeError:
+        return set()
     files = set()
-    for entry in _search(onnx, _LOCATION) if is_onnx(onnx) else ():
-        found = re.match(_LOCATION, entry)
-        assert found is not None
+    for found in re.finditer(_LOCATION, data):  # in whichever graph, function or attribute
         length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(found[1]))
-        files.add(onnx.parent / os.fsdecode(entry[found.end() :][:length].replace(b"\0", b"")))
-    return files
+        files.add(onnx.parent / os.fsdecode(data[found.end() : found.end() + length].replace(b"\0", b"")))
+    return files - {onnx}

@@ -8,7 +8,7 @@ import onnx_graphsurgeon as gs
 import openvino as ov
 
 from tfgraft.errors import UnsupportedError, some
-from tfgraft.files.onnx_file import drop_weights, load_onnx, save_onnx
+from tfgraft.files.onnx_file import load_onnx, save_onnx
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.protos import constants_of
 from tfgraft_passes.sessions import EXTENSIONS_DOMAIN
@@ -34,7 +34,8 @@ def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
             if any(dtype_of(x) == "f2" for x in constants_of(graph))
             else ov.convert_model
         )
-        drop_weights(graph)  # OpenVINO reads its own copy
+        for tensor in constants_of(graph):
+            tensor.values = tensor.values.flat[:0]  # OpenVINO reads its own copy
         model = _with_interface(read(onnx_path), graph)
         _break_ties_by_index(model)
         if bounds:
