@@ -26,6 +26,7 @@ from old_graphs import (
 )
 from onnx_text import model_of
 from tfgraft.files import onnx_file
+from tfgraft.judge import tensorflow_reference
 from tfgraft.prepare import (
     batch_norm,
     branches,
@@ -37,6 +38,7 @@ from tfgraft.prepare import (
     upsampling,
 )
 from tfgraft.prepare import prepare as preparing
+from tfgraft.runtimes.tensorflow import RunError
 from tfgraft.sources import graph_def, inline, saved_model, traced, variables
 
 
@@ -304,3 +306,23 @@ def test_a_rewrite_that_grappler_gets_wrong_is_no_false_alarm():
     tfgraft.convert(save_frozen(graph), "out.onnx")
 
     assert_close(run_onnx("out.onnx", x=values(2, 8)), np.maximum(2 * values(2, 8), values(2, 8)))
+
+
+@pytest.mark.parametrize("parts_load", [True, False])
+def test_a_large_model_is_loaded_once_at_a_time_and_still_judged(parts_load, monkeypatch):
+    def refuse(*_):
+        raise RunError("no parts")
+
+    def swap_op(graph):
+        next(node for node in graph.nodes if node.op == "Tanh").op = "Sigmoid"
+        return []
+
+    with old_graph() as graph:
+        tf.tanh(v1.placeholder(tf.float32, [None, 8], "x") @ np.eye(8, dtype="f4"), "y")
+    monkeypatch.setattr(tensorflow_reference, "_LARGE", 1)
+    if not parts_load:
+        monkeypatch.setattr(tensorflow_reference, "start_part", refuse)
+
+    assert tfgraft.convert(save_frozen(graph), "m.onnx").verdict == "verified"
+    with pytest.raises(tfgraft.ParityError, match="does not match"):
+        tfgraft.convert(save_frozen(graph), "m.onnx", passes=[swap_op])

@@ -12,12 +12,10 @@ from typing import Any
 
 from tfgraft.errors import TfgraftError
 from tfgraft.runtimes.plain_sessions import start_child
-from tfgraft.runtimes.tensorflow_library import library
+from tfgraft.runtimes.tensorflow_library import load_ops
 
 # The system loads one library at a time, so a module with native code would wait for TensorFlow's if it came later.
-_NATIVE = (
-    "numpy ml_dtypes pydantic_core google.protobuf.descriptor_pool hashlib json uuid zoneinfo socket mmap"
-)
+_NATIVE = "numpy ml_dtypes google.protobuf.descriptor_pool hashlib json uuid zoneinfo socket mmap"
 _NATIVE_FOR_ONNX = "onnx onnxruntime numpy.random statistics"
 
 
@@ -29,9 +27,11 @@ def head_start(command: str, model: Any, verifies: bool) -> None:
         start_child()
     for name in [*_NATIVE.split(), *_NATIVE_FOR_ONNX.split() * makes_onnx]:
         import_module(name)
+    # So would pydantic's, which looks up the system's functions when it is first used.
+    import_module("pydantic_core").SchemaSerializer({"type": "any"})
     threading.Thread(target=_load).start()
 
 
 def _load() -> None:
     with suppress(TfgraftError, OSError):  # it is raised again where the library is first used
-        library()
+        load_ops()

@@ -25,6 +25,8 @@ from tfgraft.files import staging
 from tfgraft.request.progress import Progress, quiet
 
 _SECONDS_TO_EXIT = 2  # enough to finish renaming a run's files
+# glibc then asks for large pages, and filling a copy of the weights takes far fewer page faults.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 _SENDING = threading.Lock()
 _replies: IO[bytes]
 
@@ -45,7 +47,7 @@ class Child:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=None if shows_log else log,
-                env={**os.environ, **(environment or {}), **settings},
+                env={**_HUGE_PAGES, **os.environ, **(environment or {}), **settings},
             )
         for module in preload:
             self.begin("importlib:import_module", module)

@@ -38,7 +38,7 @@ def start_child() -> Child | None:
         child = _children.get(os.getpid())
         if child is None or not child.is_alive:
             child = _children[os.getpid()] = Child("TensorFlow", environment=PLAIN_KERNELS)
-            child.begin(f"{__name__}:has_ops", ["NoOp"])
+            child.begin(f"{__name__}:has_ops", ["NoOp"])  # loads the library
         return child
 
 

@@ -31,3 +31,9 @@ def library() -> ctypes.CDLL:
     dlopen = ctypes.CDLL(None).dlopen
     dlopen.restype = ctypes.c_void_p
     return ctypes.CDLL(str(found[0]), handle=dlopen(os.fsencode(found[0]), os.RTLD_LAZY | os.RTLD_LOCAL))
+
+
+def load_ops() -> None:
+    """Load the library, and have it register its ops, which it does for its first graph."""
+    new_graph = ctypes.CFUNCTYPE(ctypes.c_void_p)(("TF_NewGraph", library()))
+    library().TF_DeleteGraph(ctypes.c_void_p(new_graph()))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tfgraft.files import staging
 from tfgraft.request.job import Job, Located
+from tfgraft.runtimes.memory import importing
 from tfgraft.sources.archive import zip_names
 from tfgraft.sources.keras import files
 from tfgraft.sources.reader import MODEL_SUFFIXES, visible_entries
@@ -36,7 +37,8 @@ def start_keras(job: Job) -> None:
     """Import TensorFlow, and so Keras, without what only the user's own code could need."""
     if staging.scratch and "tensorflow" not in sys.modules and not job.recipe.imports:
         sys.modules.update(dict.fromkeys(_SLOW_EXTRAS))  # type: ignore[arg-type]
-        import_module("tensorflow")
+        with importing():
+            import_module("tensorflow")
         for name in _SLOW_EXTRAS:
             del sys.modules[name]
 
