@@ -55,18 +55,15 @@ def verify(
 def inspect(
     model: Any,
     *,
+    tensors: bool = False,
     recipe: Recipe | str | Path | None = None,
     custom_objects: Mapping[str, Any] | None = None,
     input_signature: Any = None,
     **options: Any,
 ) -> Inspection:
-    """Describe a model, and what `convert` would do to it."""
-    return cast(
-        "Inspection",
-        _run(
-            "inspect", model, recipe, options, custom_objects=custom_objects, input_signature=input_signature
-        ),
-    )
+    """Describe a model, and what `convert` would do to it. With `tensors`, list each layer's output too."""
+    objects = {"tensors": tensors, "custom_objects": custom_objects, "input_signature": input_signature}
+    return cast("Inspection", _run("inspect", model, recipe, options, **objects))
 
 
 def get(

@@ -73,6 +73,9 @@ class CannotTranslateError(Exception):
         self.opset, self.needs_extensions = opset, needs_extensions
 
 
+WHERE_TENSORS_ARE = " `tfgraft inspect MODEL --tensors` lists the names."
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known names nearest to `name`, or nothing."""
     known = list(known)

@@ -23,6 +23,16 @@ class Port:
 
 
 @dataclass(frozen=True)
+class Tensor:
+    """A layer's output, by the name that `--input` and `--output` take."""
+
+    name: str
+    op: str
+    dtype: str
+    shape: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True)
 class OutputCheck:
     """One tensor over all samples. `worst` is the largest error as a multiple of its tolerance."""
 
@@ -34,6 +44,8 @@ class OutputCheck:
     worst_samples: tuple[str, ...] = ()
     problem: str | None = None
     internal: bool = False
+    # Those of `measures` that probably mean nothing for this tensor, and are not shown.
+    unfitting: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -207,6 +219,8 @@ class Inspection:
     problems: list[str] = field(default_factory=list)
     command: str = ""
     chosen: dict[str, str] = field(default_factory=dict)
+    # Filled only on request.
+    tensors: list[Tensor] = field(default_factory=list)
 
 
 def to_json(value: Any) -> Any:

@@ -7,8 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
 import tfgraft
+from old_graphs import dense, old_graph, save_frozen, v1
+from tfgraft.report.terminal import summary
 from tfgraft_passes.graphs import walk
 
 DECODER = Path(__file__).parents[2] / "examples" / "decoder.pb"
@@ -54,3 +57,23 @@ def test_a_pass_writes_a_page_that_needs_nothing_else():
     assert result.files == [Path("out.onnx"), Path("report.html")]
     assert "<h1>Verified</h1>" in page
     assert not re.search("https?:|href=", page)
+
+
+@pytest.mark.parametrize(
+    ("name", "softmax", "threshold", "is_shown"),
+    [
+        ("boxes", False, {}, False),
+        ("y", True, {}, True),
+        ("logits", False, {}, True),
+        ("y", False, {"top1": 1}, True),
+    ],
+)
+def test_top_1_is_shown_only_for_class_scores(name, softmax, threshold, is_shown):
+    with old_graph() as graph:
+        x = dense(v1.placeholder(tf.float32, [None, 8], "x"), 4)
+        (tf.nn.softmax if softmax else tf.abs)(x, name=name)
+
+    result = tfgraft.convert(save_frozen(graph), "out.onnx", report="r.html", thresholds={name: threshold})
+
+    assert ("top-1" in Path("r.html").read_text()) == ("top-1" in "".join(summary(result))) == is_shown
+    assert result.checks[0].outputs[0].measures["top1"] == 1

@@ -63,6 +63,7 @@ _FLAGS = {
     "report": _value("--report", "FILE.html", "A page about the run, written on failure too.", Path),
     "save_failing": _value("--save-failing", "FILE.npz", "Keep a failing input, for --data.", Path),
     "npz": _value("--out -o", "FILE.npz", "Save the values.", Path),
+    "tensors": _switch("--tensors", "List each layer's output, ready for --input and --output."),
     "threads": _value("--threads", "N", "All cores by default.", click.IntRange(1)),
     "batch": _value("--batch", "N", "For a free first axis (1).", click.IntRange(1)),
     "seconds": _value("--seconds", "S", "How long to time each file (2).", click.FloatRange(0)),
@@ -76,7 +77,7 @@ _JUDGING = "labels rtol atol thresholds targets device recipe report save_failin
 _KEYS = {
     "convert": f"""output {_MODEL} {_EDITS} keep_dropout extensions opset verify {_DATA} {_JUDGING}
         openvino bounds precision weights_only budget nchw image_input rename save_recipe""",
-    "inspect": f"{_MODEL} outputs",
+    "inspect": f"{_MODEL} outputs tensors",
     "get": f"npz {_MODEL} {_DATA}",
     "verify": f"{_MODEL} {_EDITS} {_DATA} {_JUDGING} map budget",
     "bench": "threads batch seconds inputs device",

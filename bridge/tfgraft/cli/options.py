@@ -6,6 +6,7 @@ from tfgraft.errors import RequestError
 from tfgraft.request.notation import parse_pair, parse_value
 
 _NOT_IN_RECIPES = {"model", "models", "converted", "names", "recipe", "save_recipe", "json", "verbose", "npz"}
+_NOT_IN_RECIPES |= {"tensors"}
 
 
 def recipe_options(flags: dict[str, Any]) -> dict[str, Any]:

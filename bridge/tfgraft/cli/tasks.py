@@ -68,7 +68,9 @@ class Tasks:
         return schedule(self._command, [self._job(model, options) for model in models], filter(None, models))
 
     def _job(self, model: Path | None, options: dict[str, Any]) -> Job | TfgraftError:
-        fields = {key: self._flags.get(key) for key in ("names", "converted", "save_recipe", "npz")}
+        fields = {
+            key: self._flags.get(key) for key in ("names", "converted", "save_recipe", "npz", "tensors")
+        }
         recipe = self._flags.get("recipe")
         try:
             if model is not None and model.suffix == ".toml":

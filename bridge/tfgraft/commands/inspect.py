@@ -6,7 +6,9 @@ from pathlib import Path
 
 from tfgraft.commands.inspect_tensorflow import inspect_tensorflow
 from tfgraft.errors import RequestError, each, own_faults, quoted
+from tfgraft.overview.tensorflow import tensorflow_steps
 from tfgraft.plan import LiteFile
+from tfgraft.report.steps import Step, layer_outputs
 from tfgraft.request.job import Job
 from tfgraft.results import DropoutSite, Inspection, ResizeSite
 from tfgraft.sources.formats import read_source
@@ -26,16 +28,22 @@ def inspect(job: Job) -> Inspection:
             source = read_source(replace(job, recipe=job.recipe.with_choice(error.choices[0])))
         found.format, found.chosen = source.format, source.chosen
         if isinstance(source, OnnxSource):
-            _inspect_onnx(source, job, found)
+            steps = _inspect_onnx(source, job, found)
             flags += ["-o", f"{Path(job.name).stem}.inference.onnx"]
         else:
-            inspect_tensorflow(source, job, found, flags)
+            prepared = inspect_tensorflow(source, job, found, flags)
+            steps = tensorflow_steps(source, prepared) if _wants_steps(job) else []
+        found.tensors = layer_outputs(steps) if job.tensors else []
         if isinstance(source.original, LiteFile):
             from tfgraft.sources.lite.file import count_contents
 
             found.ops, found.parameters = count_contents(source.original.path)
     found.command = _suggested_command(job, flags)
     return found
+
+
+def _wants_steps(job: Job) -> bool:
+    return job.tensors
 
 
 def _suggested_command(job: Job, flags: list[str]) -> str:
@@ -51,15 +59,18 @@ def _suggested_command(job: Job, flags: list[str]) -> str:
     return quoted("tfgraft", "convert", job.name, *given, *flags)
 
 
-def _inspect_onnx(source: OnnxSource, job: Job, found: Inspection) -> None:
+def _inspect_onnx(source: OnnxSource, job: Job, found: Inspection) -> list[Step]:
     from tfgraft.operate.draft import port_of
     from tfgraft.operate.onnx_cuts import cut_onnx
+    from tfgraft.overview.onnx import onnx_steps
     from tfgraft_passes.graphs import walk
     from tfgraft_passes.protos import constants_of
     from tfgraft_passes.surgery.dropout.recognise import find_sites
     from tfgraft_passes.surgery.swap_resize import grid_of, resize_sites
 
-    graph = cut_onnx(source, job.recipe).graph
+    stored_graph = source.graph.copy() if _wants_steps(job) else None
+    draft = cut_onnx(source, job.recipe)
+    graph = draft.graph
     found.format, found.written_by = f"{source.format}, opset {graph.opset}", graph.producer_name or None
     found.inputs, found.outputs = list(map(port_of, graph.inputs)), list(map(port_of, graph.outputs))
     found.ops = dict(Counter(node.op for node in walk(graph)).most_common())
@@ -77,3 +88,4 @@ def _inspect_onnx(source: OnnxSource, job: Job, found: Inspection) -> None:
             f"{count} tensors are stored or rounded as integers. Each adds a DequantizeLinear node, and each "
             "activation a QuantizeLinear node before it."
         )
+    return [] if stored_graph is None else onnx_steps(stored_graph, draft.plan)

@@ -25,7 +25,7 @@ from tfgraft_passes.claims import Switch
 _MOST_QUESTIONS = 3
 
 
-def inspect_tensorflow(source: Source, job: Job, found: Inspection, flags: list[str]) -> None:
+def inspect_tensorflow(source: Source, job: Job, found: Inspection, flags: list[str]) -> Prepared | None:
     """Adds to `flags` those that `convert` would need."""
     found.written_by, found.signatures = source.written_by, source.signatures
     found.pipelines = [f"{x.name} ({x.op})" for x in source.graph.nodes.values() if x.op in kinds.PIPELINES]
@@ -41,8 +41,10 @@ def inspect_tensorflow(source: Source, job: Job, found: Inspection, flags: list[
             flags += ["--checkpoint", "PREFIX"] if isinstance(error, ModelError) else error.choices[0].flags
             recipe = recipe.with_choice(error.choices[0])
         else:
-            return _describe_prepared(source, job, prepared, found, flags)
+            _describe_prepared(source, job, prepared, found, flags)
+            return prepared
     _describe_stored(source, found)
+    return None
 
 
 def _describe_stored(source: Source, found: Inspection) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tfgraft.errors import RequestError, suggestion
+from tfgraft.errors import WHERE_TENSORS_ARE, RequestError, suggestion
 from tfgraft.graph.ir import Graph, as_tensor, node_of, port_of, short
 from tfgraft.graph.signature import output_dtypes
 
@@ -25,7 +25,7 @@ def find_tensor(graph: Graph, name: str, aliases: Mapping[str, str], what: str) 
         return tensor
     if layer := _layer_output(graph, short(name)):
         return layer
-    hint = suggestion(short(name), [*aliases, *graph.nodes]) or " `tfgraft inspect` lists the interface."
+    hint = suggestion(short(name), [*aliases, *graph.nodes]) + WHERE_TENSORS_ARE
     raise RequestError(f"{what} {name}: the model has no such tensor.{hint}")
 
 

@@ -30,7 +30,7 @@ def measures_of(output: OutputCheck) -> list[tuple[str, str]]:
             return f"{value:.2g}"
         return f"{value:.6f}" if key == "cosine" else f"{value:.0f} dB" if key == "psnr" else f"{value:.1%}"
 
-    found = output.measures
+    found = {key: value for key, value in output.measures.items() if key not in output.unfitting}
     return [
         (label, shown(x, found[x])) for x, label in _MEASURES.items() if math.isfinite(found.get(x, math.inf))
     ]

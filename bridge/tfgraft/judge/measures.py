@@ -100,6 +100,8 @@ class Tally:
         self._extremes: dict[str, float] = {}
         self._shares: dict[str, tuple[int, int]] = {}
         self._accuracy: Accuracy | None = None
+        # Boxes, features and pixels also have a largest column, which means nothing.
+        self._may_be_classes = True
 
     def add(
         self,
@@ -167,6 +169,7 @@ class Tally:
     def _add_classes(self, got: Array, want: Array, labels: Array | None) -> None:
         classes = None
         if want.dtype.kind == "f" and want.ndim >= 2 and want.shape[-1] > 1:
+            self._may_be_classes &= are_probabilities(want)
             if want.ndim == 4 and want.shape[1] * want.shape[2] > 1:
                 self._share("pixel_agreement", got.argmax(-1) == want.argmax(-1))
             else:
@@ -219,8 +222,19 @@ class Tally:
         passed = problem is None and (self.worst <= 1 or not self.judges_elements)
         names = tuple(name for _, name in self._worst_rows)
         found = self.worst, self.needed_atol, self.measures
-        return OutputCheck(self.name, passed, *found, names, problem, internal)
+        return OutputCheck(self.name, passed, *found, names, problem, internal, self._unfitting())
+
+    def _unfitting(self) -> tuple[str, ...]:
+        """Measures of classes, where neither values, name, labels nor a threshold say that it holds any."""
+        has_accuracy = "accuracy_reference" in self.measures
+        if self._may_be_classes or has_accuracy or "logit" in self.name.lower():
+            return ()
+        return tuple(key for key in self._shares if getattr(self.threshold, key, None) is None)
 
 
 def is_image(value: Array) -> bool:
     return value.ndim == 4 and value.shape[-1] in (1, 3, 4) and min(value.shape[1:3]) >= 4
+
+
+def are_probabilities(table: Array) -> bool:
+    return table.shape[-1] > 1 and bool(table.min() >= 0) and np.allclose(table.sum(-1), 1, atol=1e-2)

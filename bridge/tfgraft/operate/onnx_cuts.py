@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from tfgraft.errors import RequestError, suggestion
+from tfgraft.errors import WHERE_TENSORS_ARE, RequestError, suggestion
 from tfgraft.operate.draft import Draft, port_of
 from tfgraft.plan import Input, Plan
 from tfgraft.request.recipe import Recipe
@@ -36,7 +36,8 @@ def find_onnx_tensor(tensors: Mapping[str, gs.Tensor], name: str, flag: str) -> 
     for spelling in (name, f"{name}:0", name.removesuffix(":0")):
         if spelling in tensors:
             return tensors[spelling]
-    raise RequestError(f"{flag} {name}: the model has no such tensor.{suggestion(name, tensors)}")
+    hint = suggestion(name, tensors) + WHERE_TENSORS_ARE
+    raise RequestError(f"{flag} {name}: the model has no such tensor.{hint}")
 
 
 @dataclass(frozen=True)

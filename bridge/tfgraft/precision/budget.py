@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tfgraft.errors import RequestError
-from tfgraft.judge.measures import is_image
+from tfgraft.judge.measures import are_probabilities, is_image
 from tfgraft.precision.detections import Listing, find_listing
-from tfgraft.precision.meters import MANY_COLUMNS, Ties, are_probabilities, deviations, table_of
+from tfgraft.precision.meters import MANY_COLUMNS, Ties, deviations, table_of
 from tfgraft.runtimes.arrays import Array, Values, is_inexact
 
 Bounds = dict[str, float]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tfgraft.judge.measures import are_probabilities
 from tfgraft.runtimes.arrays import Array, comparable
 
 # Two classes are nearly tied if the reference's odds between them are within 60 to 40.
@@ -24,10 +25,6 @@ def table_of(values: Sequence[Array], most: int = 2**22) -> Array:
     step = 1 + sum(value.size for value in values) // most
     tables = [comparable(x).reshape(-1, width) for x in values]
     return np.concatenate([x[index % step :: step] for index, x in enumerate(tables)])
-
-
-def are_probabilities(table: Array) -> bool:
-    return table.shape[1] > 1 and bool(table.min() >= 0) and np.allclose(table.sum(-1), 1, atol=1e-2)
 
 
 def deviations(table: Array, is_generated: bool) -> Array:

@@ -5,14 +5,15 @@ from typing import Any
 
 import click
 
-from tfgraft.errors import printable, some
+from tfgraft.errors import printable, quoted, some
 from tfgraft.judge.findings import against_tolerance, coverage_lines, measures_of
 from tfgraft.request.notation import format_shape
-from tfgraft.results import Inspection, Port, Result
+from tfgraft.results import Inspection, Port, Result, Tensor
 from tfgraft_passes.records import Edit
 
 _LABEL_WIDTH = 11
 _MOST_EDITS = 8
+_WIDEST_COLUMN = 72
 
 
 def _block(label: str, lines: Iterable[str], colour: str | None = None) -> Iterator[str]:
@@ -78,6 +79,12 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
     yield from _block("Stale", (f"{path} belongs to an earlier model" for path in result.stale), "yellow")
 
 
+def _tensors(tensors: Sequence[Tensor]) -> Iterator[str]:
+    rows = [(printable(quoted(x.name)), x.op, f"{x.dtype} {format_shape(x.shape)}") for x in tensors]
+    names, ops = (min(max((len(row[i]) for row in rows), default=0), _WIDEST_COLUMN) for i in (0, 1))
+    return (f"{name:{names}}  {op:{ops}}  {kind}" for name, op, kind in rows)
+
+
 def inspection(found: Inspection) -> Iterator[str]:
     writer = f", written by {found.written_by}" if found.written_by else ""
     states = {True: "LIVE", False: "not live", None: "live unless fed off"}
@@ -105,6 +112,7 @@ def inspection(found: Inspection) -> Iterator[str]:
     yield from _block("Left", (f"{skip.node}: {skip.reason}" for skip in found.skipped[:_MOST_EDITS]))
     yield from _block("Quantised", found.quantisation)
     yield from _block("Problems", (line for text in found.problems for line in text.split("\n")), "yellow")
+    yield from _block("Tensors", _tensors(found.tensors))
     yield from _block("Next", [found.command])
 
 

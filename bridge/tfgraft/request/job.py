@@ -42,6 +42,8 @@ class Job:
     output: Path = Path()
     converted: Path = Path()
     names: Sequence[str] = ()
+    # Whether `inspect` lists each layer's output.
+    tensors: bool = False
     # The file that the recipe came from, and those that the command saves it and `get`'s values to.
     recipe_file: Path | None = None
     save_recipe: Path | None = None

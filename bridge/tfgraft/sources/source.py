@@ -68,6 +68,8 @@ class Source:
     table_ops: list[str] = field(default_factory=list)
     checkpoint: Checkpoint | None = None
     assets: Path | None = None
+    # The file's own op for each node that the reader rewrote as several, and None for those that it added.
+    stored_ops: dict[str, str | None] = field(default_factory=dict)
     # The dropout layers of a Keras model, which leave no node in a trace for inference.
     dropout_layers: list[DropoutSite] = field(default_factory=list)
 

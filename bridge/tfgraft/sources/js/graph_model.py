@@ -35,10 +35,12 @@ def read_graph_model(files: TfjsFiles, document: dict[str, Any], weights: Weight
         raise ModelError(
             f"{files.path} is damaged: {gist(error)} Copy or convert the model again."
         ) from error
+    stored_ops: dict[str, str | None] = {}
     for nodes in (graph_def.node, *(function.node_def for function in graph_def.library.function)):
         for node in [x for x in nodes if x.op in (*_FUSED, "Prelu")]:
             *helpers, last = _unfused(node)
             nodes.extend(helpers)
+            stored_ops |= {node.name: node.op} | dict.fromkeys(x.name for x in helpers)
             last.name = node.name
             node.CopyFrom(last)
     graph, names = read_graph_def(graph_def)
@@ -49,7 +51,7 @@ def read_graph_model(files: TfjsFiles, document: dict[str, Any], weights: Weight
     source.inputs = {name: tensor for name, tensor in inputs.items() if node_of(tensor) in graph.nodes}
     if missing := [tensor for tensor in outputs.values() if node_of(tensor) not in graph.nodes]:
         raise ModelError(f"{files.path} is damaged: its signature names {missing[0]}, which the graph lacks.")
-    source.outputs = outputs
+    source.outputs, source.stored_ops = outputs, stored_ops
     return source
 
 

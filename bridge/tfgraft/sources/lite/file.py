@@ -107,3 +107,14 @@ def count_contents(path: Path) -> tuple[dict[str, int], int]:
         if stored.buffers[x.buffer].size or stored.buffers[x.buffer].data is not None
     }
     return dict(ops.most_common()), sum(sizes.values())
+
+
+def producers(path: Path) -> dict[tuple[str, ...], str]:
+    """The operator that gives each tensor, by the tensor's address."""
+    stored = schema().ModelT.InitFromPackedBuf(path.read_bytes())
+    found: dict[tuple[str, ...], str] = {}
+    for number, subgraph in enumerate(stored.subgraphs):
+        found |= {(str(number), str(index)): "Input" for index in indices(subgraph.inputs)}
+        for operator in subgraph.operators or ():
+            found |= {(str(number), str(x)): op_name(stored, operator) for x in indices(operator.outputs)}
+    return found

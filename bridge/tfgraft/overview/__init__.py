@@ -1,0 +1,1 @@
+"""A model as its user knows it, step by step: for the list of tensors and the drawing."""
