@@ -8,8 +8,14 @@ import pytest
 from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
+from tfgraft.files import onnx_view
 from tfgraft.files.onnx_view import Weights, read_view
 from tfgraft.files.ownership import external_data
+
+
+@pytest.fixture(autouse=True)
+def _view_small_files_too(monkeypatch):
+    monkeypatch.setattr(onnx_view, "_WHOLE_BYTES", 1)
 
 
 def random_model(seed):

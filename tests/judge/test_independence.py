@@ -25,7 +25,7 @@ from old_graphs import (
     variable,
 )
 from onnx_text import model_of
-from tfgraft.files import onnx_file
+from tfgraft.files import onnx_view
 from tfgraft.judge import tensorflow_reference
 from tfgraft.prepare import (
     batch_norm,
@@ -122,7 +122,7 @@ def test_a_reader_that_doubles_the_weights(monkeypatch, make, owner, name, fault
 def test_an_onnx_reader_that_doubles_the_weights(monkeypatch):
     onnx.save(model_of("float[n,8] x", "y=MatMul(x,w)", "float[n,3] y", w=(8, 3)), "model.onnx")
 
-    assert_caught(monkeypatch, "model.onnx", onnx_file.numpy_helper, "to_array", doubled)
+    assert_caught(monkeypatch, "model.onnx", onnx_view.Weights, "__call__", doubled)
 
 
 def calls_with_two_inputs():
@@ -324,5 +324,6 @@ def test_a_large_model_is_loaded_once_at_a_time_and_still_judged(parts_load, mon
         monkeypatch.setattr(tensorflow_reference, "start_part", refuse)
 
     assert tfgraft.convert(save_frozen(graph), "m.onnx").verdict == "verified"
-    with pytest.raises(tfgraft.ParityError, match="does not match"):
+    with pytest.raises(tfgraft.ParityError) as caught:
         tfgraft.convert(save_frozen(graph), "m.onnx", passes=[swap_op])
+    assert not caught.value.result.checks[0].passed

@@ -1,5 +1,6 @@
 """The worker's side of a command. It runs in a child process, so that a native crash is a clear error."""
 
+import gc
 import logging
 import os
 import traceback
@@ -49,6 +50,8 @@ class Tasks:
 
             options = {x: flags[x] for x in ("threads", "batch", "seconds", "inputs", "device") if flags[x]}
             return bench(flags["files"], **options, progress=self._progress)
+        if index:
+            gc.collect()  # the last model's graphs
         result = run_scheduled(self._command, self._jobs[index])
         if flags.get("npz"):
             from tfgraft.files.npz import npz_bytes

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from tfgraft.errors import ModelError
 from tfgraft_passes.tensors import Array
 
-_LEFT_BYTES = 2**16  # a smaller tensor is read with the graph
+_WHOLE_BYTES, _LEFT_BYTES = 2**24, 2**16  # a smaller file is read whole, and a smaller tensor with the graph
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
 
@@ -30,7 +30,7 @@ class _Field(NamedTuple):
 
 def read_view(path: Path) -> onnx.ModelProto:
     """The model, in which each large weight is external data that lies in the file itself."""
-    if path.is_symlink() or path.stat().st_size < _LEFT_BYTES:  # a link's target may be outside its folder
+    if path.is_symlink() or path.stat().st_size < _WHOLE_BYTES:  # a link may lead out of its folder
         return onnx.load_model(path, format="protobuf", load_external_data=False)
     model = onnx.ModelProto()
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

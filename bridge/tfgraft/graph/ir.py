@@ -179,22 +179,22 @@ class Graph:
 
     def upstream(self, names: Iterable[str], *, controls: bool = False, **limits: Any) -> dict[str, Node]:
         """The named nodes and all that they read, producers first. The nodes at the `limits` are leaves."""
-        found, entered, stop = dict[str, Node](), set[str](), _limit(**limits)
-        stack = [(name, False) for name in reversed(list(names))]
+        found, entered, nodes = dict[str, Node](), set[str](), self.nodes
+        stop = _limit(**limits) if limits else None
+        # A name is yet to be entered, and a node is finished.
+        stack: list[str | Node] = [*names][::-1]
         while stack:
-            name, finished = stack.pop()
-            node = self.nodes[name]
-            if finished:
-                found[name] = node
-            elif name not in entered:
-                entered.add(name)
-                stack.append((name, True))
-                if not stop(node):
-                    awaited = [
-                        x for x in node.controls if x in self.nodes and (controls or self._is_branch(x))
-                    ]
-                    reads = [*map(node_of, node.inputs), *awaited]
-                    stack.extend((other, False) for other in reversed(reads))
+            if isinstance(item := stack.pop(), Node):
+                found[item.name] = item
+            elif item not in entered:
+                entered.add(item)
+                stack.append(node := nodes[item])
+                if stop and stop(node):
+                    continue
+                for name in reversed(node.controls):
+                    if name in nodes and (controls or self._is_branch(name)):
+                        stack.append(name)
+                stack += map(node_of, reversed(node.inputs))
         return found
 
     def _is_branch(self, name: str) -> bool:

@@ -35,7 +35,7 @@ class Explorer:
         self.gates = gates_of(outline)
         # The gates not yet taken, with the nearest miss of each.
         self._open: dict[Gate, tuple[float, Values]] = {gate: (-np.inf, {}) for gate in self.gates}
-        self._watched = 0
+        self._watched, self._fetched = 0, list[str]()
         # By input, the values that were put exactly on a constant.
         self.exact: Values = {}
 
@@ -51,8 +51,11 @@ class Explorer:
         return self._runs(feeds) > _FEWEST_RUNS
 
     def _run(self, feeds: Values) -> tuple[Values, dict[Gate, float]]:
-        tensors = list(dict.fromkeys(tensor for gate in self._open for tensor in gate.tensors))
-        expected, values = self._watch(feeds, tensors)
+        needed = dict.fromkeys(tensor for gate in self._open for tensor in gate.tensors)
+        # TensorFlow plans the whole graph anew for each list of tensors, so the last one is kept while it will do.
+        if not needed or not needed.keys() <= set(self._fetched):
+            self._fetched = list(needed)
+        expected, values = self._watch(feeds, self._fetched)
         return expected, {gate: gate.margin(values) for gate in self._open}
 
     def _record(self, feeds: Values, margins: dict[Gate, float]) -> frozenset[Gate]:

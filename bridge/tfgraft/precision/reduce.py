@@ -4,6 +4,7 @@ The ONNX graph is reduced, and each target exports that as it would any other. W
 that is delivered.
 """
 
+import gc
 import math
 import shutil
 import tempfile
@@ -124,6 +125,7 @@ class _Reduction:
             return self._verdicts[setting]
         stage = f"Trial {len(self._verdicts) + 1} of {self._name}: {_in_words(setting)}"
         self._judge.job.progress(stage)
+        gc.collect()  # the last trial's graph is full of cycles, and holds a copy of the weights
         graph, onnx = (
             self.builder.build(setting),
             Path(tempfile.mkdtemp(dir=self._onnx.parent), self._onnx.name),

@@ -184,7 +184,7 @@ def serve() -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     # Most objects here live to the end, and the collector would scan them again and again.
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(200_000, 100, 100)
     if sys.platform != "win32":
         sys.setdlopenflags(os.RTLD_LAZY)  # most of a large library's functions are never called
     while True:
