@@ -42,13 +42,19 @@ def verify(
     converted: str | Path,
     *,
     recipe: Recipe | str | Path | None = None,
+    passes: Sequence[Pass] = (),
     custom_objects: Mapping[str, Any] | None = None,
     input_signature: Any = None,
     progress: Progress | None = None,
     **options: Any,
 ) -> Result:
     """Check an ONNX or OpenVINO file from any converter against its model. Raises `ParityError` if it fails."""
-    objects = {"converted": Path(converted), "custom_objects": custom_objects, "progress": progress}
+    objects = {
+        "converted": Path(converted),
+        "passes": passes,
+        "custom_objects": custom_objects,
+        "progress": progress,
+    }
     return cast("Result", _run("verify", model, recipe, options, input_signature=input_signature, **objects))
 
 

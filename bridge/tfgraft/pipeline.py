@@ -18,8 +18,9 @@ from tfgraft.files.record import with_recorded_options, write_record
 from tfgraft.files.staging import staged
 from tfgraft.judge.judge import Judge
 from tfgraft.operate.draft import Draft, pass_errors, port_of
+from tfgraft.operate.interface import interface_passes
 from tfgraft.operate.onnx_cuts import cut_onnx
-from tfgraft.operate.surgery import bounds_by_axis, interface_passes, operate, require_noise_kept
+from tfgraft.operate.surgery import bounds_by_axis, operate, require_noise_kept
 from tfgraft.plan import Plan
 from tfgraft.precision.reduce import reduce_precision, verify_reduced
 from tfgraft.prepare.prepare import prepare
@@ -106,7 +107,7 @@ def convert(job: Job) -> Result:
     draft.run([FuseRecurrent(portable=any(target.needs_plain_cells for target in targets)), *job.passes])
     require_supported(draft.graph)
     bounds = bounds_by_axis(draft, recipe)
-    draft.run([ExactResize(), *interface_passes(recipe)])
+    draft.run([ExactResize(), *interface_passes(draft, recipe)])
 
     result = Result(
         job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped, chosen=draft.chosen
@@ -149,14 +150,16 @@ def verify(job: Job) -> Result:
     job.progress(f"Reading {file.name}")
     reader = target_of(file)(job.recipe, job.stack)
     contents = reader.contents(file)
-    recipe = with_recorded_options(job.recipe, str(file), contents.metadata)
+    recipe = with_recorded_options(job.recipe, str(file), contents.metadata, bool(job.passes))
     targets = [
         reader if isinstance(reader, kind) else kind(job.recipe, job.stack)
         for kind in runners_of(file, recipe)
     ]
     job = replace(job, recipe=recipe)
     draft = _intended_model(job)
-    draft.run(interface_passes(job.recipe))
+    if job.passes:
+        draft.run([FuseRecurrent(), *job.passes])
+    draft.run(interface_passes(draft, recipe))
     del draft.graph
 
     result = Result(

@@ -1,13 +1,13 @@
 """All that the converter tells the judge: where the user's model is, and what was done to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tfgraft.request.notation import Dim
 from tfgraft.results import Port
-from tfgraft_passes.claims import NewName
+from tfgraft_passes.claims import Activation, Computed, NewName, Resize
 from tfgraft_passes.records import Edit, Skip
 
 # Where a node of a function lies: a top-level node, then an attribute and a node for each level of nesting.
@@ -101,6 +101,10 @@ class Plan:
     inputs: dict[str, Input] = field(default_factory=dict)
     outputs: dict[str, str] = field(default_factory=dict)
     edits: list[Edit] = field(default_factory=list)
+    # The file's outputs, before any is renamed. Claims may put others in the place of the model's.
+    delivered: list[str] = field(default_factory=list)
+    # The claims of users' passes on inner tensors, in the order in which the model computes those.
+    stated: list[Computed] = field(default_factory=list)
 
     @property
     def ports(self) -> list[Port]:
@@ -109,6 +113,10 @@ class Plan:
     def claims(self, kind: type[_Claim]) -> dict[str, _Claim]:
         """The claims of one kind, by the node of their edit."""
         return {edit.node: edit.claim for edit in self.edits if isinstance(edit.claim, kind)}
+
+    def before_swaps(self) -> "Plan":
+        """With the resizes and activations as stored."""
+        return replace(self, edits=[x for x in self.edits if not isinstance(x.claim, Resize | Activation)])
 
     def input_aliases(self) -> dict[str, str]:
         """Other names under which data may hold an input."""

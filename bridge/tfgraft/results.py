@@ -237,6 +237,8 @@ def to_json(value: Any) -> Any:
             return value.decode(errors="backslashreplace")
         case complex():
             return to_json([value.real, value.imag])
+        case _ if callable(value):
+            return getattr(value, "__name__", type(value).__name__)
         case Path():
             return str(value)
         case float():

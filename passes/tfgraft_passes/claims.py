@@ -3,6 +3,7 @@
 Nodes and tensors go by their names in the original model.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -150,6 +151,62 @@ class Resize:
 
 
 @dataclass(frozen=True)
+class Curve:
+    """An activation, with its slope, alpha or beta if it has one."""
+
+    name: str
+    number: float = 0
+
+    def __str__(self) -> str:
+        return self.name if self.number in (0, 1) else f"{self.name}:{self.number:.4g}"
+
+
+@dataclass(frozen=True)
+class Activation:
+    """`output` was the activation `before` of `input`, and the user asked for `after`."""
+
+    input: str
+    output: str
+    before: Curve
+    after: Curve
+
+
+@dataclass(frozen=True)
+class Computed:
+    """A user's own claim: the tensor `output` is now `function(*inputs)`, in NumPy or TensorFlow.
+
+    Among the inputs, `output` itself stands for the value that it had. tfgraft fills in `dtype`.
+    """
+
+    output: str
+    inputs: Sequence[str]
+    function: Callable[..., Any]
+    dtype: str | None = None
+
+
+class ComputedOutput(Computed):
+    """That tensor is an output of the file, and nothing else reads it."""
+
+
+@dataclass(frozen=True)
+class Appended:
+    """The output gives way to `outputs`: its softmax, sigmoid, argmax or top `count` along `axis`."""
+
+    op: str
+    count: int
+    axis: int
+    outputs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class NewType:
+    """The file has the port in this type, which holds its values."""
+
+    dtype: str
+    is_input: bool
+
+
+@dataclass(frozen=True)
 class Layout:
     """`perm` turns a value of the model's port into one of the file's."""
 
@@ -171,8 +228,9 @@ class NewName:
 
 
 # These change how the file is called, and leave the model as it is.
-PortClaim = Layout | PixelInput | NewName
+PortClaim = Layout | PixelInput | NewName | NewType | Appended | ComputedOutput
 NoiseClaim = Dropout | Noise | Middle | FixedNoise | Coin
 VariableClaim = BatchNorm | BatchFactor | RunningStatistics | TrainingUpdate | State
-_StructureClaim = Setting | Rate | Switch | Bypass | BatchSize | Upsampling | Resize
-Claim = _StructureClaim | NoiseClaim | VariableClaim | PortClaim
+_StructureClaim = Setting | Rate | Switch | Bypass | BatchSize | Upsampling
+_SwapClaim = Resize | Activation | Computed
+Claim = _StructureClaim | _SwapClaim | NoiseClaim | VariableClaim | PortClaim

@@ -29,6 +29,7 @@ _FLAGS = {
     "trust_code": _switch("--trust-code", "Let the model's stored Python code run."),
     "imports": _many("--import", "MODULE_OR_FILE", "Python code that defines the model's own layers."),
     "resize": _many("--resize", "[GLOB=]MODE", "Make resizes nearest, linear or cubic."),
+    "activation": _many("--activation", "GLOB=NAME", "Swap activations, as in swish=hard_swish."),
     "keep_dropout": _switch("--keep-dropout", "Monte Carlo dropout: a new mask each run."),
     "keep_random": _many("--keep-random", "GLOB", "Leave these random ops in."),
     "bypass": _many("--bypass", "LAYER", "Take out a layer, such as augmentation."),
@@ -55,6 +56,8 @@ _FLAGS = {
     "precision": _value("--precision", "fp32|fp16|int8|int8-dynamic", "int8 is calibrated on --data."),
     "weights_only": _switch("--weights-only", "Reduce only the weights; needs no data."),
     "budget": _many("--budget", "KEY=V", "The accuracy to keep, such as top1=0.995."),
+    "append": _many("--append", "[OUTPUT=]OP", "End an output with softmax, sigmoid, argmax or topk:K."),
+    "cast": _many("--cast", "NAME=DTYPE", "Give an input or output another type."),
     "nchw": _many("--nchw", "NAME", "Give this input or output its channels first."),
     "image_input": _many("--image-input", "NAME", "Take uint8, with --mean, --scale and --bgr built in."),
     "rename": _many("--rename", "OLD=NEW", "Rename an input or output."),
@@ -71,7 +74,7 @@ _FLAGS = {
     "verbose": _switch("--verbose -v", "Show every edit, each rule that fires, and the libraries' logs."),
 }
 _MODEL = "inputs checkpoint signature tags set trust_code imports"
-_EDITS = "outputs resize keep_random bypass keep_batch_stats averaged_weights"
+_EDITS = "outputs resize activation append cast keep_random bypass keep_batch_stats averaged_weights"
 _DATA = "data image_size mean scale bgr time_limit"
 _JUDGING = "labels rtol atol thresholds targets device recipe report save_failing"
 _KEYS = {

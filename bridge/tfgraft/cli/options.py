@@ -16,7 +16,7 @@ def recipe_options(flags: dict[str, Any]) -> dict[str, Any]:
     def pairs(key: str) -> list[tuple[str, str]]:
         return [parse_pair("--threshold" if key == "thresholds" else f"--{key}", text) for text in given[key]]
 
-    for key in given.keys() & {"rename", "map", "budget"}:
+    for key in given.keys() & {"rename", "cast", "map", "budget"}:
         given[key] = dict(pairs(key))
     if "set" in given:
         given["set"] = {name: parse_value(value) for name, value in pairs("set")}

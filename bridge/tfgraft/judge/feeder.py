@@ -13,6 +13,7 @@ from tfgraft.errors import LimitError, ModelError, RequestError
 from tfgraft.judge.evidence import Evidence
 from tfgraft.judge.explorer import Explorer
 from tfgraft.judge.reference import Reference
+from tfgraft.judge.stated import exactly_as
 from tfgraft.plan import Plan
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes.arrays import Values, numpy_dtype
@@ -23,7 +24,7 @@ from tfgraft.samples.images import apply_pixels
 from tfgraft.samples.reservoir import Reservoir
 from tfgraft.samples.sample import Sample
 from tfgraft.samples.stream import user_samples
-from tfgraft_passes.claims import BatchSize, State
+from tfgraft_passes.claims import BatchSize, NewType, State
 
 _AHEAD = 4
 _GENERATED_FOR_PRECISION = 16
@@ -78,7 +79,7 @@ class Feeder:
         return Explorer(self.outline, self._watch)
 
     def _watch(self, feeds: Values, tensors: list[str]) -> tuple[Values, Values]:
-        feeds |= {name: feeds[name].astype("bfloat16").astype("f4") for name in self._brain_floats}
+        self._round(feeds)
         answers, watched = self.reference.watch(self.model_feeds(feeds), tensors)
         return _as_file_gives(answers), watched
 
@@ -99,11 +100,17 @@ class Feeder:
         dtypes = {port.name: port.dtype for port in self.plan.ports}
         return feeds | {x: apply_pixels(feeds[x], how).astype(dtypes[x]) for x, how in self._pixels.items()}
 
+    def _round(self, feeds: Values) -> None:
+        """To values that both sides can be given. For bfloat16, which onnxruntime lacks, the file has float32."""
+        feeds |= {name: feeds[name].astype("bfloat16").astype("f4") for name in self._brain_floats}
+        for name, claim in self.plan.claims(NewType).items():
+            if claim.is_input:
+                feeds[name] = exactly_as(claim.dtype, name, feeds[name]).astype(feeds[name].dtype)
+
     def _expect(self, feeds: Values) -> Values:
         """A stateful model goes on from its last call, and `feeds` gets the state that was used."""
         feeds |= self._state
-        # onnxruntime takes and gives no bfloat16, so the file has float32 in its place.
-        feeds |= {name: feeds[name].astype("bfloat16").astype("f4") for name in self._brain_floats}
+        self._round(feeds)
         expected = self.answers(feeds)
         self._state = {name: expected[output] for name, output in self.carried.items()}
         self.evidence.add(expected)

@@ -9,6 +9,7 @@ from tfgraft.errors import ParityError
 from tfgraft.files.npz import npz_bytes
 from tfgraft.files.onnx_file import load_onnx, save_onnx
 from tfgraft.files.staging import deliver
+from tfgraft.judge.extended import Endings, Extended
 from tfgraft.judge.feeder import Feeder
 from tfgraft.judge.findings import explain_failure
 from tfgraft.judge.parity import Parity, Trial
@@ -22,7 +23,7 @@ from tfgraft.results import Result
 from tfgraft.runtimes.onnxruntime import OnnxRunner
 from tfgraft.samples.generated import Bounds
 from tfgraft.targets.target import Target
-from tfgraft_passes.claims import Resize
+from tfgraft_passes.claims import Activation, Resize
 
 _SATURATES = (
     "onnxruntime's 8-bit kernels overflow on this CPU, so the file was checked with the session option "
@@ -34,22 +35,27 @@ class Judge:
     """`trials` and `profile` keep what a report shows beyond the result."""
 
     def __init__(self, job: Job, plan: Plan, result: Result) -> None:
-        self.job, self.result, self._plan, self._stack = job, result, plan, job.stack
+        self._endings = Endings(plan, job.stack)
+        self.job, self.result, self._plan, self._stack = job, result, self._endings.delivered, job.stack
         self.trials: list[Trial] = []
         self.profile: list[tuple[str, float]] = []
 
     @cached_property
     def reference(self) -> Reference:
-        original = self._plan.original
+        model = self._open_model(self._endings.model)
+        return Extended(model, self._endings) if self._endings.steps else model
+
+    def _open_model(self, plan: Plan) -> Reference:
+        original = plan.original
         if isinstance(original, OnnxFile):
             from tfgraft.judge.onnx_reference import OnnxReference
 
-            return OnnxReference(original, self._plan, self.job.recipe)
+            return OnnxReference(original, plan, self.job.recipe)
         if isinstance(original, LiteFile):
             from tfgraft.judge.lite.reference import LiteReference
 
-            return LiteReference(original, self._plan, self.job.recipe, self._stack)
-        return TensorFlowReference(original, self._plan, self.job.recipe, self._stack)
+            return LiteReference(original, plan, self.job.recipe, self._stack)
+        return TensorFlowReference(original, plan, self.job.recipe, self._stack)
 
     def start(self, bounds: Bounds, is_reduced: bool = False) -> None:
         """Check the claims and get the first answers. With `is_reduced`, keep them for the accuracy guard."""
@@ -98,5 +104,5 @@ class Judge:
                 result.files.append(job.recipe.save_failing)
             raise ParityError(*explain_failure(result, job.recipe))
         result.verdict = "verified"
-        if self._plan.claims(Resize):
+        if any(isinstance(edit.claim, Resize | Activation) for edit in self._plan.edits):
             result.drift = self.reference.drift(parity.feeder.model_feeds(parity.feeder.first[0].feeds))

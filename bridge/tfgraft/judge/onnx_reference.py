@@ -1,7 +1,7 @@
 """The reference for a model that came as ONNX: that file in onnxruntime, with the claims that stand."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cache, cached_property, partial
 from typing import Any, assert_never
 
 import numpy as np
@@ -11,11 +11,13 @@ import onnx.inliner
 from tfgraft.errors import ModelError, ParityError
 from tfgraft.graph.ir import Graph, constant
 from tfgraft.graph.run import open_session
+from tfgraft.judge.activations import objection, require_asked, spell
 from tfgraft.judge.checkers.resize import RESIZE_OPS
 from tfgraft.judge.measures import Tally
 from tfgraft.judge.original.onnx_edits import OnnxEdits
-from tfgraft.judge.reference import EDITED, Reference, refuted
+from tfgraft.judge.reference import EDITED, Reference, refuted, relative_changes
 from tfgraft.judge.rounding import CUBIC_TABLE
+from tfgraft.judge.stated import stated_values
 from tfgraft.plan import OnnxFile, Plan
 from tfgraft.request.limits import OLDEST_OPSET
 from tfgraft.request.recipe import Recipe
@@ -33,9 +35,14 @@ _ROUNDING = "Conv", "MatMul", "Gemm", "Loop", "LSTM", "GRU"
 _GRID = "coordinate_transformation_mode"
 
 
+def _as_onnx(op: Callable[..., str], name: str, *inputs: Any, **attrs: Any) -> str:
+    """Add ONNX's op for one of TensorFlow's."""
+    return op("Clip", *inputs, 0, 6) if name == "Relu6" else op(name.removesuffix("V2"), *inputs, **attrs)
+
+
 class OnnxReference(Reference):
     def __init__(self, original: OnnxFile, plan: Plan, recipe: Recipe) -> None:
-        self._path, self._plan, self._seconds = original.path, plan, recipe.time_limit
+        self._path, self._plan, self._recipe = original.path, plan, recipe
         self.noise, self.assumed = {}, []
         model = onnx.load_model(self._path, format="protobuf", load_external_data=False)
         self._rounds = any(node.op_type in _ROUNDING for node in model.graph.node)
@@ -57,11 +64,12 @@ class OnnxReference(Reference):
         self._noisy = edits.runnable() if plan.claims(claims.Dropout) else None
         for edit in plan.edits:
             self._take(edit.node, edit.claim)
-        self._runner = self._open(edits.runnable())
+        self._runner = self._open(edits.runnable(fed={x.output for x in plan.stated}))
+        self._part = cache(lambda outputs, fed: self._open(edits.runnable(outputs, fed)))
 
     def _open(self, model: onnx.ModelProto | None) -> OnnxRunner:
         try:
-            return OnnxRunner(self._path, self._seconds, edited=model)
+            return OnnxRunner(self._path, self._recipe.time_limit, edited=model)
         except RunnerError as error:
             raise ModelError(f"{self._path}: {error} Export it again, with standard ops only.") from error
 
@@ -79,6 +87,13 @@ class OnnxReference(Reference):
                 kernel: dict[str, Any] = {"nearest_mode": rounding, **cubic}
                 kernel |= {"mode": claim.mode, "antialias": None, _GRID: grid}
                 self._edits.set_attributes(claim.output, **kernel)
+            case claims.Activation():
+                require_asked(self._recipe, node, claim)
+                self._edits.stand_in(
+                    claim.output, lambda op: spell(claim.after, partial(_as_onnx, op), claim.input)
+                )
+            case claims.Computed() | claims.Appended() | claims.NewType():
+                pass  # `stated.py` and `extended.py` compute these on each run
             case claims.RunningStatistics():
                 self._edits.set_attributes(claim.output, training_mode=None)
                 del self._edits.maker(claim.output).output[1:]
@@ -121,15 +136,36 @@ class OnnxReference(Reference):
 
     def run(self, feeds: Mapping[str, Array]) -> Values:
         try:
-            values = self._runner.run(feeds)
+            values = self._runner.run(self._with_stated(feeds))
         except RunnerError as error:
             raise ModelError(str(error)) from error
         if not self._is_confirmed:
             self._is_confirmed = True
             self._confirm_noise(feeds)
+            self._confirm_activations(feeds)
             for node, claim in self._plan.claims(claims.Resize).items():
                 self._confirm_resize(node, claim, {row.tensor: row.value for row in self.trace(feeds)})
         return values
+
+    def _with_stated(self, feeds: Mapping[str, Array]) -> Values:
+        def fetch(wanted: list[str], known: Values) -> list[Array]:
+            return list(self._part(tuple(wanted), tuple(known)).run({**feeds, **known}).values())
+
+        return {**feeds, **stated_values(self._plan.stated, fetch)}
+
+    def _confirm_activations(self, feeds: Mapping[str, Array]) -> None:
+        sites = self._plan.claims(claims.Activation)
+        top = {x for node in self._edits.model.graph.node for x in node.output} if sites else set()
+        pairs = {node: (x.input, f"{x.output}/stored") for node, x in sites.items() if x.output in top}
+        wanted = tuple(dict.fromkeys(tensor for pair in pairs.values() for tensor in pair))
+        values = self._part(wanted, ()).run(feeds) if wanted else {}
+        for node, claim in sites.items():
+            if node not in pairs:
+                self.assumed.append(
+                    Skip(node, f"it was a {claim.before}; within a body that cannot be sampled")
+                )
+            elif reason := objection(claim.before, *(values[x] for x in pairs[node])):
+                raise refuted(node, reason)
 
     def _confirm_noise(self, feeds: Mapping[str, Array]) -> None:
         """With the noise still on, each output must average to the claimed multiple of its input."""
@@ -170,7 +206,7 @@ class OnnxReference(Reference):
             raise refuted(node, f"it does not equal {op} on the {grid} grid")
 
     def trace(self, feeds: Mapping[str, Array]) -> list[Traced]:
-        rows = [row for row in self._runner.trace(feeds) if row.value.dtype.kind in "fiub"]
+        rows = [row for row in self._runner.trace(self._with_stated(feeds)) if row.value.dtype.kind in "fiub"]
         known = {row.tensor for row in rows}
         return [row._replace(reads=tuple(x for x in row.reads if x in known)) for row in rows]
 
@@ -183,6 +219,10 @@ class OnnxReference(Reference):
 
     def rounds(self) -> bool:
         return self._rounds
+
+    def drift(self, feeds: Mapping[str, Array]) -> dict[str, float]:
+        before = OnnxReference(OnnxFile(self._path), self._plan.before_swaps(), self._recipe)
+        return relative_changes(before.run(feeds), self.run(feeds))
 
     def reads_values(self, output: str) -> bool:
         return bool(self._plan.inputs)

@@ -17,7 +17,7 @@ from tfgraft.runtimes.onnxruntime import OnnxRunner
 from tfgraft.runtimes.outline import Outline
 from tfgraft.runtimes.runner import Runner, Traced
 from tfgraft.samples.generated import Bounds
-from tfgraft_passes.claims import Layout, NewName, Pin
+from tfgraft_passes.claims import Layout, NewName, NewType, Pin
 
 
 def _plain(name: str) -> str:
@@ -60,6 +60,7 @@ class Converted:
             )
         self._mapping = {name: claim.to for name, claim in plan.claims(NewName).items()} | dict(mapping)
         self._perms = {name: list(claim.perm) for name, claim in plan.claims(Layout).items()}
+        self._types = {name: claim.dtype for name, claim in plan.claims(NewType).items()}
         self._settings = self._pinned_inputs()
         free = [port for port in runner.inputs if port.name not in self._settings]
         wanted = {name: (port.tensor, port.shape) for name, port in plan.inputs.items()}
@@ -123,6 +124,7 @@ class Converted:
 
     def as_file(self, feeds: Mapping[str, Array]) -> Values:
         """Inputs by the file's names, and in its layouts."""
+        feeds = {name: x.astype(self._types[name]) if name in self._types else x for name, x in feeds.items()}
         moved = {port.name: self._in_file_layout(name, feeds[name]) for name, port in self._inputs.items()}
         return moved | self._settings
 

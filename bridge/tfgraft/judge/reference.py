@@ -89,5 +89,5 @@ class Reference(ABC):
         return True
 
     def drift(self, feeds: Mapping[str, Array]) -> dict[str, float]:
-        """How far a Resize swap moves each output, relative to its largest value."""
+        """How far swapped resizes and activations move each output, relative to its largest value."""
         return {}

@@ -22,8 +22,9 @@ from tfgraft.judge.original.start import Run, start_part, start_whole
 from tfgraft.judge.original.stored import open_stored
 from tfgraft.judge.original.traceable import traceable
 from tfgraft.judge.original.twins.table import twins_in
-from tfgraft.judge.reference import EDITED, Reference, relative_changes
+from tfgraft.judge.reference import EDITED, Reference, refuted, relative_changes
 from tfgraft.judge.same_noise import fix_in_tensorflow
+from tfgraft.judge.stated import stated_values
 from tfgraft.plan import Plan, TensorFlowOriginal, TracedFunction
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes import tensorflow
@@ -55,7 +56,11 @@ class _Loaded:
     """A session on an intended model, with its state as inputs and outputs."""
 
     def __init__(self, audit: Audit, model: Intended, stack: ExitStack) -> None:
-        graph, claims = without_unread(model.graph, model.outputs.values()), audit.plan.claims(State)
+        self._stated, claims = audit.plan.stated, audit.plan.claims(State)
+        read = [tensor for claim in self._stated for tensor in (claim.output, *claim.inputs)]
+        for tensor in (x for x in read if node_of(x) not in model.graph.nodes):
+            raise refuted(tensor, "the model has no such tensor")
+        graph = without_unread(model.graph, [*model.outputs.values(), *read])
         self._setters, self._state_inputs, self._state_outputs = [], {}, {}
         for claim in claims.values():
             variable, site = graph.nodes[claim.variable], Site(graph, f"{claim.variable}:0")
@@ -70,6 +75,7 @@ class _Loaded:
         results = [
             *model.outputs.values(),
             *self._state_outputs.values(),
+            *read,
             *self._tables.values(),
             *self._keys.values(),
         ]
@@ -81,7 +87,9 @@ class _Loaded:
     def fetch(self, tensors: list[str], feeds: Mapping[str, Array]) -> list[Array]:
         if self._setters:
             self._session.run([], {x: feeds[name] for name, x in self._state_inputs.items()}, self._setters)
-        return self._session.run(tensors, {x: feeds[name] for name, x in self.model.inputs.items()})
+        given = {x: feeds[name] for name, x in self.model.inputs.items()}
+        stated = stated_values(self._stated, lambda wanted, known: self._session.run(wanted, given | known))
+        return self._session.run(tensors, given | stated)
 
     def constant(self, tensor: str) -> Array | None:
         """A tensor that needs no input, or the table behind a handle."""

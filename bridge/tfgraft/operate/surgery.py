@@ -18,10 +18,9 @@ from tfgraft_passes.simplify.drop_no_ops import drop_no_op
 from tfgraft_passes.simplify.fuse.quantised import store_unsigned, take_integer_name
 from tfgraft_passes.surgery.bind_shapes import BindShapes, name_dynamic_dims
 from tfgraft_passes.surgery.dropout.drop import UnclearNoiseError
-from tfgraft_passes.surgery.image_input import ImageInput
-from tfgraft_passes.surgery.ports import ChannelsFirst, Rename
 from tfgraft_passes.surgery.repeat_batches import RepeatBatches
 from tfgraft_passes.surgery.running_statistics import use_running_statistics
+from tfgraft_passes.surgery.swap_activation import SwapActivation
 from tfgraft_passes.surgery.swap_resize import SwapResize
 
 
@@ -37,6 +36,8 @@ def operate(draft: Draft, recipe: Recipe, prepared: Prepared | None) -> None:
         raise
     if prepared and not recipe.keep_dropout:
         settle_seeded_noise(prepared, draft)
+    if recipe.activation:
+        draft.run([SwapActivation(recipe.activation_rules)])
     if isinstance(draft.plan.original, LiteFile):
         rewrite(draft.graph, take_integer_name, drop_no_op)
         rewrite(draft.graph, store_unsigned)
@@ -59,12 +60,6 @@ def _bind_shapes(draft: Draft) -> None:
             tensor.shape = None if old is None or len(old) != len(changed[tensor.name]) else list(old)
     if changed:
         draft.run([BindShapes(changed)])
-
-
-def interface_passes(recipe: Recipe) -> list[Pass]:
-    passes: list[Pass] = [ImageInput(name, **x.model_dump()) for name, x in recipe.image_input.items()]
-    passes += [ChannelsFirst(recipe.nchw)] if recipe.nchw else []
-    return [*passes, Rename(recipe.rename)] if recipe.rename else passes
 
 
 def require_noise_kept(draft: Draft, recipe: Recipe) -> None:

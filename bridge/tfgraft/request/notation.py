@@ -1,18 +1,30 @@
 """Parsers for the small notations that options are typed in."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.request import limits
+
+if TYPE_CHECKING:
+    from tfgraft_passes.globs import ActivationRule
 
 Dim = int | str | None
 ResizeMode = Literal["nearest", "linear", "cubic"]
 
 _MODES: dict[str, ResizeMode] = {mode: mode for mode in get_args(ResizeMode)}
 _MODES |= {"bilinear": "linear", "bicubic": "cubic"}
+# Each activation, and its slope, alpha or beta where none is given.
+ACTIVATIONS: dict[str, float] = dict.fromkeys(("linear", "relu", "relu6", "sigmoid", "tanh", "selu"), 0)
+ACTIVATIONS |= dict.fromkeys(("softplus", "softsign", "mish", "hard_swish", "gelu", "gelu_tanh"), 0)
+ACTIVATIONS |= {"leaky_relu": 0.2, "elu": 1, "hard_sigmoid": 1 / 6, "swish": 1}
+_OTHER_NAMES = {"silu": "swish", "hardsilu": "hard_swish", "hswish": "hard_swish", "identity": "linear"}
+_APPEND = re.compile(
+    r"(?:(?P<op>softmax|sigmoid|argmax)|top_?k:(?P<count>[1-9][0-9]{0,8}))(?:@(?P<axis>-?[0-9]))?"
+)
 _INPUT = re.compile(r"(?P<name>[^\[\]()]+?)\s*(?:\[(?P<square>[^\[\]()]*)\]|\((?P<round>[^\[\]()]*)\))?")
 
 
@@ -62,6 +74,59 @@ def parse_resize(text: str) -> tuple[str, ResizeMode]:
             "The modes are nearest, linear (bilinear) and cubic (bicubic)."
         )
     return glob.strip().removesuffix(":0") or "*", _MODES[word]
+
+
+class AppendSpec(NamedTuple):
+    output: str
+    op: str
+    k: int
+    axis: int | None
+
+    def __str__(self) -> str:
+        axis = "" if self.axis is None else f"@{self.axis}"
+        return f"{self.output}=" * bool(self.output) + self.op + f":{self.k}" * bool(self.k) + axis
+
+
+def parse_append(text: str) -> AppendSpec:
+    """`[OUTPUT=]OP[@AXIS]`."""
+    output, _, word = text.rpartition("=")
+    match = _APPEND.fullmatch(word.strip().lower())
+    if match is None:
+        raise RequestError(
+            f"Cannot read --append {text!r}. Write softmax, sigmoid, argmax or topk:K, with K from 1, as in "
+            "logits=topk:5. For an axis other than the last, end with @AXIS."
+        )
+    axis = int(match["axis"]) if match["axis"] else None
+    return AppendSpec(output.strip(), match["op"] or "topk", int(match["count"] or 0), axis)
+
+
+def _activation_name(word: str) -> str | None:
+    """Without regard to case or underscores, so that HardSwish is hard_swish."""
+    names = {name.replace("_", ""): name for name in ACTIVATIONS} | _OTHER_NAMES
+    return names.get(re.sub("[-_ ]", "", word.lower()))
+
+
+def parse_activation(text: str) -> "ActivationRule":
+    """`GLOB=NAME[:NUMBER]`, where GLOB may also be `KIND` or `GLOB:KIND`."""
+    from tfgraft_passes.claims import Curve
+    from tfgraft_passes.globs import ActivationRule
+
+    selector, _, new = (part.strip() for part in text.rpartition("="))
+    word, _, digits = new.partition(":")
+    if not selector or (name := _activation_name(word)) is None:
+        raise RequestError(
+            f"Cannot read --activation {text!r}.{suggestion(word, ACTIVATIONS) if selector else ''} Write it as "
+            f"GLOB=NAME, as in swish=hard_swish or 'block1*=relu'. The names are: {', '.join(ACTIVATIONS)}."
+        )
+    number = parse_value(digits) if digits else ACTIVATIONS[name]
+    if digits and not (ACTIVATIONS[name] and isinstance(number, int | float) and 0 < number < math.inf):
+        takers = ", ".join(x for x, default in ACTIVATIONS.items() if default)
+        raise RequestError(f"Cannot read --activation {text!r}. Only {takers} take a number, above 0.")
+    scope, _, last = selector.rpartition(":")
+    kind = _activation_name(last)
+    kinds = tuple(x for x in ACTIVATIONS if x in (kind, f"{kind}_tanh"))
+    glob = (scope or "*") if kind else selector.removesuffix(":0")
+    return ActivationRule(text, glob, kinds, Curve(name, float(number)))
 
 
 def parse_pair(flag: str, text: str) -> tuple[str, str]:

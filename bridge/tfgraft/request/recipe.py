@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from tfgraft.errors import Choice, RequestError, suggestion
 from tfgraft.request import limits, notation
+from tfgraft_passes.globs import ActivationRule
 
 # An element may differ by RTOL of itself plus ATOL of its tensor's largest value. Sums in float32, taken in
 # another order over a hundred layers, stay about ten times closer than that.
@@ -31,7 +32,7 @@ def _input_texts(value: Any) -> Any:
     return _listed(value)
 
 
-def _resize_texts(value: Any) -> Any:
+def _pair_texts(value: Any) -> Any:
     return [f"{x}={mode}" for x, mode in value.items()] if isinstance(value, Mapping) else _listed(value)
 
 
@@ -44,9 +45,17 @@ def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
+def _type_name(value: Any) -> Any:
+    """Also that of a NumPy or TensorFlow type."""
+    name = _lower(getattr(value, "name", None) or getattr(value, "__name__", value))
+    return {"half": "float16", "float": "float32", "double": "float64"}.get(str(name), name)
+
+
 Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Numbers = Annotated[tuple[float, ...], BeforeValidator(_listed), Field(min_length=1)]
 Runtime = Annotated[Literal["onnxruntime", "openvino", "opencv", "tensorrt"], BeforeValidator(_lower)]
+_Integer = Literal["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+PortType = Annotated[Literal[_Integer, "float16", "float32", "float64", "bool"], BeforeValidator(_type_name)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Margin = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -105,7 +114,8 @@ class Recipe(_Options):
     trust_code: bool = False
     imports: Names = ()
 
-    resize: Annotated[tuple[str, ...], BeforeValidator(_resize_texts)] = ()
+    resize: Annotated[tuple[str, ...], BeforeValidator(_pair_texts)] = ()
+    activation: Annotated[tuple[str, ...], BeforeValidator(_pair_texts)] = ()
     keep_dropout: bool = False
     keep_random: Names = ()
     bypass: Names = ()
@@ -113,6 +123,8 @@ class Recipe(_Options):
     extensions: bool = False
     opset: Annotated[int, Field(ge=limits.OLDEST_WRITTEN_OPSET, le=limits.NEWEST_OPSET)] = 18
 
+    append: Annotated[tuple[str, ...], BeforeValidator(_pair_texts)] = ()
+    cast: dict[str, PortType] = {}
     nchw: Names = ()
     image_input: dict[str, Pixels] = {}
     rename: dict[str, str] = {}
@@ -151,9 +163,17 @@ class Recipe(_Options):
         """(glob, mode) pairs; where several match a site, the last one counts."""
         return [notation.parse_resize(text) for text in self.resize]
 
+    @property
+    def activation_rules(self) -> list[ActivationRule]:
+        return [notation.parse_activation(text) for text in self.activation]
+
+    @property
+    def append_specs(self) -> list[notation.AppendSpec]:
+        return [notation.parse_append(text) for text in self.append]
+
     @model_validator(mode="after")
     def _check_notations(self) -> Self:
-        _ = self.input_specs, self.resize_rules
+        _ = self.input_specs, self.resize_rules, self.activation_rules, self.append_specs
         return self
 
     def with_options(self, **options: Any) -> "Recipe":

@@ -22,6 +22,12 @@ def find_port(ports: Sequence[gs.Tensor], name: str, kind: str) -> gs.Tensor:
     raise PassError(f"the model has no {kind} {name!r}; choose from {known}")
 
 
+def maker_of(tensor: gs.Tensor) -> gs.Node | None:
+    """The node that computes a tensor, past those that only hand it on."""
+    node = next(iter(tensor.inputs), None)
+    return maker_of(node.inputs[0]) if node and node.op in ("Identity", "Cast") else node
+
+
 def replace_port(ports: list[gs.Tensor], old: gs.Tensor, suffix: str) -> gs.Variable:
     """A new port that takes the place and name of `old`. The caller connects the two."""
     new = gs.Variable(old.name, old.dtype, old.shape)

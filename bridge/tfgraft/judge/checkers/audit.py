@@ -37,7 +37,7 @@ class Audit:
         self.stored, self.plan, self.recipe = stored, plan, recipe
         self.probes: list[Probe] = []
         self.assumed: list[Skip] = []
-        # The model as it was before the first resize was swapped, to measure drift against.
+        # The model as it was before the first resize or activation was swapped, to measure drift against.
         self.before_swap: Intended | None = None
         state = {name for claim in plan.claims(State).values() for name in (claim.input, claim.output)}
         outputs = {name: tensor for name, tensor in plan.outputs.items() if name not in state}

@@ -15,6 +15,9 @@ from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 
 _MOVES = kinds.RESHAPERS | {"Tile", "BroadcastTo", "Transpose", "Slice", "StridedSlice", "Unpack", "SplitV"}
+_POINTWISE = kinds.ELEMENTWISE | kinds.named(
+    "Elu Erf Erfc Expm1 LeakyRelu Log1p Selu Sigmoid Softplus Softsign Tanh"
+)
 _MAX_DEPTH = 64
 # So many that a keep probability which is off by 0.0001 shows.
 QUANTILES = ((np.arange(2**14) + 0.5) / 2**14).reshape(-1, 1)
@@ -90,9 +93,11 @@ class Region:
             if is_given and node.op not in kinds.RESHAPERS:
                 raise NotPointwiseError(node.name)
             return copy, is_given
+        if node.op == "BiasAdd":
+            node = make_node("", "AddV2", *node.inputs, T=dtype)
         if node.op in kinds.ASSIGNMENTS:
             return self.new_value(node, depth)
-        if node.op in kinds.ELEMENTWISE:
+        if node.op in _POINTWISE:
             copies = [self._copy(other, depth) for other in node.inputs]
             op = "SelectV2" if node.op == "Select" else node.op
             inputs, are_given = zip(*copies, strict=True)

@@ -2,7 +2,7 @@
 
 from typing import assert_never
 
-from tfgraft.judge.checkers import control, noise, resize, variables
+from tfgraft.judge.checkers import activation, control, noise, resize, variables
 from tfgraft.judge.checkers.audit import Audit
 from tfgraft.judge.checkers.live import settle_selects
 from tfgraft.judge.checkers.pointwise import NotPointwiseError
@@ -51,6 +51,10 @@ def _take(audit: Audit, node: str, claim: claims.Claim | None) -> None:
             resize.replace_repeats(audit, node, claim)
         case claims.Resize():
             resize.swap(audit, node, claim)
+        case claims.Activation():
+            activation.swap(audit, node, claim)
+        case claims.Computed() | claims.Appended() | claims.NewType():
+            pass  # `stated.py` and `extended.py` compute these on each run
         case claims.BatchSize():
             pass  # the stored constants run, on a full batch whose other rows must not matter
         case claims.State():

@@ -1,15 +1,19 @@
 """Changes to a Lite file that the reference needs, each spelt in the interpreter's own operators."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from flatbuffers import flexbuffers
 
 from tfgraft.judge.original.lite.stored import StoredModel, changed, is_quantised, new, type_name
-from tfgraft.runtimes.lite import indices, schema
+from tfgraft.runtimes.lite import indices, names_of, schema
 from tfgraft.runtimes.tensorflow_protos import NodeDef
 
 RESIZE_MODES = {"RESIZE_BILINEAR": "linear", "RESIZE_NEAREST_NEIGHBOR": "nearest"}
+# The interpreter's operator for an op of TensorFlow's. Any other runs as a Flex op.
+_BUILT_IN = {"AddV2": "ADD", "Sigmoid": "LOGISTIC", "LeakyRelu": "LEAKY_RELU"}
+_BUILT_IN |= {op: op.upper() for op in ("Mul", "Relu", "Relu6", "Elu", "Tanh")}
 _TAKE_ANY_TYPES = ("WHILE", "IF", "STABLEHLO_COMPOSITE")
 
 
@@ -102,6 +106,58 @@ def swap_resize(stored: StoredModel, number: int, tensor: int, mode: str) -> Non
         ends = [stored.add_tensor(number, "float32") for _ in ends]
         before = [stored.operator("DEQUANTIZE", [image], ends[:1])]
         after = [stored.operator("QUANTIZE", ends[1:], [tensor])]
+    subgraph.operators[place : place + 1] = *before, _flex(stored, node, [ends[0], size], ends[1]), *after
+
+
+def _flex(stored: StoredModel, node: Any, inputs: list[int], output: int) -> Any:
     options = bytes(flexbuffers.Dumps([node.op, node.SerializeToString()]))
-    cubic = stored.operator("FlexResizeBicubic", [ends[0], size], ends[1:], options)
-    subgraph.operators[place : place + 1] = *before, cubic, *after
+    return stored.operator(f"Flex{node.op}", inputs, [output], options)
+
+
+def _twin(subgraph: Any, tensor: int) -> int:
+    subgraph.tensors.append(changed(subgraph.tensors[tensor]))
+    return len(subgraph.tensors) - 1
+
+
+def unfuse(stored: StoredModel, number: int, tensor: int, activation: str) -> int | None:
+    """Take an activation out of the operator that makes `tensor`, if it has that one.
+
+    Returns the index at which `stand_in` will then keep the operator's result.
+    """
+    subgraph = stored.model.subgraphs[number]
+    options = subgraph.operators[_place_of(subgraph, tensor)].builtinOptions
+    if (
+        names_of("ActivationFunctionType")[getattr(options, "fusedActivationFunction", 0)]
+        != activation.upper()
+    ):
+        return None
+    options.fusedActivationFunction = schema().ActivationFunctionType.NONE
+    return len(subgraph.tensors)
+
+
+def stand_in(
+    stored: StoredModel, number: int, tensor: int, build: Callable[[Callable[..., int]], int]
+) -> None:
+    """Make a float tensor anew, with TensorFlow's names for ops. What it was goes to the next free index."""
+    subgraph, added = stored.model.subgraphs[number], list[Any]()
+    place = _place_of(subgraph, tensor)
+    maker, old = subgraph.operators[place], _twin(subgraph, tensor)
+    maker.outputs = [old if x == tensor else x for x in indices(maker.outputs)]
+
+    def op(name: str, *inputs: int | float, **attrs: float) -> int:
+        reads = [
+            stored.add_tensor(number, "float32", np.array(x, "f4")) if isinstance(x, float) else x
+            for x in inputs
+        ]
+        result = _twin(subgraph, tensor)
+        if name in _BUILT_IN:
+            has_options = name in ("AddV2", "Mul", "LeakyRelu")
+            options = new(f"{name.removesuffix('V2')}Options", **attrs) if has_options else None
+            added.append(stored.operator(_BUILT_IN[name], reads, [result], options))
+        else:
+            added.append(_flex(stored, NodeDef(op=name, attr={"T": {"type": "DT_FLOAT"}}), reads, result))
+        return result
+
+    build(op)
+    added[-1].outputs = [tensor]
+    subgraph.operators[place + 1 : place + 1] = added

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from tfgraft.errors import ParityError, RequestError
 from tfgraft.graph.ir import node_of, short
+from tfgraft.judge.activations import objection, require_asked, spell
 from tfgraft.judge.checkers.resize import mode_asked
 from tfgraft.judge.lite import edits
 from tfgraft.judge.lite.outline import grid_of, outline_of, real, skeleton, tensorflow_op
@@ -17,6 +18,7 @@ from tfgraft.judge.original.hints import hint_for
 from tfgraft.judge.original.lite.program import Program
 from tfgraft.judge.original.lite.stored import StoredModel, is_quantised, type_name
 from tfgraft.judge.reference import EDITED, Reference, refuted, relative_changes
+from tfgraft.judge.stated import stated_values
 from tfgraft.plan import LiteFile, Plan
 from tfgraft.request.recipe import Recipe
 from tfgraft.runtimes import tensorflow
@@ -61,6 +63,8 @@ class LiteReference(Reference):
         self._outputs = {x: self._port(x, tensor) for x, tensor in plan.outputs.items() if x not in states}
         self._pins: dict[int, Array] = {}
         self._repeats: dict[str, tuple[int, int, tuple[int, int]]] = {}
+        # Each swapped activation, its input, and the tensor that holds what it gave.
+        self._swapped: dict[str, tuple[claims.Curve, int, int]] = {}
         for edit in plan.edits:
             self._take(edit.node, edit.claim)
         self._is_dynamic = not is_as_stored and edits.dequantise_weights(stored)
@@ -115,6 +119,11 @@ class LiteReference(Reference):
                 if mode_asked(self._recipe, node) != claim.mode:
                     raise refuted(node, "no --resize selects it")
                 edits.swap_resize(stored, *self._places[node], claim.mode)
+            case claims.Activation():
+                require_asked(self._recipe, node, claim)
+                self._swap_activation(node, claim)
+            case claims.Computed() | claims.Appended() | claims.NewType():
+                pass  # `stated.py` and `extended.py` compute these on each run
             case claims.BatchSize() | claims.Layout() | claims.PixelInput() | claims.NewName() | None:
                 pass  # the model stays as it is, and is called with a full batch or as the user asked
             case _:
@@ -122,6 +131,23 @@ class LiteReference(Reference):
                     f"The edit at {node} cannot be checked in the Lite interpreter. Choose an --output that does "
                     "not depend on it, convert the TensorFlow model instead, or pass --no-verify."
                 )
+
+    def _swap_activation(self, node: str, claim: claims.Activation) -> None:
+        source = port.tensor if (port := self._plan.inputs.get(claim.input)) else claim.input
+        if (place := self._places.get(node_of(claim.output))) is None:
+            raise RequestError(
+                f"{node} is only a step of one Lite operator, and cannot be swapped. Narrow --activation's glob."
+            )
+        number, output = place
+        if (given := self._places.get(node_of(source), (0, None))[1]) is None:
+            given = edits.unfuse(self._stored, number, output, claim.before.name)
+            if given is None:
+                raise refuted(node, f"its operator ends in no {claim.before}")
+        elif number == self._number:
+            self._swapped[node] = claim.before, given, len(self._tensors)
+        else:
+            self.assumed.append(Skip(node, f"it was a {claim.before}; within a body that cannot be sampled"))
+        edits.stand_in(self._stored, number, output, partial(spell, claim.after, x=given))
 
     def _check_resizes(self) -> None:
         """None that was asked for may have been missed."""
@@ -139,7 +165,14 @@ class LiteReference(Reference):
         def run(batch: Mapping[str, Array]) -> Values:
             given = {index: batch[name] for name, index in self._inputs.items()} | self._pins
             replaced = {self._index(tensor): batch[f"\0{tensor}"] for tensor in forced or ()}
-            return dict(zip(wanted, self._program.run(given, list(wanted.values()), replaced), strict=True))
+
+            def fetch(tensors: list[int], known: Values) -> list[Array]:
+                stated = {self._index(tensor): value for tensor, value in known.items()}
+                values = self._program.run(given, tensors, stated | replaced)
+                return [stated.get(index, x) for index, x in zip(tensors, values, strict=True)]
+
+            known = stated_values(self._plan.stated, lambda x, y: fetch(list(map(self._index, x)), y))
+            return dict(zip(wanted, fetch(list(wanted.values()), known), strict=True))
 
         # No input's name starts so.
         extra = {f"\0{tensor}": value for tensor, value in (forced or {}).items()}
@@ -153,6 +186,10 @@ class LiteReference(Reference):
                 found = self._fetch(feeds, {"small": small, "large": large})
                 if not np.array_equal(found["large"], found["small"].repeat(rows, 1).repeat(columns, 2)):
                     raise refuted(node, f"it does not repeat each pixel {rows}x{columns}")
+            found = self._fetch(feeds, {str(x): x for _, *ends in self._swapped.values() for x in ends})
+            for node, (curve, given, old) in self._swapped.items():
+                if reason := objection(curve, found[str(given)], found[str(old)]):
+                    raise refuted(node, reason)
             if self._is_dynamic:
                 self._measure_dynamic_rounding(feeds, values)
         return values
@@ -249,8 +286,6 @@ class LiteReference(Reference):
         return self._outputs[output] in self._rows
 
     def drift(self, feeds: Mapping[str, Array]) -> dict[str, float]:
-        plan = replace(
-            self._plan, edits=[x for x in self._plan.edits if not isinstance(x.claim, claims.Resize)]
-        )
+        plan = self._plan.before_swaps()
         before = LiteReference(self._original, plan, Recipe(time_limit=self._recipe.time_limit), self._stack)
         return relative_changes(before.run(feeds), self.run(feeds))

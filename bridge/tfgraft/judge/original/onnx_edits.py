@@ -1,6 +1,6 @@
 """Stand-ins in the user's own ONNX file, made on its protobuf without graphsurgeon."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -52,8 +52,11 @@ class OnnxEdits:
         for stored in (x for x in self.model.graph.initializer if x.name == tensor):
             stored.name = f"{tensor}/stored"
 
+    def _code(self, tensor: str) -> int:
+        return self._types.get(tensor) or onnx.TensorProto.FLOAT
+
     def _constant(self, name: str, value: Any, like: str) -> str:
-        dtype = helper.tensor_dtype_to_np_dtype(self._types.get(like) or onnx.TensorProto.FLOAT)
+        dtype = helper.tensor_dtype_to_np_dtype(self._code(like))
         self.model.graph.initializer.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         self.model.ir_version = max(self.model.ir_version, 4)  # before it, each one had to be an input too
         return name
@@ -62,15 +65,28 @@ class OnnxEdits:
         self._detach(tensor)
         self._constant(tensor, value, like=tensor)
 
-    def weighted_sum(self, output: str, inputs: tuple[str, ...], weights: tuple[float, ...]) -> None:
-        stored, terms = self.maker(output), [f"{output}/term_{index}" for index in range(len(inputs))]
-        scope = self._makers[output][0]
-        place = list(scope.node).index(stored) + 1
+    def stand_in(self, output: str, build: Callable[[Callable[..., str]], str]) -> None:
+        """`build` makes the tensor anew with `op(name, *inputs, **attrs)`, whose inputs are tensors or numbers."""
+        stored, scope = self.maker(output), self._makers[output][0]
+        place, nodes = list(scope.node).index(stored) + 1, list[onnx.NodeProto]()
+
+        def op(kind: str, *inputs: Any, **attrs: Any) -> str:
+            name = f"{output}/judge_{len(nodes)}"
+            tensors = [
+                x if isinstance(x, str) else self._constant(f"{name}_{index}", x, like=output)
+                for index, x in enumerate(inputs)
+            ]
+            nodes.append(helper.make_node(kind, tensors, [name], **attrs))
+            return name
+
+        nodes.append(helper.make_node("Identity", [build(op)], [output]))
         self._detach(output)
-        scope.node.insert(place, helper.make_node("Sum", terms, [output]))
-        for term, tensor, weight in zip(terms, inputs, weights, strict=True):
-            factor = self._constant(f"{term}/weight", weight, like=tensor)
-            scope.node.insert(place, helper.make_node("Mul", [tensor, factor], [term]))
+        for node in reversed(nodes):
+            scope.node.insert(place, node)
+
+    def weighted_sum(self, output: str, inputs: tuple[str, ...], weights: tuple[float, ...]) -> None:
+        terms = list(zip(inputs, weights, strict=True))
+        self.stand_in(output, lambda op: op("Sum", *(op("Mul", *term) for term in terms)))
 
     def hold_at_middle(self, name: str) -> None:
         node = next((node for _, node in self._makers.values() if node.name == name), None)
@@ -87,9 +103,19 @@ class OnnxEdits:
             del attributes[index]
         attributes.extend(helper.make_attribute(key, x) for key, x in values.items() if x is not None)
 
-    def runnable(self) -> onnx.ModelProto:
-        """A copy without the nodes that the outputs do not need, since those may read inputs that are gone."""
+    def runnable(self, outputs: Iterable[str] = (), fed: Iterable[str] = ()) -> onnx.ModelProto:
+        """A copy without the nodes that the outputs do not need, since those may read inputs that are gone.
+
+        It may have other `outputs`, and take the `fed` tensors as further inputs.
+        """
         model = onnx.ModelProto.FromString(self.model.SerializeToString())
+        if outputs:
+            del model.graph.output[:]
+            model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        for tensor in fed:
+            model.graph.input.append(helper.make_tensor_value_info(tensor, self._code(tensor), None))
+            for node in model.graph.node:
+                node.output[:] = [f"{x}/unused" if x == tensor else x for x in node.output]
         needed = {output.name for output in model.graph.output}
         for index in reversed(range(len(nodes := model.graph.node))):
             if needed.isdisjoint(nodes[index].output):
