@@ -182,7 +182,7 @@ class Graph:
         found, entered, nodes = dict[str, Node](), set[str](), self.nodes
         stop = _limit(**limits) if limits else None
         # A name is yet to be entered, and a node is finished.
-        stack: list[str | Node] = [*names][::-1]
+        stack = list[str | Node](names)[::-1]
         while stack:
             if isinstance(item := stack.pop(), Node):
                 found[item.name] = item
