@@ -62,12 +62,17 @@ def inspect(
     model: Any,
     *,
     tensors: bool = False,
+    report: str | Path | None = None,
     recipe: Recipe | str | Path | None = None,
     custom_objects: Mapping[str, Any] | None = None,
     input_signature: Any = None,
     **options: Any,
 ) -> Inspection:
-    """Describe a model, and what `convert` would do to it. With `tensors`, list each layer's output too."""
+    """Describe a model, and what `convert` would do to it.
+
+    `tensors` lists each layer's output too, and `report` names a web page to draw the graph in.
+    """
+    options["report"] = report  # a recipe's is the conversion's, and stays as it is
     objects = {"tensors": tensors, "custom_objects": custom_objects, "input_signature": input_signature}
     return cast("Inspection", _run("inspect", model, recipe, options, **objects))
 

@@ -21,6 +21,8 @@ from tfgraft.operate.draft import Draft, pass_errors, port_of
 from tfgraft.operate.interface import interface_passes
 from tfgraft.operate.onnx_cuts import cut_onnx
 from tfgraft.operate.surgery import bounds_by_axis, operate, require_noise_kept
+from tfgraft.overview.onnx import onnx_steps
+from tfgraft.overview.tensorflow import tensorflow_steps
 from tfgraft.plan import Plan
 from tfgraft.precision.reduce import reduce_precision, verify_reduced
 from tfgraft.prepare.prepare import prepare
@@ -65,13 +67,16 @@ def _intended_model(job: Job) -> Draft:
 def _operated(source: Source | OnnxSource, job: Job) -> Draft:
     with own_faults():
         if isinstance(source, OnnxSource):
+            stored = source.graph.copy() if job.recipe.report else None
             prepared, draft = None, cut_onnx(source, job.recipe)
+            steps = [] if stored is None else onnx_steps(stored, draft.plan)
         else:
             prepared = prepare(source, job.recipe, data_ranks=stored_ranks(job.data, job.recipe.labels))
+            steps = tensorflow_steps(source, prepared) if job.recipe.report else []
             job.progress("Converting")
             graph = translate_prepared(prepared, job)
             draft = Draft(source.format, graph, prepared.plan, prepared.stored_shapes, prepared.skipped)
-    draft.chosen = source.chosen
+    draft.chosen, draft.steps = source.chosen, steps
     operate(draft, job.recipe, prepared)
     return draft
 
@@ -113,7 +118,7 @@ def convert(job: Job) -> Result:
         job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped, chosen=draft.chosen
     )
     judge, is_reduced = Judge(job, draft.plan, result), recipe.precision != "fp32"
-    with reporting_failure(judge), ThreadPoolExecutor(1) as aside, ThreadPoolExecutor() as pool:
+    with reporting_failure(judge, draft.steps), ThreadPoolExecutor(1) as aside, ThreadPoolExecutor() as pool:
         # TensorFlow loads and runs the model while the file is simplified, written and opened.
         if recipe.verify:
             loaded, started = (
@@ -140,7 +145,9 @@ def convert(job: Job) -> Result:
             if is_reduced:
                 result.precision = reduce_precision(judge, onnx, files, loops)
     runtimes.close()  # Windows cannot rename a file that is open
-    deliver_result(judge, [path for target, file in files.items() for path in target.files(file)])
+    deliver_result(
+        judge, draft.steps, [path for target, file in files.items() for path in target.files(file)]
+    )
     return result
 
 
@@ -166,7 +173,7 @@ def verify(job: Job) -> Result:
         job.name, draft.format, edits=draft.plan.edits, skipped=draft.skipped, chosen=draft.chosen
     )
     judge = Judge(job, draft.plan, result)
-    with reporting_failure(judge):
+    with reporting_failure(judge, draft.steps):
         for target in targets:
             target.require_readable(file)
         opened = [judge.open(target, file, contents.has_loops) for target in targets]
@@ -181,5 +188,5 @@ def verify(job: Job) -> Result:
                 verify_reduced(judge, each)
         else:
             judge.check(opened)
-    deliver_result(judge, [])
+    deliver_result(judge, draft.steps, [])
     return result

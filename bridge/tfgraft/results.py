@@ -221,6 +221,7 @@ class Inspection:
     chosen: dict[str, str] = field(default_factory=dict)
     # Filled only on request.
     tensors: list[Tensor] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)
 
 
 def to_json(value: Any) -> Any:

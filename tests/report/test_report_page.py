@@ -41,12 +41,12 @@ def test_a_failure_shows_its_verdict_first_and_names_stay_text():
     dom = in_browser("report.html")
 
     headings = re.findall(r"<h[12]>([A-Za-z ]+)", dom)
-    assert headings[:5] == ["Failed", "Interface", "Edits", "Measures", "Error by depth"]
+    assert headings[:6] == ["Failed", "Graph", "Interface", "Edits", "Measures", "Error by depth"]
     assert re.search(r'class="fault"[^>]*>encode<', dom)
     assert dom.count("<img") == dom.count('src="data:image/png') == 3
-    assert "<script" not in dom
+    assert dom.count("<script") == 2 and "<title>ran" not in dom
     assert "&lt;script&gt;" in dom
-    assert 'class="histogram"' in dom
+    assert 'class="plot histogram"' in dom
 
 
 def test_a_pass_writes_a_page_that_needs_nothing_else():

@@ -63,7 +63,9 @@ _FLAGS = {
     "rename": _many("--rename", "OLD=NEW", "Rename an input or output."),
     "recipe": _value("--recipe", "FILE.toml", "Options from a file; flags override it.", Path),
     "save_recipe": _value("--save-recipe", "FILE.toml", "Write these options as a recipe.", Path),
-    "report": _value("--report", "FILE.html", "A page about the run, written on failure too.", Path),
+    "report": _value(
+        "--report", "FILE.html", "A page that draws the graph; written if a check fails too.", Path
+    ),
     "save_failing": _value("--save-failing", "FILE.npz", "Keep a failing input, for --data.", Path),
     "npz": _value("--out -o", "FILE.npz", "Save the values.", Path),
     "tensors": _switch("--tensors", "List each layer's output, ready for --input and --output."),
@@ -80,7 +82,7 @@ _JUDGING = "labels rtol atol thresholds targets device recipe report save_failin
 _KEYS = {
     "convert": f"""output {_MODEL} {_EDITS} keep_dropout extensions opset verify {_DATA} {_JUDGING}
         openvino bounds precision weights_only budget nchw image_input rename save_recipe""",
-    "inspect": f"{_MODEL} outputs tensors",
+    "inspect": f"{_MODEL} outputs tensors report",
     "get": f"npz {_MODEL} {_DATA}",
     "verify": f"{_MODEL} {_EDITS} {_DATA} {_JUDGING} map budget",
     "bench": "threads batch seconds inputs device",

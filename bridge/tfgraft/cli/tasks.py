@@ -65,6 +65,8 @@ class Tasks:
         models = flags.get("models") or [flags.get("model")]
         if len(models) > 1 and (options.keys() & {"report", "save_failing"} or flags["save_recipe"]):
             raise RequestError("--report, --save-failing and --save-recipe take one model at a time.")
+        if self._command == "inspect":
+            options.setdefault("report", None)  # a recipe's is the conversion's, and stays as it is
         folder = options.get("output", "./")
         if len(models) > 1 and not (folder.endswith(("/", os.sep)) or Path(folder).is_dir()):
             raise RequestError(f"With several models, -o names a folder. Write it as {quoted(folder + '/')}.")

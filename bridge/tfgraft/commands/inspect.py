@@ -4,11 +4,15 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import click
+
 from tfgraft.commands.inspect_tensorflow import inspect_tensorflow
 from tfgraft.errors import RequestError, each, own_faults, quoted
+from tfgraft.files.staging import deliver
+from tfgraft.graph.steps import Step, layer_outputs
 from tfgraft.overview.tensorflow import tensorflow_steps
 from tfgraft.plan import LiteFile
-from tfgraft.report.steps import Step, layer_outputs
+from tfgraft.report.terminal import inspection
 from tfgraft.request.job import Job
 from tfgraft.results import DropoutSite, Inspection, ResizeSite
 from tfgraft.sources.formats import read_source
@@ -33,17 +37,25 @@ def inspect(job: Job) -> Inspection:
         else:
             prepared = inspect_tensorflow(source, job, found, flags)
             steps = tensorflow_steps(source, prepared) if _wants_steps(job) else []
-        found.tensors = layer_outputs(steps) if job.tensors else []
+        found.tensors = (
+            [x for x in layer_outputs(steps) if x.name not in found.switches] if job.tensors else []
+        )
         if isinstance(source.original, LiteFile):
             from tfgraft.sources.lite.file import count_contents
 
             found.ops, found.parameters = count_contents(source.original.path)
     found.command = _suggested_command(job, flags)
+    if job.recipe.report:
+        from tfgraft.report.frame import render
+
+        lines = map(click.unstyle, inspection(found))
+        deliver({job.recipe.report: render("inspection.html", found, steps, lines=lines)})
+        found.files.append(job.recipe.report)
     return found
 
 
 def _wants_steps(job: Job) -> bool:
-    return job.tensors
+    return job.tensors or job.recipe.report is not None
 
 
 def _suggested_command(job: Job, flags: list[str]) -> str:

@@ -29,7 +29,7 @@ def schedule(
     files = (file for job in readers if isinstance(job, Job) for file in _reads(job))
     read = cache(lambda: {_identity(file) for file in (*named, *files) if os.path.exists(file)})
     for job in readers:
-        report = job.recipe.report if isinstance(job, Job) and command in ("convert", "verify") else None
+        report = job.recipe.report if isinstance(job, Job) and command != "get" else None
         if report and ownership.is_our_report(report) and _identity(report) not in read():
             with suppress(OSError):  # it would speak for this run, if this one ends before it has its own
                 report.resolve().unlink()
@@ -117,8 +117,8 @@ def _reads(job: Job) -> Iterator[Path]:
 def _side_files(command: str, job: Job) -> list[tuple[Path, tuple[str, ...]]]:
     """What the job writes besides the model, with the suffixes of the files that each may replace."""
     files: list[tuple[Path | None, tuple[str, ...]]] = [(job.save_recipe, (".toml",)), (job.npz, (".npz",))]
-    if command in ("convert", "verify"):
-        files += [(job.recipe.report, (".html", ".htm")), (job.recipe.save_failing, (".npz",))]
+    files += [(job.recipe.report, (".html", ".htm"))] * (command != "get")
+    files += [(job.recipe.save_failing, (".npz",))] * (command in ("convert", "verify"))
     return [(path, suffixes) for path, suffixes in files if path]
 
 

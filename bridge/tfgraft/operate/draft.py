@@ -10,6 +10,7 @@ import onnx_graphsurgeon as gs
 
 from tfgraft.errors import RequestError, suggestion
 from tfgraft.files.onnx_file import Metadata
+from tfgraft.graph.steps import Step
 from tfgraft.plan import Plan
 from tfgraft.request.notation import Dim
 from tfgraft.results import Port
@@ -32,6 +33,8 @@ class Draft:
     skipped: list[Skip] = field(default_factory=list)
     metadata: Metadata = field(default_factory=dict)
     chosen: dict[str, str] = field(default_factory=dict)
+    # The stored model, if a report is to draw it.
+    steps: list[Step] = field(default_factory=list)
 
     def run(self, passes: Iterable[Pass]) -> None:
         with pass_errors():

@@ -4,9 +4,9 @@ from collections import Counter
 
 import onnx_graphsurgeon as gs
 
+from tfgraft.graph.steps import Step
 from tfgraft.operate.draft import port_of
 from tfgraft.plan import Plan
-from tfgraft.report.steps import Step
 from tfgraft.results import Tensor
 from tfgraft_passes.graphs import subgraphs, tidy, walk
 from tfgraft_passes.shapes.infer import Inference
@@ -18,7 +18,7 @@ def _tensor(tensor: gs.Tensor, op: str) -> Tensor:
 
 
 def onnx_steps(graph: gs.Graph, plan: Plan) -> list[Step]:
-    """`graph` is a copy of the stored one, from before `plan` cut it."""
+    """`graph` is a copy of the stored one, from before it was cut as `plan` says."""
     inputs, outputs = set(plan.inputs), set(plan.outputs)
     tidy(graph)
     Inference(graph).finish()

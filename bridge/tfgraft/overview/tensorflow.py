@@ -7,14 +7,14 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, node_of, port_of, short
 from tfgraft.graph.run import TensorType, infer_types
 from tfgraft.graph.signature import output_dtypes, output_labels
+from tfgraft.graph.steps import Step
 from tfgraft.plan import LiteFile, Plan
 from tfgraft.prepare.prepared import Prepared
-from tfgraft.report.steps import Step
 from tfgraft.results import Tensor
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import RunError
 from tfgraft.sources.source import Source
-from tfgraft_passes.claims import State
+from tfgraft_passes.claims import Pin, State
 
 _QUEUES = kinds.named("FIFOQueue PaddingFIFOQueue RandomShuffleQueue Iterator")
 _COPIES = kinds.named("Identity IdentityN")
@@ -30,8 +30,10 @@ def tensorflow_steps(source: Source, prepared: Prepared | None) -> list[Step]:
     states = {name for claim in plan.claims(State).values() for name in (claim.input, claim.output)}
     ports = {tensor: name for name, tensor in (*outputs.items(), *inputs.items()) if name not in states}
     fed = [*map(node_of, prepared.inputs.values())] if prepared else stored.names_of(_STARTS)
-    data = kept.value_dependents(name for name in fed if name in kept.nodes)
-    named = {*map(node_of, ports), *(node_of(x.node) or x.node for x in plan.edits if x.kind == "set")}
+    data = kept.value_dependents(name for name in fed if name in kept.nodes) | {
+        *map(node_of, inputs.values())
+    }
+    named = {*map(node_of, ports), *(node_of(claim.tensor) for claim in plan.claims(Pin).values())}
     starts = [*stored.names_of(_STARTS), *named, *kept.names_of(kinds.RANDOM)]
     reached = stored.downstream(name for name in starts if name in stored.nodes)
     ops = _shown_ops(source)
@@ -66,6 +68,7 @@ def tensorflow_steps(source: Source, prepared: Prepared | None) -> list[Step]:
         step = Step(node.name, ops.get(node.name, node.op), [*dict.fromkeys(x for y in reads for x in y)])
         step.roles, steps[node.name] = roles[node.name], step
         step.is_kept, step.is_data = node.name in kept.nodes or bool(step.roles), node.name in data
+        step.is_undeclared_output = "output" in step.roles and not source.outputs
         step.other_names = [x.name for body in node.bodies.values() for x in body.walk()]
         for port, dtype in enumerate(output_dtypes(node)):
             tensor = f"{node.name}:{port}"

@@ -7,6 +7,7 @@ from pathlib import Path
 from tfgraft.errors import ParityError, RequestError
 from tfgraft.files.ownership import external_data
 from tfgraft.files.staging import deliver
+from tfgraft.graph.steps import Step
 from tfgraft.judge.judge import Judge
 from tfgraft.judge.reference import ClaimError
 from tfgraft.request.recipe_file import recipe_bytes
@@ -16,7 +17,7 @@ from tfgraft.targets.onnxruntime import OnnxRuntime
 
 
 @contextmanager
-def reporting_failure(judge: Judge) -> Iterator[None]:
+def reporting_failure(judge: Judge, steps: Sequence[Step]) -> Iterator[None]:
     try:
         yield
     except ParityError as error:
@@ -25,11 +26,11 @@ def reporting_failure(judge: Judge) -> Iterator[None]:
         if isinstance(error, ClaimError):
             layer = error.node.rpartition("/")[0] or error.node
             result.first_divergence = Divergence(layer, error.node, "edit", None, None, 0, None, "wrong edit")
-        deliver_result(judge, [])
+        deliver_result(judge, steps, [])
         raise
 
 
-def deliver_result(judge: Judge, staged: Sequence[Path]) -> None:
+def deliver_result(judge: Judge, steps: Sequence[Step], staged: Sequence[Path]) -> None:
     """Those of the `staged` files that were written go beside the job's output."""
     job, result = judge.job, judge.result
     files: dict[Path, Path | bytes] = {job.output.with_name(x.name): x for x in staged if x.exists()}
@@ -40,8 +41,7 @@ def deliver_result(judge: Judge, staged: Sequence[Path]) -> None:
     if job.recipe.report:
         from tfgraft.report.page import render_page
 
-        page = render_page(result, judge.trials, judge.profile)
-        files[job.recipe.report] = page.encode(errors="backslashreplace")
+        files[job.recipe.report] = render_page(result, steps, judge.trials, judge.profile)
     deliver(files)
 
 

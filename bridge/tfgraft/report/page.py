@@ -1,4 +1,4 @@
-"""One self-contained web page about a run. It has no script, and the template escapes every name."""
+"""The page about a conversion or a verification: its measures, plots and pictures."""
 
 import base64
 import io
@@ -6,17 +6,17 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import jinja2
 import numpy as np
 from PIL import Image
 
+from tfgraft.graph.steps import Step
 from tfgraft.judge.findings import against_tolerance, coverage_lines, measures_of
 from tfgraft.judge.measures import HISTOGRAM_EDGES, errors, is_image
 from tfgraft.judge.parity import Trial
+from tfgraft.report.frame import render
 from tfgraft.request.notation import format_shape
 from tfgraft.results import Result
 from tfgraft.runtimes.arrays import Array, comparable
-from tfgraft.version import __version__
 
 _PLOT_WIDTH, _PLOT_HEIGHT = 820, 200
 _LOWEST, _HIGHEST = -9, 1
@@ -75,15 +75,16 @@ def _pictures(trial: Trial) -> Iterator[tuple[str, list[tuple[str, str]]]]:
             yield name, [*panels, (f"Difference (white is {largest:.2g})", _png(error[row], 0, largest))]
 
 
-def render_page(result: Result, trials: Sequence[Trial], profile: Sequence[tuple[str, float]]) -> str:
-    loader = jinja2.PackageLoader("tfgraft.report", ".")
-    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+def render_page(
+    result: Result, steps: Sequence[Step], trials: Sequence[Trial], profile: Sequence[tuple[str, float]]
+) -> bytes:
     counts = [(f"{name} in {x.file.file}", y.histogram) for x in trials for name, y in x.tallies.items()]
     histograms = [(title, (x / x.max()).round(3).tolist()) for title, x in counts if x.any()]
     shown = [trial for trial, check in zip(trials, result.checks, strict=False) if not check.passed] or trials
-    return environment.get_template("page.html").render(
-        result=result,
-        version=__version__,
+    return render(
+        "page.html",
+        result,
+        steps,
         format_shape=format_shape,
         against_tolerance=against_tolerance,
         coverage_lines=coverage_lines,

@@ -113,6 +113,7 @@ def inspection(found: Inspection) -> Iterator[str]:
     yield from _block("Quantised", found.quantisation)
     yield from _block("Problems", (line for text in found.problems for line in text.split("\n")), "yellow")
     yield from _block("Tensors", _tensors(found.tensors))
+    yield from _block("Wrote", map(str, found.files))
     yield from _block("Next", [found.command])
 
 

@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tfgraft.graph import kinds
 from tfgraft.results import Tensor
 
 # A tensor that only these read, within its own scope, is a layer's half-done work.
 _GOING_ON = (kinds.ELEMENTWISE - {"Relu", "Relu6"}) | kinds.RESHAPERS | kinds.named("BiasAdd BatchToSpaceND")
+_DEEPEST_SCOPE = 16
 
 
 @dataclass
@@ -26,8 +28,16 @@ class Step:
     is_data: bool = True
     # "input", "output", or both.
     roles: list[str] = field(default_factory=list)
+    # Whether it is an output that the file does not declare, and so must be named once an input is moved.
+    is_undeclared_output: bool = False
     # What else an edit may call it: its ports, and the nodes that it stands for.
     other_names: list[str] = field(default_factory=list)
+
+    @cached_property
+    def path(self) -> list[str]:
+        """Its scopes, then its own name. An input or output goes by the name of its port."""
+        name = self.tensors[0].name if self.roles and len(self.tensors) == 1 else self.name
+        return name.split("/", _DEEPEST_SCOPE)
 
     @property
     def scope(self) -> str:
