@@ -115,6 +115,13 @@ def test_a_graph_model_with_fused_ops(grid):
     np.testing.assert_allclose(tfgraft.get("web/model.json", "w0")["w0"], stored[0], atol=1e-6)
 
 
+def test_fused_activations_can_be_swapped():
+    save_fused()
+    result = tfgraft.convert("web", "model.onnx", activation="*=tanh")
+
+    assert [edit.before for edit in result.edits] == ["relu6", "leaky_relu:0.3"]
+
+
 def test_a_graph_model_with_a_loop_and_no_signature():
     def function(x):
         return tf.while_loop(lambda i, _: i < 3, lambda i, y: (i + 1, tf.tanh(y @ values(4, 4))), (0, x))[1]

@@ -88,6 +88,15 @@ def test_all_interface_edits_together_at_opset_11(graph):
     assert tfgraft.verify("model.pb", "out.onnx").verdict == "verified"
 
 
+def test_the_top_of_a_saturated_softmax():
+    with old_graph() as graph:
+        tf.nn.softmax(v1.placeholder(tf.float32, [None, 3], "x"), name="y")
+    save_frozen(graph)
+
+    data = np.array([[0, -99, -95], [0, -300, -200], [1, 2, 3]], "f4")
+    assert convert(append="topk:2", data=data).verdict == "verified"
+
+
 def test_a_cast_input(graph):
     convert("embedded", cast={"ids": "int32"})
 

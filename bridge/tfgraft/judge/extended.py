@@ -46,9 +46,12 @@ def _appended(claim: Appended, stack: ExitStack) -> Callable[[Array], list[Array
         return stack.enter_context(open_session(graph))
 
     def compute(x: Array) -> list[Array]:
-        x = x if claim.op == "sigmoid" else np.ascontiguousarray(np.moveaxis(x, claim.axis, -1))
-        results = session(DType.of(x.dtype)).run(["y:0", "y:1"][: len(claim.outputs)], {"x:0": x})
-        results[1:] = [indices.astype("i8") for indices in results[1:]]
+        # TensorFlow would rank the tiniest float32 values, which a softmax gives, as equal to zero.
+        given = x.astype("f8") if x.dtype == "f4" and claim.op in ("argmax", "topk") else x
+        given = given if claim.op == "sigmoid" else np.ascontiguousarray(np.moveaxis(given, claim.axis, -1))
+        results = session(DType.of(given.dtype)).run(["y:0", "y:1"][: len(claim.outputs)], {"x:0": given})
+        if claim.op == "topk":
+            results = [results[0].astype(x.dtype), results[1].astype("i8")]
         return [np.moveaxis(y, -1, claim.axis) if claim.op in ("softmax", "topk") else y for y in results]
 
     return compute

@@ -54,7 +54,7 @@ def _is_quantised(site: Site) -> bool:
 def _listed(sites: Sequence[Site]) -> str:
     counts, examples = Counter(x.curve.name for x in sites), {x.curve.name: x.node.name for x in sites[::-1]}
     kinds = [f"{count} {name} (as at {examples[name]})" for name, count in counts.items()]
-    return f"The model has {', '.join(kinds)}" if sites else "The model has none, so drop the flag"
+    return f"The model has {', '.join(kinds) or 'none outside quantised and fused layers, so drop the flag'}"
 
 
 def _respell(site: Site, curve: Curve) -> None:

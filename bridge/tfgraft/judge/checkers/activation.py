@@ -21,6 +21,8 @@ def swap(audit: Audit, node: str, claim: Activation) -> None:
     scopes, source = audit.scopes, audit.model.inputs.get(claim.input, claim.input)
     if claim.output not in scopes:
         raise refuted(node, f"the graph has no tensor {claim.output}")
+    if source not in scopes:  # within a fused op of TensorFlow.js, whose steps each side names for itself
+        source = scopes.producer(claim.output).inputs[-1]
     audit.before_swap = audit.before_swap or audit.model.copy()
     region = Region(scopes, audit.data, {source: _GRID})
     drawn = region.copy(claim.output)
