@@ -20,6 +20,7 @@ from tfgraft.judge.judge import Judge
 from tfgraft.operate.draft import Draft, pass_errors, port_of
 from tfgraft.operate.interface import interface_passes
 from tfgraft.operate.onnx_cuts import cut_onnx
+from tfgraft.operate.own_passes import run_own_passes
 from tfgraft.operate.surgery import bounds_by_axis, operate, require_noise_kept
 from tfgraft.overview.onnx import onnx_steps
 from tfgraft.overview.tensorflow import tensorflow_steps
@@ -109,7 +110,8 @@ def convert(job: Job) -> Result:
     targets = [target(recipe, runtimes) for target in wanted_by(recipe)]
     draft = _intended_model(job)
     require_noise_kept(draft, recipe)
-    draft.run([FuseRecurrent(portable=any(target.needs_plain_cells for target in targets)), *job.passes])
+    draft.run([FuseRecurrent(portable=any(target.needs_plain_cells for target in targets))])
+    run_own_passes(draft, job)
     require_supported(draft.graph)
     bounds = bounds_by_axis(draft, recipe)
     draft.run([ExactResize(), *interface_passes(draft, recipe)])
@@ -157,15 +159,17 @@ def verify(job: Job) -> Result:
     job.progress(f"Reading {file.name}")
     reader = target_of(file)(job.recipe, job.stack)
     contents = reader.contents(file)
-    recipe = with_recorded_options(job.recipe, str(file), contents.metadata, bool(job.passes))
+    has_passes = bool(job.passes or job.recipe.passes)
+    recipe = with_recorded_options(job.recipe, str(file), contents.metadata, has_passes)
     targets = [
         reader if isinstance(reader, kind) else kind(job.recipe, job.stack)
         for kind in runners_of(file, recipe)
     ]
     job = replace(job, recipe=recipe)
     draft = _intended_model(job)
-    if job.passes:
-        draft.run([FuseRecurrent(), *job.passes])
+    if has_passes:
+        draft.run([FuseRecurrent()])
+        run_own_passes(draft, job)
     draft.run(interface_passes(draft, recipe))
     del draft.graph
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from tfgraft_passes.claims import Computed
 from tfgraft_passes.records import Edit, Skip
 
 JSON_VERSION = 1
@@ -180,6 +181,11 @@ class Result:
     stale: list[Path] = field(default_factory=list)
     chosen: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def swapped(self) -> str:
+        """What causes the drift."""
+        return " and ".join(dict.fromkeys(x.kind for x in self.edits if x.kind in ("resize", "activation")))
+
 
 @dataclass(frozen=True)
 class DropoutSite:
@@ -226,6 +232,8 @@ class Inspection:
 
 def to_json(value: Any) -> Any:
     """Plain JSON values. Numbers that JSON lacks become the strings "nan", "inf" and "-inf"."""
+    if isinstance(value, Computed):
+        return to_json(value.__getstate__())
     if dataclasses.is_dataclass(value):
         fields = {item.name: to_json(getattr(value, item.name)) for item in dataclasses.fields(value)}
         return fields | {"claim": {}} if isinstance(value, Edit) and value.claim is None else fields
@@ -238,8 +246,6 @@ def to_json(value: Any) -> Any:
             return value.decode(errors="backslashreplace")
         case complex():
             return to_json([value.real, value.imag])
-        case _ if callable(value):
-            return getattr(value, "__name__", type(value).__name__)
         case Path():
             return str(value)
         case float():

@@ -183,6 +183,11 @@ class Computed:
     function: Callable[..., Any]
     dtype: str | None = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A result goes to other processes and into JSON with only the function's name."""
+        name = getattr(self.function, "__name__", self.function)
+        return vars(self) | {"function": name if isinstance(name, str) else type(name).__name__}
+
 
 class ComputedOutput(Computed):
     """That tensor is an output of the file, and nothing else reads it."""

@@ -30,6 +30,7 @@ _FLAGS = {
     "imports": _many("--import", "MODULE_OR_FILE", "Python code that defines the model's own layers."),
     "resize": _many("--resize", "[GLOB=]MODE", "Make resizes nearest, linear or cubic."),
     "activation": _many("--activation", "GLOB=NAME", "Swap activations, as in swish=hard_swish."),
+    "passes": _many("--pass", "FILE.py:FUNCTION", "Run an onnx-graphsurgeon pass of your own."),
     "keep_dropout": _switch("--keep-dropout", "Monte Carlo dropout: a new mask each run."),
     "keep_random": _many("--keep-random", "GLOB", "Leave these random ops in."),
     "bypass": _many("--bypass", "LAYER", "Take out a layer, such as augmentation."),
@@ -76,7 +77,7 @@ _FLAGS = {
     "verbose": _switch("--verbose -v", "Show every edit, each rule that fires, and the libraries' logs."),
 }
 _MODEL = "inputs checkpoint signature tags set trust_code imports"
-_EDITS = "outputs resize activation append cast keep_random bypass keep_batch_stats averaged_weights"
+_EDITS = "outputs resize activation passes append cast keep_random bypass keep_batch_stats averaged_weights"
 _DATA = "data image_size mean scale bgr time_limit"
 _JUDGING = "labels rtol atol thresholds targets device recipe report save_failing"
 _KEYS = {

@@ -41,7 +41,7 @@ def with_recorded_options(
     if stated and not has_passes:
         raise RequestError(
             f"A pass of your own changed {some(stated)} in {file}, and a record holds no code. Give the same "
-            "passes again, as in tfgraft.verify(model, file, passes=[...])."
+            "passes again, with --pass FILE.py:FUNCTION or tfgraft.verify(model, file, passes=[...])."
         )
     return recorded.with_options(**recipe.model_dump(exclude_unset=True))
 

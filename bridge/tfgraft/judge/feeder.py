@@ -132,6 +132,9 @@ class Feeder:
 
     def _generated(self) -> Iterator[tuple[Sample, Values]]:
         generator = self._generator
+        for name, claim in self.plan.claims(NewType).items():
+            if claim.is_input and (rows := generator.hints[name].limit):  # the last row of a table
+                exactly_as(claim.dtype, name, np.array([rows - 1]))
         if self.plan.claims(BatchSize) and not self.carried:
             with suppress(ModelError):
                 self.reference.run_together([self.model_feeds(feeds) for feeds in generator.plan_ahead()])

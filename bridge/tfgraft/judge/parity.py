@@ -113,7 +113,7 @@ class Parity:
                 if not all(self.verdict(trial).passed for trial in trials):
                     break
         for trial in trials:
-            if will_explore and self.verdict(trial).passed:
+            if will_explore and self.feeder.first and self.verdict(trial).passed:
                 self._check_alone(trial, check_detectors)
             if self.verdict(trial).passed:
                 trial.problem = self._lack_of_evidence(trial)

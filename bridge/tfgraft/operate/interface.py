@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 
-from tfgraft.errors import RequestError, quoted, suggestion
+from tfgraft.errors import Choice, RequestError, quoted, suggestion
 from tfgraft.operate.draft import Draft
 from tfgraft.plan import OnnxFile
 from tfgraft.request.notation import AppendSpec
@@ -22,7 +22,7 @@ def interface_passes(draft: Draft, recipe: Recipe) -> list[Pass]:
     state = {name for x in draft.plan.claims(State).values() for name in (x.input, x.output)}
     for spec in recipe.append_specs:
         Inference(draft.graph).finish()
-        names = _outputs_meant(draft, spec, state)
+        names = _outputs_meant(draft, recipe, spec, state)
         draft.run([Append(name, spec.op, spec.k, _axis(draft, spec, name)) for name in names])
     draft.plan.delivered = [tensor.name for tensor in draft.graph.outputs]
     for name in state.intersection(recipe.cast):
@@ -38,7 +38,7 @@ def interface_passes(draft: Draft, recipe: Recipe) -> list[Pass]:
     return [*passes, Rename(recipe.rename)] if recipe.rename else passes
 
 
-def _outputs_meant(draft: Draft, spec: AppendSpec, state: set[str]) -> list[str]:
+def _outputs_meant(draft: Draft, recipe: Recipe, spec: AppendSpec, state: set[str]) -> list[str]:
     """With no name, the only output, or the only one of floats."""
     outputs = {x.name: x for x in draft.graph.outputs if x.name not in state}
     if spec.output:
@@ -50,7 +50,9 @@ def _outputs_meant(draft: Draft, spec: AppendSpec, state: set[str]) -> list[str]
     names = [name for name, x in outputs.items() if is_float(x)] or list(outputs)
     if len(names) > 1:
         options = " or ".join(quoted("--append", spec._replace(output=x)) for x in (*names, "*"))
-        raise RequestError(f"The model has several outputs. In place of --append {spec}, give {options}.")
+        choices = [Choice(("--output", x), "to keep only that output") for x in names if not recipe.outputs]
+        text = f"The model has several outputs. In place of --append {spec}, give {options}."
+        raise RequestError(text + " Or add one of:" * bool(choices), choices=choices)
     return names
 
 

@@ -68,7 +68,8 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
     if result.verdict == "not verified":
         yield from _block("Unverified", ["--no-verify: nothing was compared"], "yellow")
     drift = [
-        f"the new resize moves {name} by {x:.2g} of its largest value" for name, x in result.drift.items()
+        f"the new {result.swapped} moves {name} by {x:.2g} of its largest value"
+        for name, x in result.drift.items()
     ]
     yield from _block("Drift", drift)
     for reduced in result.precision:

@@ -116,6 +116,7 @@ class Recipe(_Options):
 
     resize: Annotated[tuple[str, ...], BeforeValidator(_pair_texts)] = ()
     activation: Annotated[tuple[str, ...], BeforeValidator(_pair_texts)] = ()
+    passes: Names = ()
     keep_dropout: bool = False
     keep_random: Names = ()
     bypass: Names = ()

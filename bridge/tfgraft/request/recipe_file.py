@@ -39,6 +39,8 @@ def load_recipe(path: Path) -> Recipe:
             options[key] = path.parent / Path(text).expanduser()
     try:
         recipe = Recipe().with_options(**options)
+        if recipe.passes:
+            recipe = recipe.with_options(passes=[str(path.parent / text) for text in recipe.passes])
         files = [str(path.parent / name) if name.endswith(".py") else name for name in recipe.imports]
         return recipe.with_options(imports=files) if files else recipe
     except RequestError as error:
@@ -61,6 +63,11 @@ def load_untrusted_recipe(path: Path) -> Recipe:
                 f"The recipe {path} would write {file}. In place of a model, a recipe writes only {suffixes[0]} "
                 f"files, under its own or the current folder. If you trust it, give it as {quoted('--recipe', path)}."
             )
+    if recipe.passes:
+        raise RequestError(
+            f"The recipe {path} would run the code in {recipe.passes[0]}. If you trust it, give it as "
+            f"{quoted('--recipe', path)}."
+        )
     # Both would run code that came with it.
     return (
         recipe.with_options(trust_code=False, imports=()) if recipe.trust_code or recipe.imports else recipe
@@ -76,6 +83,8 @@ def recipe_bytes(recipe: Recipe, path: Path) -> bytes:
     options = recipe.model_dump(exclude_unset=True, exclude_none=True)
     for key in options.keys() & set(_PATHS):
         options[key] = relative(options[key]).removesuffix(MODELS_NAME) or "./"
+    if recipe.passes:
+        options["passes"] = [relative(Path(text)) for text in recipe.passes]
     if recipe.imports:
         options["imports"] = [relative(Path(x)) if x.endswith(".py") else x for x in recipe.imports]
     return tomli_w.dumps(to_json({"version": VERSION, **options})).encode()

@@ -13,6 +13,8 @@ from tfgraft_passes.records import Edit, PassError
 from tfgraft_passes.shapes.infer import Inference
 from tfgraft_passes.tensors import inverse, rank_of
 
+_HAND_ON = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
+
 
 def find_port(ports: Sequence[gs.Tensor], name: str, kind: str) -> gs.Tensor:
     for tensor in ports:
@@ -23,9 +25,9 @@ def find_port(ports: Sequence[gs.Tensor], name: str, kind: str) -> gs.Tensor:
 
 
 def maker_of(tensor: gs.Tensor) -> gs.Node | None:
-    """The node that computes a tensor, past those that only hand it on."""
+    """The node that computes a tensor, past those that only hand its values on."""
     node = next(iter(tensor.inputs), None)
-    return maker_of(node.inputs[0]) if node and node.op in ("Identity", "Cast") else node
+    return maker_of(node.inputs[0]) if node and node.op in _HAND_ON else node
 
 
 def replace_port(ports: list[gs.Tensor], old: gs.Tensor, suffix: str) -> gs.Variable:
