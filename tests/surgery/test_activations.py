@@ -151,8 +151,9 @@ def test_refusals_name_the_next_step(rule, message):
         tfgraft.convert(save("frozen"), "out.onnx", activation=rule)
 
 
-def test_the_halves_of_a_prelu_are_no_relus():
-    path = side_by_side([lambda x: tf.nn.relu(x) - values(8) * tf.nn.relu(-x)])
+def test_a_prelu_and_a_clip_hold_no_relu():
+    clips = lambda x: tf.clip_by_value(x, 0, 1), lambda x: tf.minimum(tf.nn.relu(x), 20)
+    path = side_by_side([lambda x: tf.nn.relu(x) - values(8) * tf.nn.relu(-x), *clips])
     with pytest.raises(tfgraft.RequestError, match="has none"):
         tfgraft.convert(path, "out.onnx", activation="relu=relu6")
 

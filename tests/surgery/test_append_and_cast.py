@@ -97,6 +97,14 @@ def test_the_top_of_a_saturated_softmax():
     assert convert(append="topk:2", data=data).verdict == "verified"
 
 
+def test_labels_are_held_against_indices_and_not_sorted_scores(graph):
+    Path("labels.txt").write_text("\n".join(map(str, run_graph(graph, x=values(9, 8)).argmax(-1))))
+    [check] = convert(append="topk:1", data=values(9, 8), labels="labels.txt").checks
+
+    assert [x.measures.get("accuracy_converted") for x in check.outputs[:2]] == [None, 1]
+    assert not check.notes
+
+
 def test_a_cast_input(graph):
     convert("embedded", cast={"ids": "int32"})
 

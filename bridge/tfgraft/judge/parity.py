@@ -26,7 +26,7 @@ from tfgraft.results import Check, Divergence, OutputCheck
 from tfgraft.runtimes.arrays import Values, is_half
 from tfgraft.runtimes.runner import Traced
 from tfgraft.samples.sample import Sample
-from tfgraft_passes.claims import NewName, Resize
+from tfgraft_passes.claims import Appended, NewName, Resize
 
 _ASK_FOR_DATA = "Give real inputs with --data."
 _MOST_TRACED_ROWS = 8
@@ -92,6 +92,8 @@ class Parity:
             raise RequestError(f"--threshold {name}: the model has no such output.{hint}")
         is_chosen = self._thresholds or {"rtol", "atol"} & self._recipe.model_fields_set
         self._is_default = not is_chosen
+        # A place in these is a rank, and no class.
+        self._sorted_scores = {x.outputs[0] for x in self._plan.claims(Appended).values() if x.count}
 
     def check(self, files: Sequence[Converted], progress: Progress) -> list[Trial]:
         trials, done = [Trial(file) for file in files], 0
@@ -180,7 +182,8 @@ class Parity:
             if not judged.slack and want.shape == theirs.shape:
                 want, theirs, raw = map(sample.unpadded, (want, theirs, raw))
             shares, is_measured = columns.get(name), not sample.is_aimed
-            found = tally.add(theirs, want, sample.names, sample.labels, slack, shares, raw, is_measured)
+            labels = None if name in self._sorted_scores else sample.labels
+            found = tally.add(theirs, want, sample.names, labels, slack, shares, raw, is_measured)
             worst = max(worst, found)
         if sample.is_aimed and worst <= 1:
             trial.trace = None

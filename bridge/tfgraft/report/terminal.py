@@ -67,10 +67,8 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
     yield from _block("Assumed", _first(assumed, is_brief), "yellow")
     if result.verdict == "not verified":
         yield from _block("Unverified", ["--no-verify: nothing was compared"], "yellow")
-    drift = [
-        f"the new {result.swapped} moves {name} by {x:.2g} of its largest value"
-        for name, x in result.drift.items()
-    ]
+    moves = f"the new {result.swapped} moves"
+    drift = [f"{moves} {name} by {x:.2g} of its largest value" for name, x in result.drift.items()]
     yield from _block("Drift", drift)
     for reduced in result.precision:
         layers = {"in float": reduced.returned_to_float, "float arithmetic": reduced.float_arithmetic}

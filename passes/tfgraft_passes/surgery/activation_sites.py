@@ -126,12 +126,18 @@ def _candidates(scope: gs.Graph, shapes: Inference) -> Iterator[Site]:
         yield from sorted(sites, key=lambda site: site.curve.name == "relu")[:1]
 
 
-def _halves(sites: list[Site]) -> Iterator[Site]:
-    """relu(x) and relu(-x) together spell one activation, as a PReLU does."""
-    relus = {id(site.source): site for site in sites if site.curve.name == "relu"}
-    for site in relus.values():
-        for negation in (x for x in site.source.inputs if x.op == "Neg" and id(x.inputs[0]) in relus):
-            yield from (site, relus[id(negation.inputs[0])])
+def _parts(sites: list[Site]) -> Iterator[Site]:
+    """The relus that only help to spell something else: the floor of a clip, or a half of a PReLU."""
+    relus = [site for site in sites if site.curve.name == "relu"]
+    for site in relus:
+        for beside in (site.source.inputs, site.node.outputs[0].outputs):
+            if beside and all(
+                x.op == "Min" and any(isinstance(y, gs.Constant) for y in x.inputs) for x in beside
+            ):
+                yield site
+        for negation in (x for x in site.source.inputs if x.op == "Neg"):
+            if positive := [x for x in relus if x.source is negation.inputs[0]]:
+                yield from (site, *positive)
 
 
 def activation_sites(graph: gs.Graph) -> list[Site]:
@@ -139,7 +145,7 @@ def activation_sites(graph: gs.Graph) -> list[Site]:
     shapes = Inference(graph)
     found = [site for scope in scopes(graph) for site in _candidates(scope, shapes)]
     shapes.finish()
-    inner = {id(site.node.outputs[0]) for site in _halves(found)}
+    inner = {id(site.node.outputs[0]) for site in _parts(found)}
     for site in found:
         pending, seen = list(site.node.inputs), {id(site.source)}
         while pending:
