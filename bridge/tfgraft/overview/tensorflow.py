@@ -95,9 +95,9 @@ def _shown_ops(source: Source) -> dict[str, str]:
 
 
 def _is_plumbing(graph: Graph, node: Node) -> bool:
-    """A copy that nobody named, such as those around a function's call."""
+    """A copy that nobody named, such as those around a function's call or at the start of a branch."""
     if node.op != "Identity":
-        return node.op == "IdentityN"
+        return node.op == "IdentityN" or node.op in kinds.SWITCHES
     return "Identity" in node.name.rpartition("/")[2] or graph.producer(node.inputs[0]).op in _COPIES
 
 

@@ -22,7 +22,7 @@ MOST_BOXES = 20_000
 _LONGEST_RUN, _MOST_RUNS, _FEWEST_RUNS = 50, 100, 4
 # Gradients read nearly every layer, and a switch is read by many, so few of such arrows are drawn at a box.
 _MOST_SIDE_ARROWS = 3
-_MOST_LISTED = 8
+_MOST_LISTED = _MOST_CUT_BOXES = 8
 _LONGEST_LABEL, _LETTER_WIDTH, _NOTE_LETTER_WIDTH, _MARGINS, _HEIGHT = 34, 7.3, 6.1, 40, 40
 
 
@@ -97,6 +97,7 @@ class _Drawing:
         self._homes |= dict.fromkeys(names, box.number)
         is_step, is_kept = len(names) == 1 and parent is not None, box.is_kept
         marks = dict.fromkeys(mark for step in box.steps for mark in self._marks[step.name])
+        kinds = [kind for kind in KINDS if any(mark.kind == kind for mark in marks)]
         ends = [x for x in box.steps if is_step or self._leaves(x, names, only_kept=is_kept)]
         ends.sort(key=lambda step: (not step.is_data, -self._order[step.name]))
         tensors = [tensor for step in ends for tensor in step.tensors][:_MOST_LISTED]
@@ -113,7 +114,8 @@ class _Drawing:
                 _HEIGHT,
             ),
             "kept": sum(step.is_kept for step in box.steps),
-            "marks": [kind for kind in KINDS if any(mark.kind == kind for mark in marks)],
+            "marks": kinds,
+            "colour": self._colour(box, kinds),
             "texts": [printable(mark.text) for mark in marks if mark.text][:_MOST_LISTED],
             "tensors": [(printable(quoted(x.name)), f"{x.dtype} {format_shape(x.shape)}") for x in tensors],
         }
@@ -122,6 +124,31 @@ class _Drawing:
             urgency = "divergence" not in shown["marks"], not is_kept, box.depth, box.number
             heapq.heappush(self._pending, (urgency, box))
         return self.boxes[-1]
+
+    def _has(self, step: Step, kind: str) -> bool:
+        return any(mark.kind == kind for mark in self._marks[step.name])
+
+    def _colour(self, box: _Box, kinds: list[str]) -> str | None:
+        """A block with some dropout in it gets only a tag, lest it look as if all of it were removed."""
+        steps = [step for step in box.steps if step.is_kept] or box.steps
+        for kind in kinds:
+            if kind not in ("dropout", "switch", "edit") or 2 * sum(self._has(x, kind) for x in steps) > len(
+                steps
+            ):
+                return kind
+        return None
+
+    def _tidied(self, boxes: list[_Box], depth: int) -> list[_Box]:
+        """Beside the boxes that stay, only the largest and the marked of those that were cut away."""
+        cut = [x for x in boxes if not x.is_kept and not any(self._marks[step.name] for step in x.steps)]
+        if len(cut) <= 2 * _MOST_CUT_BOXES or len(cut) == len(boxes):
+            return boxes
+        small = set(sorted(cut, key=lambda box: -len(box.steps))[_MOST_CUT_BOXES:])
+        label = f"{len(small):,} more, cut away"
+        return [
+            *(x for x in boxes if x not in small),
+            _Box(label, label, _steps([x for x in cut if x in small]), depth),
+        ]
 
     def _leaves(self, step: Step, names: set[str], only_kept: bool) -> bool:
         """Whether the step is an output, or is read from outside the named ones."""
@@ -136,7 +163,7 @@ class _Drawing:
 
         def join(start: int, end: int, made: Step, reader: Step) -> None:
             if start != end:
-                is_main = made.is_kept and reader.is_kept and made.is_data
+                is_main = made.is_kept and reader.is_kept and made.is_data and not self._has(made, "switch")
                 sources[end][start] = sources[end].get(start, False) or is_main
 
         for step in box.steps:
@@ -156,7 +183,7 @@ class _Drawing:
         return arrows
 
     def _unfold(self, box: _Box) -> None:
-        inside = _by_scope(box.steps, box.depth)
+        inside = self._tidied(_by_scope(box.steps, box.depth), box.depth)
         arrows = self._arrows(box, inside)
         while len(inside) > MOST_BOXES_IN_A_SCOPE or rows_crossed(arrows) > MOST_ROWS_CROSSED:
             inside = _in_runs(inside, box.depth)

@@ -64,8 +64,8 @@ function anchor(scope, end, point, side) {
 }
 
 function drawBox(parent, box, [x, y]) {
-  const [width, height] = box.full, [mark] = box.marks;
-  const classes = ["box", box.op ? "step" : "scope", box.isOpen ? "open" : mark, !box.kept && "cut"];
+  const [width, height] = box.full;
+  const classes = ["box", box.op ? "step" : "scope", box.isOpen ? "open" : box.colour, !box.kept && "cut"];
   const group = add(parent, "g", { transform: `translate(${x - width / 2} ${y - height / 2})` });
   const face = add(group, "g", { class: classes.filter(Boolean).join(" "), tabindex: 0, role: "button" });
   box.face = Object.assign(face, { box });
@@ -172,7 +172,7 @@ function select(box) {
   else if (!box.op) add(panel, "p", {}, "The model is too large for this box to unfold. Draw a part of it with --output.");
   for (const [name, type] of box.tensors) {
     add(panel, "h4", {}, type);
-    flag("End the model here", `--output ${name}`);
+    if (!(box.op && box.marks.includes("input"))) flag("End the model here", `--output ${name}`);
     if (box.kept && !box.marks.includes("output")) flag("Start the model here", `--input ${name} ${outputs}`.trim());
   }
   if (!box.tensors.length) add(panel, "p", { class: "soft" }, "It gives no tensor at which to cut.");
@@ -228,7 +228,7 @@ view.addEventListener("wheel", (event) => {
 
 // Unfolds the scopes that only wrap the model, and shows its start or its fault.
 function start() {
-  for (const box of boxes) box.isOpen = box === root || (!!box.inside && box.kept > Math.max(root.kept / 2, 12));
+  for (const box of boxes) box.isOpen = box === root || (!!box.inside && box.kept > root.kept / 2 && box.colour !== "dropout");
   draw();
   setZoom(Math.max(Math.min(fitting(), 1), 0.8));
   const fault = boxes.find(marked("divergence")), input = boxes.find(marked("input"));

@@ -62,7 +62,9 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
             lines.append(f"{line} ({measures})" if measures else line)
         counts, missed = coverage_lines(check.coverage)
         lines += [f"  {line}" for line in (*counts, *_first(missed, is_brief))]
-        yield from _block("Verified", [*lines, *(f"  note: {note}" for note in check.notes)], "green")
+        # A run can fail after one of its checks has passed, as for another target or a reduced file.
+        label, colour = ("Checked", None) if result.verdict == "failed" else ("Verified", "green")
+        yield from _block(label, [*lines, *(f"  note: {note}" for note in check.notes)], colour)
     assumed = [f"{item.node}: {item.reason}" for item in result.assumed]
     yield from _block("Assumed", _first(assumed, is_brief), "yellow")
     if result.verdict == "not verified":
