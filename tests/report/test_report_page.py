@@ -1,30 +1,19 @@
 """The report, as a browser shows it."""
 
-import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
 import tfgraft
-from old_graphs import dense, old_graph, save_frozen, v1
+from browser import HOSTILE, in_browser
+from old_graphs import dense, old_graph, save_frozen, simple_model, v1
+from tfgraft import pipeline
 from tfgraft.report.terminal import summary
 from tfgraft_passes.graphs import walk
 
 DECODER = Path(__file__).parents[2] / "examples" / "decoder.pb"
-HOSTILE = "<img src=x onerror=\"document.title='ran'\"><script>document.title='ran'</script>"
-
-
-def in_browser(page):
-    browser = shutil.which("chromium") or pytest.skip("needs chromium")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    flags += " --disable-component-update --disable-sync --user-data-dir=profile --dump-dom"
-    flags += " --no-sandbox" * (os.geteuid() == 0)
-    words = [browser, *flags.split(), Path(page).resolve().as_uri()]
-    return subprocess.run(words, capture_output=True, text=True, timeout=120, check=True).stdout
 
 
 def scale_first_convolution(graph):
@@ -38,7 +27,7 @@ def test_a_failure_shows_its_verdict_first_and_names_stay_text():
     with pytest.raises(tfgraft.ParityError):
         tfgraft.convert(DECODER, "out.onnx", report="report.html", **options)
 
-    dom = in_browser("report.html")
+    dom = in_browser("report.html", "return page.documentElement.outerHTML")
 
     headings = re.findall(r"<h[12]>([A-Za-z ]+)", dom)
     assert headings[:6] == ["Failed", "Graph", "Interface", "Edits", "Measures", "Error by depth"]
@@ -46,6 +35,7 @@ def test_a_failure_shows_its_verdict_first_and_names_stay_text():
     assert dom.count("<img") == dom.count('src="data:image/png') == 3
     assert dom.count("<script") == 2 and "<title>ran" not in dom
     assert "&lt;script&gt;" in dom
+    assert "matches TensorFlow" not in dom
     assert 'class="plot histogram"' in dom
 
 
@@ -77,3 +67,17 @@ def test_top_1_is_shown_only_for_class_scores(name, softmax, threshold, is_shown
 
     assert ("top-1" in Path("r.html").read_text()) == ("top-1" in "".join(summary(result))) == is_shown
     assert result.checks[0].outputs[0].measures["top1"] == 1
+
+
+def test_a_run_that_fails_after_a_check_passed_is_not_called_right(monkeypatch):
+    def fail(*_):
+        raise tfgraft.ParityError("The reduced file misses its budget.")
+
+    simple_model()
+    monkeypatch.setattr(pipeline, "reduce_precision", fail)
+    with pytest.raises(tfgraft.ParityError) as failure:
+        tfgraft.convert("model.pb", "out.onnx", report="r.html", precision="fp16")
+
+    assert failure.value.result.checks[0].passed
+    assert not re.search("Verified|matches TensorFlow|computes what", Path("r.html").read_text())
+    assert "Verified" not in "".join(summary(failure.value.result))

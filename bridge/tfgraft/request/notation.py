@@ -25,7 +25,9 @@ _OTHER_NAMES = {"silu": "swish", "hardsilu": "hard_swish", "hswish": "hard_swish
 _APPEND = re.compile(
     r"(?:(?P<op>softmax|sigmoid|argmax)|top_?k:(?P<count>[1-9][0-9]{0,8}))(?:@(?P<axis>-?[0-9]))?"
 )
-_INPUT = re.compile(r"(?P<name>[^\[\]()]+?)\s*(?:\[(?P<square>[^\[\]()]*)\]|\((?P<round>[^\[\]()]*)\))?")
+# Brackets that more text follows are part of the name, as in some ONNX files.
+_NAME = r"[^\[\]()](?:[^\[\]()]|(?:\[[^\[\]]*\]|\([^()]*\))(?=.))*?"
+_INPUT = re.compile(rf"(?P<name>{_NAME})\s*(?:\[(?P<square>[^\[\]()]*)\]|\((?P<round>[^\[\]()]*)\))?")
 
 
 class InputSpec(NamedTuple):
