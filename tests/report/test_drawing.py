@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -55,7 +56,8 @@ def test_a_training_graph_is_folded_marked_and_cut_where_a_click_says():
         click(box("first"), 2); seen.unfolded = names(".box");
         click(all(".heading .fold")[0]); seen.folded = names(".box");
         find("SECOND/prod"); seen.found = names(".selected");
-        click(all("#unfold")[0]); seen.dropout = names(".box.dropout");
+        click(all("#legend .dropout")[0]); click(all("#panel .link")[0]); seen.dropout = names(".selected");
+        click(all("#unfold")[0]);
         seen.places = all(".box:not(.open) rect").map((x) => x.getBoundingClientRect());
         return seen;""",
     )
@@ -63,7 +65,7 @@ def test_a_training_graph_is_folded_marked_and_cut_where_a_click_says():
     assert {"queue", "gradients", "Adam", "loss"} <= set(seen["cut"])
     assert {"first", "second", "y"} <= set(seen["start"]) - set(seen["cut"])
     assert (seen["input"], seen["output"], seen["switch"]) == (["batch"], ["y"], ["is_training"])
-    assert "dropout" in seen["tags"] and "noise/cond/dropout/mul" in seen["dropout"]
+    assert "dropout" in seen["tags"] and seen["dropout"] == ["noise/cond/dropout/mul"]
     assert set(seen["unfolded"]) - set(seen["start"]) == {"first/product", "first/add", "first/Relu"}
     assert seen["folded"] == seen["start"]
     assert seen["found"] == ["second/product"]
@@ -168,3 +170,13 @@ def test_a_run_without_a_report_loads_nothing_for_it():
     simple_model()
 
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_manual_shows_real_runs():
+    runpy.run_path(EXAMPLES / "make_models.py")["write_all"](Path("models"))
+    page = (EXAMPLES.parent / "docs" / "inspecting.md").read_text("utf-8")
+    runs = re.findall(r"```sh\n(.*?)\n```\n\n```text\n\.\.\.\n(.*?)\.\.\.\n```", page, re.DOTALL)
+
+    assert len(runs) == page.count("```sh")
+    for line, shown in runs:
+        assert shown in subprocess.check_output([sys.executable, "-m", *shlex.split(line)], text=True)
