@@ -29,7 +29,8 @@ def tensorflow_steps(source: Source, prepared: Prepared | None) -> list[Step]:
     outputs = plan.outputs if prepared else source.outputs
     states = {name for claim in plan.claims(State).values() for name in (claim.input, claim.output)}
     ports = {tensor: name for name, tensor in (*outputs.items(), *inputs.items()) if name not in states}
-    fed = [*map(node_of, prepared.inputs.values())] if prepared else stored.names_of(_STARTS)
+    fed = [*map(node_of, (prepared or source).inputs.values())]
+    fed = fed or stored.names_of(kinds.PIPELINES | {"Placeholder"})
     data = kept.value_dependents(name for name in fed if name in kept.nodes) | {
         *map(node_of, inputs.values())
     }
