@@ -42,6 +42,7 @@ class OnnxRunner:
         self._path, self._seconds, self._edited = path, seconds, edited
         self._settings: dict[str, str] = {}
         self._tracer = cache(self._open_tracer)
+        self._cut: OnnxRunner | None = None
         self._session = self._open(edited, threads=threads)
         self.inputs = list(map(_port, self._session.get_inputs()))
         self.outputs = list(map(_port, self._session.get_outputs()))
@@ -50,6 +51,11 @@ class OnnxRunner:
         """A session maps the file's external data until it is dropped."""
         self._session = None
         self._tracer.cache_clear()
+        self._close_cut()
+
+    def _close_cut(self) -> None:
+        if self._cut:
+            self._cut.close()
 
     def _open(self, model: onnx.ModelProto | None, **options: Any) -> Any:
         options |= self._settings
@@ -99,20 +105,22 @@ class OnnxRunner:
         return partial(self._session.run, None, {name: as_text(value) for name, value in feeds.items()})
 
     def _model(self) -> onnx.ModelProto:
-        return self._edited or onnx.load_model(self._path, format="protobuf", load_external_data=False)
+        return self._edited or read_view(self._path)
 
     def cut_at(self, dtypes: Mapping[str, np.dtype[Any]]) -> "OnnxRunner":
-        """The same file, with more inputs that stand for inner tensors."""
+        """The same file, with more inputs that stand for inner tensors. The cut before it is closed."""
         model = onnx.ModelProto.FromString(self._model().SerializeToString())
         for node in model.graph.node:
             node.output[:] = [f"{name}/unused" if name in dtypes else name for name in node.output]
         for tensor, dtype in dtypes.items():
             code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
             model.graph.input.append(onnx.helper.make_tensor_value_info(tensor, code, None))
-        return OnnxRunner(self._path, self._seconds, edited=model)
+        self._close_cut()
+        self._cut = OnnxRunner(self._path, self._seconds, edited=model)
+        return self._cut
 
     def outline(self) -> Outline:
-        return onnx_outline((self._edited or read_view(self._path)).graph, self._path.parent)
+        return onnx_outline(self._model().graph, self._path.parent)
 
     def _open_tracer(self, only_integers: bool) -> tuple[Any, list[Traced]]:
         """A session with every tensor that depends on an input as an output, and a row for each."""
