@@ -125,5 +125,5 @@ def test_bad_requests_say_what_there_is(tmp_path, monkeypatch):
     with pytest.raises(ModelError, match=r"cut\.xml"), openvino_target() as target:
         target.open(tmp_path / "cut.xml", has_loops=False)
     monkeypatch.setitem(sys.modules, "openvino", None)
-    with pytest.raises(RequestError, match=r"pip install '\.\[openvino\]'"), openvino_target():
+    with pytest.raises(RequestError, match=r"pip install --upgrade openvino"), openvino_target():
         pass

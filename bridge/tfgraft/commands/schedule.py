@@ -91,7 +91,7 @@ def _stem(job: Job) -> str:
     if path.name in ("saved_model.pb", "saved_model.pbtxt", "checkpoint"):
         return path.parent.name
     return re.sub(
-        r"\.(pb|pbtxt|h5|hdf5|keras|json|onnx|meta|index|data-.*|zip|tar(\.\w+)?|tgz)$", "", path.name
+        r"\.(pb|pbtxt|h5|hdf5|keras|tflite|json|onnx|meta|index|data-.*|zip|tar(\.\w+)?|tgz)$", "", path.name
     )
 
 

@@ -59,14 +59,14 @@ def require_safe(graph: Graph, allowed: Callable[[Node], bool] = lambda node: Fa
         cuts[0] = quoted("--input", next((x.name for x in graph.consumers()[first.name]), first.name))
         raise UnsupportedError(
             f"The outputs need operators that have no translation: {some(list(dict.fromkeys(x.op for x in found)))}. "
-            f"Convert the model that the file was made from, or cut this one round them with {' or '.join(cuts)}."
+            f"Convert the model that the file was made from, or cut them off with {' or '.join(cuts)}."
         )
     if op_def(first.op) is None:
         raise UnsupportedError(
             f"The outputs need ops that this TensorFlow does not have: {listed}. They come from a newer "
-            f"release, or a custom or contrib library. Cut the model round them with {' or '.join(cuts)}."
+            f"release, or a custom or contrib library. Cut them off with {' or '.join(cuts)}."
         )
     raise ModelError(
         f"The outputs need nodes that could reach files, the network or Python, which tfgraft never runs: "
-        f"{listed}. Cut the model round them with {' or '.join(cuts)}."
+        f"{listed}. Cut them off with {' or '.join(cuts)}."
     )

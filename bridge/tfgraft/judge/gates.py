@@ -89,8 +89,8 @@ def _gates_at(step: Step, data: set[str]) -> Iterator[Gate]:
     if step.op in EQUALS | NAN_TESTS:
         yield from _both_ways(name, step.outputs[0])
     elif step.op in ORDERS:
-        yield Gate("branch", name, "had a larger first operand", operands[0], "above", operands[1])
-        yield Gate("branch", name, "had a smaller first operand", operands[0], "below", operands[1])
+        yield Gate("branch", name, "found its left side the larger", operands[0], "above", operands[1])
+        yield Gate("branch", name, "found its left side the smaller", operands[0], "below", operands[1])
     elif step.op in kinds.CASES:
         yield from (Gate("branch", name, f"took case {x}", operands[0], "at", x) for x in step.numbers)
     elif step.op in _DETECTORS and len(operands) > _DETECTORS[step.op][1]:

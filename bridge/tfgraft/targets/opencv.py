@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfgraft.errors import RequestError, TfgraftError
+from tfgraft.errors import RequestError, TfgraftError, quoted
 from tfgraft.request.recipe import Recipe
 from tfgraft.targets.onnxruntime import OnnxRuntime
 
@@ -28,9 +29,9 @@ class OpenCv(OnnxRuntime):
 
         super().__init__(recipe, stack)
         if recipe.verify and find_spec("cv2") is None:
-            raise RequestError(
-                "The file is checked in OpenCV. In tfgraft's folder, run: pip install '.[opencv]'"
-            )
+            # Left to itself, pip would upgrade NumPy past what an older TensorFlow can use.
+            install = quoted("pip", "install", "opencv-python-headless", f"numpy=={version('numpy')}")
+            raise RequestError(f"The file is checked in OpenCV, which is not installed. Run: {install}")
         self._process = Process(stack, starts_now=recipe.verify)
         self._sources: dict[Path, Path] = {}
 

@@ -30,7 +30,7 @@ class OpenVino(Target):
     def __init__(self, recipe: Recipe, stack: ExitStack) -> None:
         super().__init__(recipe, stack)
         if find_spec("openvino") is None:
-            raise RequestError("This needs openvino. In tfgraft's folder, run: pip install '.[openvino]'")
+            raise RequestError("This needs OpenVINO. Run: pip install --upgrade openvino openvino-telemetry")
         preload = [_RUNTIME, *[f"{__name__}_export"] * recipe.wants_openvino]
         self._child = stack.enter_context(closing(Child(self.title, *preload)))
         if recipe.device != "CPU":

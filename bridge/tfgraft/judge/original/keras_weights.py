@@ -15,7 +15,7 @@ from tfgraft_passes.records import Skip
 
 _TRAINING_STATE = re.compile(r"(^|/)_?(\w*optimizer\w*|\w*metrics?\w*|loss_tracker)/")
 _BY_ORDER = "the file of weights has other names for its layers, in the same order"
-_REARRANGED = "its weights, stored for Keras 1, Theano or cuDNN, were rearranged rightly"
+_REARRANGED = "its weights, stored for Keras 1, Theano or cuDNN, were rearranged correctly"
 
 
 def check_weights(model: Any, weights: KerasWeights | TfjsFiles) -> list[Skip]:
@@ -44,7 +44,7 @@ def check_weights(model: Any, weights: KerasWeights | TfjsFiles) -> list[Skip]:
             if listed or not any(map(_recodes_its_weights, model._flatten_layers())):
                 raise
             assumed.append(
-                Skip(model.name, "Keras loaded its weights, which it does not keep as stored, rightly")
+                Skip(model.name, "Keras loaded its weights correctly; it does not keep them as stored")
             )
     return assumed + [Skip(model.name, _BY_ORDER)] * (not is_named)
 

@@ -98,7 +98,7 @@ class StoredFunction:
         if not isinstance(self._stored, str):
             release = self._program.release
             python = _SHARED_BYTECODE.get(release, ".".join(map(str, release)))
-            how = f"its code, stored by Python {python}, was read rightly"
+            how = f"its code, stored by Python {python}, was read correctly"
             yield partial(self._program.run, self._world()), self._program.parameters, how
 
     def _own(self) -> Iterator[_Way]:
