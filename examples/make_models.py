@@ -69,9 +69,16 @@ def logs(folder):
     np.savez(folder / "inputs.npz", x=weights(2, 6))
 
 
+def noisy(folder):
+    """Frozen, with noise on its input, and nothing that says whether that was only for training."""
+    x = v1.placeholder(tf.float32, [None, 6], "x")
+    tf.matmul(x + tf.random.normal(tf.shape(x), stddev=0.1), weights(6, 3), name="scores")
+    tf.io.write_graph(v1.get_default_graph(), str(folder), "noisy.pb", as_text=False)
+
+
 def write_all(folder):
     folder.mkdir(parents=True, exist_ok=True)
-    for write in (decoder, classifier, tagger, logs):
+    for write in (decoder, classifier, tagger, logs, noisy):
         with tf.Graph().as_default():
             write(folder)
 
