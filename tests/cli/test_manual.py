@@ -32,15 +32,23 @@ ROOT = Path(__file__).parents[2]
 ALL_PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 PAGES = [
     "README.md",
+    "docs/start.md",
+    "docs/how-to.md",
     "docs/how-to-detector.md",
     "docs/how-to-transformer.md",
     "docs/keras.md",
     "docs/tflite.md",
+    "docs/training-graphs.md",
+    "docs/verification.md",
+    "docs/targets.md",
 ]
 STEP = re.compile(r"^```(sh|python)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
-# What depends on the libraries' releases, or on how the CPU rounds.
+# Releases, what depends on how the CPU rounds, and timings with the widths of their columns.
 VARIES = re.compile(
-    r"\b\d+\.\d+\.\d+\b|(?<=: )(worst error|exact|equal but for).*|(?<=held-out samples: ).*|(?<=error before )[^,]*"
+    r"""\b\d+\.\d+\.\d+\b
+    | (?<=:\ ) (worst\ error|exact|equal\ but\ for) .* | (held-out\ samples|Worst\ on): .* | error\ before [^,]*
+    | \ \ +(Runtime|TensorFlow|onnxruntime|OpenVINO)\ .*""",
+    re.VERBOSE,
 )
 
 
@@ -123,8 +131,8 @@ def test_a_changed_line_is_noticed():
     assert not shows("Model  a\nWrote  a.onnx\n", printed)
 
 
-def test_the_api_examples(shell):
-    exec(STEP.search((ROOT / "docs/api.md").read_text(encoding="utf-8"))[2])
+def test_the_api_examples(shell, capsys):
+    test_a_page_can_be_followed("docs/api.md", shell, capsys)
     runpy.run_path("examples/custom_pass.py", run_name="__main__")
 
     assert "Sigmoid" in op_types("decoder.onnx")
