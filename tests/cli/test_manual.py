@@ -22,6 +22,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import tfgraft
+from manual_pages import STEP, shows
 from old_graphs import op_types
 from tfgraft import Recipe
 from tfgraft.cli import main, run
@@ -42,14 +43,6 @@ PAGES = [
     "docs/verification.md",
     "docs/targets.md",
 ]
-STEP = re.compile(r"^```(sh|python)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
-# Releases, what depends on how the CPU rounds, and timings with the widths of their columns.
-VARIES = re.compile(
-    r"""\b\d+\.\d+\.\d+\b
-    | (?<=:\ ) (worst\ error|exact|equal\ but\ for) .* | (held-out\ samples|Worst\ on): .* | error\ before [^,]*
-    | \ \ +(Runtime|TensorFlow|onnxruntime|OpenVINO)\ .*""",
-    re.VERBOSE,
-)
 
 
 @pytest.fixture(scope="module")
@@ -105,11 +98,6 @@ def follow(page, shell, capsys):
             exec(code, names)
         lines = code.replace("\\\n", "").splitlines() * (language == "sh")
         yield step, max(map(shell, lines), default=0), "".join(capsys.readouterr())
-
-
-def shows(shown, printed):
-    parts = re.split(r"(?m)^ *\.\.\.\n", VARIES.sub("", shown))
-    return re.fullmatch("(?:.*\n)*".join(map(re.escape, parts)), VARIES.sub("", printed))
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from manual_pages import STEP, shows
+
 PAGE = (Path(__file__).parents[2] / "docs" / "how-to-int8.md").read_text()
 
 
@@ -18,10 +20,10 @@ def python(*arguments):
 def test_the_page_works_as_written(tmp_path):
     pytest.importorskip("openvino")
     train, in_onnxruntime, in_openvino = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    [command] = re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)
+    [(command, shown)] = [(code, shown) for language, code, shown in STEP.findall(PAGE) if language == "sh"]
 
     python("-c", train)
-    python("-m", *shlex.split(command))
+    assert shows(shown, python("-m", *shlex.split(command)))
 
     weights = 4 * 6 * 6 * 32 * 128
     assert max((tmp_path / name).stat().st_size for name in ("digits.onnx", "digits.bin")) < 0.3 * weights
