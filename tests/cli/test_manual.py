@@ -42,6 +42,8 @@ PAGES = [
     "docs/training-graphs.md",
     "docs/verification.md",
     "docs/targets.md",
+    "docs/inspecting.md",
+    "docs/surgery.md",
 ]
 
 

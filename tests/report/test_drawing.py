@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -170,13 +169,3 @@ def test_a_run_without_a_report_loads_nothing_for_it():
     simple_model()
 
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_the_manual_shows_real_runs():
-    runpy.run_path(EXAMPLES / "make_models.py")["write_all"](Path("models"))
-    page = (EXAMPLES.parent / "docs" / "inspecting.md").read_text("utf-8")
-    runs = re.findall(r"```sh\n(.*?)\n```\n\n```text\n\.\.\.\n(.*?)\.\.\.\n```", page, re.DOTALL)
-
-    assert len(runs) == page.count("```sh")
-    for line, shown in runs:
-        assert shown in subprocess.check_output([sys.executable, "-m", *shlex.split(line)], text=True)
