@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from tfgraft.graph import kinds
 from tfgraft.graph.signature import dtype_of
 from tfgraft.judge.activations import add_op, objection, require_asked, spell
 from tfgraft.judge.checkers.audit import Audit, Probe
@@ -12,6 +13,9 @@ from tfgraft.judge.original.intended import Site
 from tfgraft.judge.reference import refuted
 from tfgraft_passes.claims import Activation
 
+_OPS = kinds.ELEMENTWISE | kinds.named(
+    "BiasAdd Elu Erf Erfc Expm1 LeakyRelu Log1p Selu Sigmoid Softplus Softsign Tanh"
+)
 _GRID = np.arange(-10, 10, 1 / 8).reshape(-1, 1)
 
 
@@ -24,7 +28,7 @@ def swap(audit: Audit, node: str, claim: Activation) -> None:
     if source not in scopes:  # within a fused op of TensorFlow.js, whose steps each side names for itself
         source = scopes.producer(claim.output).inputs[-1]
     audit.before_swap = audit.before_swap or audit.model.copy()
-    region = Region(scopes, audit.data, {source: _GRID})
+    region = Region(scopes, audit.data, {source: _GRID}, _OPS)
     drawn = region.copy(claim.output)
     if not region.local_names:
         raise refuted(node, f"it does not read {claim.input}")

@@ -1,6 +1,6 @@
 """Lets TensorFlow evaluate a region of the original graph on a grid of values for one element."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from functools import cache
 from statistics import NormalDist
 
@@ -15,9 +15,6 @@ from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 
 _MOVES = kinds.RESHAPERS | {"Tile", "BroadcastTo", "Transpose", "Slice", "StridedSlice", "Unpack", "SplitV"}
-_POINTWISE = kinds.ELEMENTWISE | kinds.named(
-    "Elu Erf Erfc Expm1 LeakyRelu Log1p Selu Sigmoid Softplus Softsign Tanh"
-)
 _MAX_DEPTH = 64
 # So many that a keep probability which is off by 0.0001 shows.
 QUANTILES = ((np.arange(2**14) + 0.5) / 2**14).reshape(-1, 1)
@@ -39,10 +36,16 @@ class Region:
     computed elsewhere lies along a last axis of its own.
     """
 
-    def __init__(self, scopes: Scopes, data: set[str], given: Mapping[str, Array]) -> None:
+    def __init__(
+        self,
+        scopes: Scopes,
+        data: set[str],
+        given: Mapping[str, Array],
+        ops: Container[str] = kinds.ELEMENTWISE,
+    ) -> None:
         if unknown := [tensor for tensor in given if tensor not in scopes]:
             raise NotPointwiseError(f"{unknown[0]}, which the graph does not have")
-        self._scopes, self._graph, self._data = scopes, scopes.top, data
+        self._scopes, self._graph, self._data, self._ops = scopes, scopes.top, data, ops
         self._given = {scopes.root(tensor): value for tensor, value in given.items()}
         self._copies: dict[str, tuple[str, bool]] = {}
         # For each given tensor's root, the name under which the region first reads it.
@@ -93,11 +96,11 @@ class Region:
             if is_given and node.op not in kinds.RESHAPERS:
                 raise NotPointwiseError(node.name)
             return copy, is_given
-        if node.op == "BiasAdd":
+        if node.op == "BiasAdd" and node.op in self._ops:
             node = make_node("", "AddV2", *node.inputs, T=dtype)
         if node.op in kinds.ASSIGNMENTS:
             return self.new_value(node, depth)
-        if node.op in _POINTWISE:
+        if node.op in self._ops:
             copies = [self._copy(other, depth) for other in node.inputs]
             op = "SelectV2" if node.op == "Select" else node.op
             inputs, are_given = zip(*copies, strict=True)
