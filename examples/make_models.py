@@ -3,8 +3,11 @@
 python examples/make_models.py FOLDER
 """
 
+import os
 import sys
 from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import numpy as np
 import tensorflow as tf
@@ -85,3 +88,4 @@ def write_all(folder):
 
 if __name__ == "__main__":
     write_all(Path(sys.argv[1]))
+    print(f"Wrote the models to {sys.argv[1]}")

@@ -5,8 +5,11 @@ It needs Keras 3, which comes with TensorFlow 2.16 and later.
 python examples/make_tf2_models.py FOLDER
 """
 
+import os
 import sys
 from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 import keras
 import numpy as np
@@ -119,3 +122,4 @@ def write_all(folder):
 
 if __name__ == "__main__":
     write_all(Path(sys.argv[1]))
+    print(f"Wrote the models to {sys.argv[1]}")

@@ -1,5 +1,7 @@
 """Files for OpenCV give TensorFlow's numbers in the installed OpenCV, which may be 4.10 or later."""
 
+import sys
+
 import keras
 import numpy as np
 import onnx
@@ -190,3 +192,12 @@ def test_strings_are_refused_without_running_opencv(tmp_path):
     model = traced(lambda x: tf.strings.to_number(x, name="read"), np.array(["1"], object))
     with pytest.raises(tfgraft.UnsupportedError, match="at read: OpenCV has no strings"):
         tfgraft.convert(model, tmp_path / "m.onnx", targets="opencv", verify=False)
+
+
+def test_the_advice_to_install_opencv_keeps_numpy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+
+    with pytest.raises(
+        tfgraft.RequestError, match=f"pip install opencv-python-headless '?numpy=={np.__version__}"
+    ):
+        tfgraft.convert(traced(tf.tanh, normal(2, 3)), "m.onnx", targets="opencv")
