@@ -459,3 +459,18 @@ def test_an_input_with_no_shape_gets_the_one_that_its_use_implies(model, shape):
     tfgraft.convert(save_checkpoint(graph), "out.onnx")
 
     assert_close(run_onnx("out.onnx", x=values(*shape)), run_graph(graph, x=values(*shape)))
+
+
+@tf.function
+def called(x):
+    return tf.tanh(x)
+
+
+@pytest.mark.parametrize("inner", [tf.nn.silu, called, lambda x: tf.identity_n([x, 2 * x])[0]])
+@pytest.mark.parametrize("last", [lambda x: x, tf.nn.silu, lambda x: tf.identity(tf.nn.silu(x))])
+def test_a_call_or_a_swish_within_a_frozen_graph_is_no_output(inner, last):
+    with old_graph() as graph:
+        y = last(inner(fed(8, name="x") @ values(8, 6)) @ values(6, 3))
+    Path("frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
+
+    assert ports(tfgraft.convert("frozen.pb", "out.onnx")) == (["x"], [y.op.name])

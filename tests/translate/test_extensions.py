@@ -57,7 +57,7 @@ def test_openvino_names_the_op_that_it_lacks():
 
 def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime_extensions", None)
-    with pytest.raises(tfgraft.RequestError, match=r"pip install '\.\[extensions\]'"):
+    with pytest.raises(tfgraft.RequestError, match="pip install onnxruntime-extensions"):
         tfgraft.convert(hashing_model()[1], "m.onnx", extensions=True)
 
 

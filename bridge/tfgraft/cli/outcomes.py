@@ -41,7 +41,7 @@ def print_outcomes(command: str, outcomes: list[Any], flags: dict[str, Any]) -> 
 
 def _lines(command: str, outcome: Any, flags: dict[str, Any]) -> Iterable[str]:
     if command == "get":
-        written = printable(f"Wrote {len(outcome)} arrays to {flags['npz']}")
+        written = printable(f"Wrote {len(outcome)} array{'s' * (len(outcome) != 1)} to {flags['npz']}")
         return [written] if flags["npz"] else terminal.values(outcome)
     if command in ("inspect", "bench"):
         return terminal.inspection(outcome) if command == "inspect" else terminal.timings(outcome)

@@ -91,3 +91,7 @@ PIPELINES = (PARSERS | DECODERS) | named(
     "QueueDequeue QueueDequeueV2 QueueDequeueMany QueueDequeueManyV2 QueueDequeueUpTo QueueDequeueUpToV2 "
     "IteratorGetNext IteratorGetNextSync MultiDeviceIteratorGetNextFromShard Unstage"
 )
+
+
+# An attribute of ours, on a node that nothing reads any more and that is still no end of the graph.
+INNER = "_is_inner"

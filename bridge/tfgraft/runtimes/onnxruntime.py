@@ -66,7 +66,7 @@ class OnnxRunner:
             return open_session(model.SerializeToString(), **options)
         except ModuleNotFoundError as error:
             raise RequestError(
-                "Running the file needs onnxruntime-extensions. In tfgraft's folder, run: pip install '.[extensions]'"
+                "Running the file needs onnxruntime-extensions. Run: pip install onnxruntime-extensions"
             ) from error
         except Exception as error:  # onnxruntime's errors share no base class
             raise RunnerError(f"onnxruntime cannot load the file: {gist(error)}") from error

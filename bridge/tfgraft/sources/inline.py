@@ -1,10 +1,15 @@
 """Replace calls by the nodes of their bodies."""
 
+import re
 from collections.abc import Mapping
 
+from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, identity, make_node, node_of
-from tfgraft.graph.kinds import CALLS, SIDE_EFFECTS
+from tfgraft.graph.kinds import SIDE_EFFECTS
 from tfgraft.graph.signature import output_dtypes
+from tfgraft.runtimes.tensorflow_protos import AttrValue
+
+_UNNAMED_COPY = re.compile(r"(^|/)Identity(_\d+)?$")
 
 
 def rewire(graph: Graph, replacements: Mapping[str, str]) -> None:
@@ -41,10 +46,15 @@ def splice(graph: Graph, call: Node, body: Graph, arguments: list[str]) -> None:
 def bypass_bundles(graph: Graph) -> None:
     """Let readers skip IdentityN nodes, so that needing one result of a call does not mean needing all."""
     sources: dict[str, str] = {}
+    readers = graph.consumers()
     for node in graph.sorted_nodes():
-        if node.op == "IdentityN":
+        if node.op == "IdentityN" and node.inputs:
             for port, tensor in enumerate(node.inputs):
                 sources[f"{node.name}:{port}"] = sources.get(tensor, tensor)
+            # An op with a gradient of its own, such as swish, also leaves an unread copy beside its bundle.
+            left = [x for x in readers[node_of(node.inputs[0])] if _UNNAMED_COPY.search(x.name)]
+            for inner in left + [node] * any(node.output in x.inputs for x in readers[node.name]):
+                inner.attrs[kinds.INNER] = AttrValue(b=True)
     rewire(graph, sources)
 
 
@@ -53,7 +63,7 @@ def inline_calls(graph: Graph) -> None:
     for node in list(graph.nodes.values()):
         for body in node.bodies.values():
             inline_calls(body)
-        if node.op in CALLS:
+        if node.op in kinds.CALLS:
             splice(graph, node, node.bodies["f"], node.inputs)
     if any(node.op == "IdentityN" for node in graph.nodes.values()):
         bypass_bundles(graph)

@@ -44,7 +44,7 @@ def find_outputs(source: Source, graph: Graph, given_inputs: list[str]) -> Found
     if any(heads.values()):
         trained = Trained(source, flow, heads)
         models, left = trained.models(), trained.left
-        others = _uses_of_a_latent(flow, models[0])
+        others = _uses_of_a_latent(flow, models[0], {head.layer for head in trained.heads})
     elif training_steps(flow) and (ends := [x for x in flow.loose_ends if x in flow.per_sample]):
         models = [ends]
     elif training_steps(flow):  # with no loss to go by, any layer may be the last
@@ -81,8 +81,11 @@ def _networks_apart(flow: Flow, ends: list[str]) -> list[Model]:
     return [group for group in groups if len(group) <= MOST_OUTPUTS] if len(groups) > 1 else []
 
 
-def _uses_of_a_latent(flow: Flow, model: Model) -> list[Choice]:
-    """A variational autoencoder is trained whole, but mostly used by halves: to generate, or to encode."""
+def _uses_of_a_latent(flow: Flow, model: Model, judged: set[str]) -> list[Choice]:
+    """A variational autoencoder is trained whole, but mostly used by halves: to generate, or to encode.
+
+    Its loss reads the latent's own layer, as one of the `judged`. Under mere noise, it does not.
+    """
     for latent in flow.part(f"{name}:0" for name in model).nodes_of(("Add", "AddV2")):
         means = [
             x for x in map(node_of, latent.inputs) if x in flow.per_sample and not kept.is_drawn(flow, x)
@@ -90,7 +93,8 @@ def _uses_of_a_latent(flow: Flow, model: Model) -> list[Choice]:
         decoded = (
             [x for x in model if latent.name in flow.upstream(flow.last_layers(x))] if len(means) == 1 else []
         )
-        if decoded and set(map(node_of, latent.inputs)) <= flow.per_sample & flow.fetchable.keys():
+        is_inner = set(map(node_of, latent.inputs)) <= flow.per_sample & flow.fetchable.keys()
+        if decoded and is_inner and flow.last_layers(means[0]) & judged:
             return [_choice(flow, decoded, latent.output), _choice(flow, means)]
     return []
 

@@ -193,11 +193,10 @@ def _can_be_output(node: Node) -> bool:
     if is_unsafe(node):
         return op_def(node.op) is None  # an op that TensorFlow does not know is refused later, by name
     dtypes = output_dtypes(node)
-    is_for_gradient = "_gradient_op_type" in node.attrs and node.op == "IdentityN"
     is_check = dtypes == [DType.bool] and any(body.holds({"Assert"}) for body in node.bodies.values())
     return (
         bool(dtypes)
-        and not (is_for_gradient or is_check)
+        and not (kinds.INNER in node.attrs or is_check)
         and node.op not in _NEVER_OUTPUT
         and node.op not in kinds.ASSIGNMENTS
         and dtypes[0] not in (DType.resource, DType.variant)
