@@ -50,6 +50,7 @@ def test_a_newer_keras_file_blames_the_installed_keras():
         tfgraft.convert("m.keras")
 
 
+@pytest.mark.newest
 def test_a_keras_2_file_names_the_release_to_install(monkeypatch):
     tf_keras.Sequential([tf_keras.layers.Dense(1, input_shape=[2])]).save("m.h5")
     monkeypatch.setattr(library, "find_spec", lambda name: None)

@@ -90,7 +90,7 @@ def keras_model():
 
 def keras_file(name):
     model = keras_model()
-    model.export(name, verbose=False) if name == "saved" else model.save(name)
+    model.export(name) if name == "saved" else model.save(name)
     return name
 
 

@@ -185,6 +185,7 @@ def in_onnxruntime(path):
 
 
 @pytest.mark.parametrize("name", BLOCKS)
+@pytest.mark.newest
 def test_the_op_is_written_from_opset_23(file_of, name):
     path = file_of(name, 23)
     onnx.checker.check_model(path, full_check=True)
@@ -195,6 +196,7 @@ def test_the_op_is_written_from_opset_23(file_of, name):
 
 
 @pytest.mark.parametrize("name", BLOCKS)
+@pytest.mark.newest
 def test_older_opsets_get_a_spelling_that_openvino_fuses(file_of, name):
     path = file_of(name, 18)
     assert {node.domain for node in onnx.load(path).graph.node} == {""}
@@ -230,6 +232,7 @@ def test_the_dynamic_quantiser_finds_every_projection(file_of, tmp_path, opset):
     ("name", "opset"),
     [("keras 3 dropout", 13), ("grouped", 23), ("add -inf", 23), ("lowest", 28)],
 )
+@pytest.mark.newest
 def test_the_openvino_file_matches_too(tmp_path, name, opset):
     assert (
         tfgraft.convert(encoder(name), tmp_path / "m.onnx", opset=opset, openvino=True).verdict == "verified"

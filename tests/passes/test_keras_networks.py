@@ -30,15 +30,18 @@ def mobile_network(size):
 
 
 @pytest.mark.parametrize("size", [12, None])
+@pytest.mark.newest
 def test_a_mobile_network_is_only_its_layers(tmp_path, size):
     once = ["HardSwish", "Clip", "GlobalAveragePool", "HardSigmoid", "Mul", "Concat", "Resize", "PRelu"]
     assert converted_ops(mobile_network(size), tmp_path) == Counter(once, Conv=4, Transpose=2, Add=2)
 
 
+@pytest.mark.newest
 def test_a_channels_first_interface_needs_no_transpose(tmp_path):
     assert "Transpose" not in converted_ops(mobile_network(12), tmp_path, nchw=["image", "map"])
 
 
+@pytest.mark.newest
 def test_an_encoder_has_fused_norms_and_plain_matrix_products(tmp_path):
     keras.utils.set_random_seed(0)
     ops = converted_ops(models.bert(layers=1, width=16, heads=2, vocabulary=50), tmp_path, opset=20)

@@ -323,7 +323,7 @@ def test_augmentation_in_a_saved_model_goes(layer):
         keras.layers.Conv2D(2, 3),
     ]
     model, x = keras.Sequential(layers), np.abs(values(2, 8, 8, 3))
-    model.export("saved", verbose=False)
+    model.export("saved")
 
     tfgraft.convert("saved", "out.onnx")
 

@@ -44,7 +44,7 @@ def checkpoint():
 
 
 def saved_model():
-    network().export("saved", verbose=False)
+    network().export("saved")
     return "saved"
 
 
@@ -90,6 +90,7 @@ def test_each_listed_name_cuts(write):
         assert (listed.name, listed.dtype) in [(port.name, port.dtype) for port in ports]
 
 
+@pytest.mark.newest
 def test_layers_are_listed_in_order_without_their_insides_or_training():
     listed = tfgraft.inspect(network(), tensors=True).tensors
     trained = tfgraft.inspect(checkpoint(), tensors=True).tensors

@@ -37,7 +37,11 @@ def save_images(*names):
 def save_records(name, compression="", **features):
     with tf.io.TFRecordWriter(name, compression) as writer:
         for _ in range(300):
-            writer.write(tf.train.Example(features={"feature": features}).SerializeToString())
+            writer.write(
+                tf.train.Example(
+                    features={"feature": {k: tf.train.Feature(**x) for k, x in features.items()}}
+                ).SerializeToString()
+            )
 
 
 @pytest.mark.parametrize("channels", [1, 3])

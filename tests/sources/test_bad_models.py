@@ -125,6 +125,7 @@ def test_weights_only_keras_files(library):
 
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])
 @pytest.mark.parametrize("library", [keras, tf_keras])
+@pytest.mark.newest
 def test_custom_layers_need_custom_objects(library, suffix):
     class Double(library.layers.Layer):
         def call(self, x):

@@ -276,13 +276,14 @@ def test_several_keras_inputs_and_outputs_keep_their_names(library, is_keyed):
 def test_keras_3_dropout_forced_on_is_removed():
     x = keras.Input((8,), name="x")
     model = keras.Model(x, keras.layers.Dropout(0.5)(x, training=True))
-    model.export("saved", verbose=False)
+    model.export("saved")
 
     tfgraft.convert("saved", "out.onnx")
 
     np.testing.assert_array_equal(run_onnx("out.onnx", x=X), X)
 
 
+@pytest.mark.newest
 def test_augmentation_left_active_by_export_is_settled_by_the_first_choice_where_its_name_does_not_say():
     layers = keras.layers
     head = layers.Conv2D(2, 3)
@@ -296,7 +297,7 @@ def test_augmentation_left_active_by_export_is_settled_by_the_first_choice_where
             head,
         ]
     )
-    model.export("saved", verbose=False)
+    model.export("saved")
     image = values(2, 6, 6, 3)
 
     assert_close(run_onnx(answers("saved")[0], x=image), np.asarray(head(image)))

@@ -193,6 +193,7 @@ def test_recorded_ops_need_no_trust():
 
 @both_libraries
 @both_formats
+@pytest.mark.newest
 def test_what_the_caller_registers_needs_no_trust(library, suffix):
     class Triple(library.layers.Layer):
         def call(self, x):
@@ -241,6 +242,7 @@ def test_weights_that_the_file_does_not_store_are_never_allocated(library, suffi
         load(path, trust_code)
 
 
+@pytest.mark.newest
 def test_the_budget_adds_up_and_binds_only_its_own_thread_while_it_lasts(monkeypatch):
     monkeypatch.setattr(storage, "_SPARE_WEIGHTS", 0)
     made = []
@@ -288,6 +290,7 @@ def test_too_many_layers_are_refused_unbuilt():
         load(path, trust_code=True)
 
 
+@pytest.mark.newest
 def test_warnings_reach_the_caller():
     class Noisy(keras.layers.Identity):
         def build(self, shape):

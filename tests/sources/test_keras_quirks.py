@@ -36,6 +36,7 @@ def assert_loads(model, path, x=X):
     assert_close(np.asarray(load(path)(x)), np.asarray(model(x)))
 
 
+@pytest.mark.newest
 def test_keras_3_ops_and_axes_in_an_hdf5_file():
     x = keras.Input((8,), name="x")
     y = keras.layers.Reshape((2, 4))(keras.layers.Add()([x / 255.0 - 1, keras.ops.tanh(x[:, ::-1]) * x + x]))
@@ -144,6 +145,7 @@ def test_cudnn_layers(kind):
     assert_loads(twin, path, X.reshape(3, 2, 4))
 
 
+@pytest.mark.newest
 def test_keras_3_never_traces_to_cudnn():
     model = keras.Sequential([keras.Input((2, 4)), keras.layers.Bidirectional(keras.layers.LSTM(2))])
 

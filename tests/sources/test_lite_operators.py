@@ -288,6 +288,7 @@ def test_sparse_weights_in_blocks():
     assert_same(path, values(1, 2, 4, 8))
 
 
+@pytest.mark.newest
 def test_mediapipe_s_transposed_convolution():
     file, kernel, bias, x = ByHand(), values(3, 2, 2, 4), values(3), values(1, 5, 6, 4)
     inputs = [file.input(x.shape), file.constant(kernel), file.constant(bias)]
@@ -315,6 +316,7 @@ def test_the_audio_front_end():
     assert_same(file.save(), values(256, 1))
 
 
+@pytest.mark.newest
 def test_four_bit_weights_and_an_update_of_a_slice():
     file, weights = ByHand(), (values(4, 8) * 3).clip(-7, 7).astype("i1")
     packed = file.constant(weights.ravel()[::2] & 15 | weights.ravel()[1::2] << 4, (0.1, 0), [4, 8], type=17)

@@ -80,6 +80,7 @@ def test_keras_3_saved_by_tensorflow(keras_3):
     assert_close(run_onnx("out.onnx", {port.name: X}), keras_3.predict(X, verbose=0))
 
 
+@pytest.mark.newest
 def test_captured_variables_that_are_mixed_up_fail(keras_3, monkeypatch):
     def swapped(*arguments, read=saved_model.keys_by_object):
         keys = dict(read(*arguments))

@@ -187,6 +187,7 @@ def save_layers(package, edit=lambda text: text):
 
 
 @pytest.mark.parametrize("package", [tf_keras, keras])
+@pytest.mark.newest
 def test_a_layers_model_from_keras(package):
     model, x = (
         save_layers(package, lambda text: text.replace('"batch_shape"', '"batchInputShape"')),

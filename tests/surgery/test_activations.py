@@ -58,6 +58,7 @@ def network(x, first=tf.nn.silu, second=tf.nn.relu):
         return second(x @ values(8, 8, seed=1) + values(8))
 
 
+@pytest.mark.newest
 def test_every_spelling_is_recognised():
     result = tfgraft.convert(
         side_by_side(x for _, x in SPELT), "out.onnx", outputs="y", activation="*=linear"
@@ -69,6 +70,7 @@ def test_every_spelling_is_recognised():
 
 
 @pytest.mark.parametrize("source", ["pb", "onnx", "tflite"])
+@pytest.mark.newest
 def test_every_activation_is_tensorflows(source):
     leaky = [partial(tf.nn.leaky_relu, alpha=0.5 + i / 99, name=f"layer_{i}/leaky") for i in range(len(OWN))]
     rules, path = [f"layer_{number}={name}" for number, name in enumerate(OWN)], side_by_side(leaky)
@@ -100,6 +102,7 @@ def save(kind):
 
 
 @pytest.mark.parametrize("kind", ["frozen", "saved model", "lite", "onnx"])
+@pytest.mark.newest
 def test_a_swap_is_recorded_and_its_drift_reported(kind):
     result = tfgraft.convert(path := save(kind), "out.onnx", activation={"silu": "hard_swish", "relu": "elu"})
 

@@ -61,6 +61,7 @@ def test_a_dilated_transposed_convolution(tmp_path):
     )
 
 
+@pytest.mark.newest
 def test_moves_and_arithmetic(tmp_path):
     def function(x):
         batch, gate = tf.shape(x)[0], tf.nn.relu6(tf.reduce_mean(x, [1, 2], True) + 3) / 6

@@ -26,7 +26,9 @@ def assert_same_in_openvino(tmp_path, model, sizes=(2,)):
             feeds = feeds_for(model, size)
             got = runner.run(feeds)
             for port, want in zip(model.graph.output, run(model, feeds, optimise=False), strict=True):
-                np.testing.assert_allclose(got[port.name], want, atol=1e-4, err_msg=port.name, strict=True)
+                want = np.asarray(want)
+                assert (got[port.name].dtype, got[port.name].shape) == (want.dtype, want.shape), port.name
+                np.testing.assert_allclose(got[port.name], want, atol=1e-4, err_msg=port.name)
 
 
 def test_names_metadata_bounds_and_trace(tmp_path):

@@ -19,7 +19,8 @@ def assert_as_in_tensorflow(tmp_path, function, **feeds):
         got = target.open(target.export(tmp_path / "m.onnx"), has_loops=False).run(feeds)
     for name, want in function(*map(tf.constant, feeds.values())).items():
         rtol = 1e-5 if want.dtype.is_floating else 0
-        np.testing.assert_allclose(got[name], want.numpy(), rtol=rtol, err_msg=name, strict=True)
+        assert (got[name].dtype, got[name].shape) == (want.numpy().dtype, want.numpy().shape), name
+        np.testing.assert_allclose(got[name], want.numpy(), rtol=rtol, err_msg=name)
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])

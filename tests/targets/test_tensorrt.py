@@ -21,6 +21,7 @@ def attribute_values(model, name):
     return list(map(onnx.helper.get_attribute_value, found))
 
 
+@pytest.mark.newest
 def test_what_the_parser_lacks_is_rewritten(tmp_path):
     def model(x):
         whole = tf.cast(x * 50, tf.int32)

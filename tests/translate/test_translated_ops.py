@@ -22,12 +22,18 @@ CASES = math_cases.CASES | array_cases.CASES | image_cases.CASES | control_cases
 CASES |= search_cases.CASES | text_cases.CASES | xla_cases.CASES
 
 
+def marked(name):
+    """TensorFlow 2.15 lacks these attributes, or gives other answers at these edges. Its onnx has no bfloat16."""
+    is_new = "bad_indices" in name or name in ("bfloat16", "segment_extremes_with_nan", "poles")
+    return pytest.param(name, marks=[pytest.mark.newest] * is_new)
+
+
 def options(name):
     # TensorFlow reads its cubic weights from a coarse table.
     return {"tolerance": 3e-2 if "Bicubic" in name else 1e-4, "extensions": "extended" in name}
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [*map(marked, CASES)])
 def test_with_fixed_sizes(name):
     traced = Traced(*CASES[name])
     try:
@@ -37,7 +43,7 @@ def test_with_fixed_sizes(name):
         traced.check(20 if name.startswith("opset20_") else 18, **options(name))
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if not name.startswith("fixed_")])
+@pytest.mark.parametrize("name", [marked(name) for name in CASES if not name.startswith("fixed_")])
 def test_with_open_sizes(name):
     Traced(*CASES[name], dynamic=True).check(NEWEST_OPSET, **options(name))
 

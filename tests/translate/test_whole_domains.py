@@ -52,6 +52,7 @@ def test_an_attribute_that_no_handler_reads_is_refused():
         Traced(truncated(tf.float16), normal(3)).check()
 
 
+@pytest.mark.newest
 def test_an_attribute_with_no_effect_is_accepted():
     Traced(truncated(tf.float64), normal(3)).check()
     Traced(lambda x: tf.raw_ops.MatMul(a=x, b=x, grad_a=True), normal(3, 3)).check()

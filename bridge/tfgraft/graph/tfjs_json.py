@@ -9,7 +9,7 @@ from tfgraft.graph import kinds
 from tfgraft.graph.ir import as_tensor
 from tfgraft.graph.write import SCALAR_PLACEHOLDERS_SINCE
 from tfgraft.runtimes.dtypes import DType
-from tfgraft.runtimes.tensorflow_protos import GraphDef, NodeDef
+from tfgraft.runtimes.tensorflow_protos import AttrValue, GraphDef, NodeDef
 
 _SET_UP = "model_initializer/"
 
@@ -42,7 +42,7 @@ def graph_def_of(document: dict[str, Any]) -> Any:
     tables |= {node.name: node.name for node in set_up.node if node.op in kinds.TABLES and not by_id}
     for node in graph_def.node:
         if node.name in tables:
-            handle = {"T": {"type": DType.resource}}
+            handle = {"T": AttrValue(type=DType.resource)}
             node.CopyFrom(
                 NodeDef(name=node.name, op="Identity", input=[_SET_UP + tables[node.name]], attr=handle)
             )

@@ -8,10 +8,11 @@ from flatbuffers import flexbuffers
 
 from tfgraft.judge.original.lite.stored import StoredModel, changed, is_quantised, new, type_name
 from tfgraft.runtimes.lite import indices, names_of, schema
-from tfgraft.runtimes.tensorflow_protos import NodeDef
+from tfgraft.runtimes.tensorflow_protos import AttrValue, NodeDef
 
 RESIZE_MODES = {"RESIZE_BILINEAR": "linear", "RESIZE_NEAREST_NEIGHBOR": "nearest"}
 # The interpreter's operator for an op of TensorFlow's. Any other runs as a Flex op.
+_FLOAT = {"T": AttrValue(type="DT_FLOAT")}
 _BUILT_IN = {"AddV2": "ADD", "Sigmoid": "LOGISTIC", "LeakyRelu": "LEAKY_RELU"}
 _BUILT_IN |= {op: op.upper() for op in ("Mul", "Relu", "Relu6", "Elu", "Tanh")}
 _TAKE_ANY_TYPES = ("WHILE", "IF", "STABLEHLO_COMPOSITE")
@@ -99,8 +100,8 @@ def swap_resize(stored: StoredModel, number: int, tensor: int, mode: str) -> Non
         options = new(kind.title().replace("_", "") + "Options", **flags)
         subgraph.operators[place] = stored.operator(kind, [image, size], [tensor], options)
         return
-    attrs: dict[str, Any] = {"T": {"type": "DT_FLOAT"}, "align_corners": {"b": flags["alignCorners"]}}
-    node = NodeDef(op="ResizeBicubic", attr=attrs | {"half_pixel_centers": {"b": flags["halfPixelCenters"]}})
+    attrs = {"align_corners": flags["alignCorners"], "half_pixel_centers": flags["halfPixelCenters"]}
+    node = NodeDef(op="ResizeBicubic", attr=_FLOAT | {key: AttrValue(b=x) for key, x in attrs.items()})
     ends, before, after = [image, tensor], [], []
     if is_quantised(subgraph.tensors[tensor]):
         ends = [stored.add_tensor(number, "float32") for _ in ends]
@@ -155,7 +156,7 @@ def stand_in(
             options = new(f"{name.removesuffix('V2')}Options", **attrs) if has_options else None
             added.append(stored.operator(_BUILT_IN[name], reads, [result], options))
         else:
-            added.append(_flex(stored, NodeDef(op=name, attr={"T": {"type": "DT_FLOAT"}}), reads, result))
+            added.append(_flex(stored, NodeDef(op=name, attr=_FLOAT), reads, result))
         return result
 
     build(op)

@@ -13,7 +13,7 @@ from tfgraft.graph.tfjs_json import constants_of, declared_ports, graph_def_of
 from tfgraft.plan import TfjsFiles
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import encode_tensor
-from tfgraft.runtimes.tensorflow_protos import NodeDef
+from tfgraft.runtimes.tensorflow_protos import AttrValue, NodeDef
 from tfgraft.sources.graph_def import read_graph_def
 from tfgraft.sources.js.weights import Weights
 from tfgraft.sources.source import Source
@@ -73,7 +73,7 @@ def _unfused(fused: Any) -> list[Any]:
 
     def add(op: str, *operands: str, **attrs: Any) -> str:
         kept = {key: x for key, x in fused.attr.items() if key in declared(op)}
-        attrs = {"T": {"type": DType.float32}} | kept | attrs
+        attrs = {"T": AttrValue(type=DType.float32)} | kept | attrs
         nodes.append(NodeDef(name=f"{fused.name}/{op}_{len(nodes)}", op=op, input=operands, attr=attrs))
         return f"{nodes[-1].name}:0"
 
@@ -91,7 +91,7 @@ def _unfused(fused: Any) -> list[Any]:
         if step == "Prelu":
             y = add("Sub", add("Relu", y), add("Mul", extra.pop(0), add("Relu", add("Neg", y))))
         elif step == "LeakyRelu":
-            y = add(step, y, alpha=fused.attr.get("leakyrelu_alpha", {"f": 0.2}))
+            y = add(step, y, alpha=fused.attr.get("leakyrelu_alpha", AttrValue(f=0.2)))
         else:
             y = add(step, y, *[extra.pop(0)] if step == "BiasAdd" else ())
     nodes[0].input.extend(x for x in fused.input if x.startswith("^"))

@@ -17,7 +17,7 @@ import tensorflow as tf
 from tfgraft.errors import ModelError, gist
 from tfgraft.sources.keras.bytecode.machine import Program
 from tfgraft.sources.keras.bytecode.unmarshal import UnreadableError
-from tfgraft.sources.keras.library import keras_2
+from tfgraft.sources.keras.library import is_keras_3, keras_2
 from tfgraft.sources.keras.names import plain_function
 from tfgraft.sources.keras.own_code import OwnCode
 from tfgraft.sources.keras.pure_world import MissingNameError, PureWorld
@@ -126,8 +126,8 @@ class StoredFunction:
                 "K": (keras_2() if find_spec("tf_keras") else self._setting.keras).backend,
             }
             utilities = self._setting.keras.src.utils
-            is_keras_3 = self._setting.keras.__name__ == "keras"
-            load = (utilities.python_utils if is_keras_3 else utilities.generic_utils).func_load
+            is_new = is_keras_3(self._setting.keras)
+            load = (utilities.python_utils if is_new else utilities.generic_utils).func_load
             data, defaults, closure = self._code
             function = load(
                 base64.b64encode(data).decode(), defaults, closure, names | self._setting.own.names

@@ -12,6 +12,7 @@ from tfgraft.errors import some
 from tfgraft.request.notation import format_shape
 from tfgraft.sources.keras.build import Built
 from tfgraft.sources.keras.files import text_of
+from tfgraft.sources.keras.library import is_keras_3
 from tfgraft.sources.keras.storage import MisfitError, array_of
 
 _TOP_LEVEL = "top_level_model_weights"
@@ -101,7 +102,7 @@ def _unchained(layer: Any) -> list[Any]:
 def _as_today(built: Built, layer: Any, values: list[Any], is_keras_1: bool) -> list[Any]:
     """Keras 1 and cuDNN laid arrays out otherwise, and Theano turns a kernel over before it applies it."""
     kind = type(layer).__name__
-    if built.keras.__name__ == "keras" or not values:
+    if is_keras_3(built.keras) or not values:
         return values
     if kind == "TimeDistributed":
         return _as_today(built, layer.layer, values, is_keras_1)

@@ -17,7 +17,7 @@ _PLAIN_CLASSES = re.compile(
 )
 _PLAIN_FUNCTIONS = re.compile(r"(tf_)?keras\.src\.(activations|ops|initializers|losses|metrics)\b")
 _PLAIN_OPS = re.compile(
-    r"tf_keras\.src\.backend$|tensorflow\.python\.(framework\.tensor_conversion|ops\.(gen_)?(array|bincount"
+    r"(tf_)?keras\.src\.backend$|tensorflow\.python\.(framework\.tensor_conversion|ops\.(gen_)?(array|bincount"
     r"|bitwise|check|clip|cond|confusion|control_flow|ctc|data_flow|embedding|functional|histogram|image|linalg"
     r"|manip|math|nn|numerics|ragged|random|rnn|signal|sort|sparse|special|spectral|stateless|string|tensor))"
 )

@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfgraft.errors import RequestError, gist
-from tfgraft.sources.keras.library import keras_2
+from tfgraft.sources.keras.library import is_keras_3, keras_2
 from tfgraft.sources.keras.names import KERAS, home
 
 
@@ -92,7 +92,7 @@ class OwnCode:
             root, members = name.partition(".")[0], context[2] if len(context) > 2 else ()
             if (sibling := path.with_name(f"{name or '_'}.py")).is_file() and name not in sys.modules:
                 return self._run_file(sibling)
-            if self._keras.__name__ == "keras" or root not in ("keras", "tensorflow"):
+            if is_keras_3(self._keras) or root not in ("keras", "tensorflow"):
                 return builtins.__import__(name, *context)
             found = _as_keras_2(name)
             return found if members else _as_keras_2(root)
@@ -122,10 +122,10 @@ def _as_keras_2(name: str) -> ModuleType:
     if not is_keras or before not in ("", ".tensorflow", ".tensorflow.python"):
         return importlib.import_module(name)
     # Layer and InputSpec once lived in `keras.engine`, and much that is private now was public.
-    for path in (f"tf_keras{rest}", f"tf_keras.src{rest}"):
+    for path in (f"{keras.__name__}{rest}", f"{keras.__name__}.src{rest}"):
         try:
             return importlib.import_module(
-                "tf_keras.layers" if rest in (".engine", ".engine.topology") else path
+                f"{keras.__name__}.layers" if rest in (".engine", ".engine.topology") else path
             )
         except ModuleNotFoundError:
             continue

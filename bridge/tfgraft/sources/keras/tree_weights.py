@@ -9,6 +9,7 @@ import h5py
 
 from tfgraft.errors import gist, some
 from tfgraft.sources.keras.build import Built
+from tfgraft.sources.keras.library import is_keras_3
 from tfgraft.sources.keras.storage import MisfitError, array_of
 
 _OLD_LAYERS = "_layer_checkpoint_dependencies"
@@ -39,7 +40,7 @@ def fill(built: Built, file: Any, assets: Path | None) -> frozenset[str]:
         def get(self, path: str) -> Any:
             return super().get(stored_path.get(path.replace("\\", "/"), path))
 
-    visited = {"visited_saveables" if built.keras.__name__ == "keras" else "visited_trackables": set[int]()}
+    visited = {"visited_saveables" if is_keras_3(built.keras) else "visited_trackables": set[int]()}
     store = Assets(str(assets), mode="r") if assets and assets.is_dir() else None
     try:
         saving._load_state(built.model, Weights(), store, "", **visited)

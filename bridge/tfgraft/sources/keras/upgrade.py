@@ -10,6 +10,7 @@ from tfgraft.errors import ModelError
 from tfgraft.sources.keras import keras_1, theano
 from tfgraft.sources.keras.keras_1 import Config
 from tfgraft.sources.keras.lambdas import Setting, StoredFunction, plain_value
+from tfgraft.sources.keras.library import is_keras_3
 from tfgraft.sources.keras.names import KERAS, is_plain, keras_classes, plain_function
 from tfgraft.sources.keras.pure_world import resize_as_keras_2_3
 from tfgraft.sources.keras.safety import CUSTOM_ADVICE
@@ -168,7 +169,7 @@ class Upgrade:
 
     def _name_module(self, layer: Config) -> None:
         """Keras 3 leaves modules out of HDF5 files. Its loader then finds no ops, and loses lists of axes."""
-        if self._keras.__name__ != "keras" or "module" in layer:
+        if not is_keras_3(self._keras) or "module" in layer:
             return
         kind, classes = layer["class_name"], self._classes(layer["class_name"])
         if kind == "Sequential":
@@ -196,7 +197,7 @@ class Upgrade:
                 config[key] = value["value"]
             elif (value is None or value is False) and key not in known:
                 del config[key]  # an option of another release, which is not in use
-        if self._keras.__name__ == "tf_keras":
+        if not is_keras_3(self._keras):
             config |= _BEFORE_THE_OPTION.get(kind, {}) | config
 
     def _find_own_code(self, item: Config) -> None:
@@ -215,7 +216,7 @@ class Upgrade:
             if key.endswith("activation") and isinstance(name, str):
                 if function := own.function(name):
                     self.objects[name] = function
-                elif name == "relu6" and self._keras.__name__ == "tf_keras":  # MobileNet's, until Keras 2.2
+                elif name == "relu6" and not is_keras_3(self._keras):  # MobileNet's, until Keras 2.2
                     self.objects[name] = partial(self._keras.activations.relu, max_value=6)
 
 

@@ -120,7 +120,7 @@ def dot(b: Builder, x: Tensor, y: Tensor) -> Tensor:
 def gather(b: Builder, x: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
     """Gathers the slices with the axes in the order [*batch, *slice], and then arranges those."""
     axes, extents = _numbers(b, "Gather"), sizes.constant("slice size")
-    if axes.operand_batching_dims:
+    if getattr(axes, "operand_batching_dims", None):  # an older TensorFlow has none
         raise CannotTranslateError("it has batching dimensions")
     starts = (
         starts.unsqueeze(-1)

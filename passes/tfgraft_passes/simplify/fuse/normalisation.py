@@ -116,9 +116,9 @@ def _fusion(
     terms, shape = _multiply_out(tensor, moments, editor, _DEPTH), moments.source.shape
     if terms is None or terms.keys() - {""} != {"rx", "mr"} or not same_dims(shape, tensor.shape):
         return None
-    gamma, beta = terms["rx"], terms.get("", np.zeros((), np.float32))
+    gamma, beta = (np.asarray(terms.get(key, 0), np.float32) for key in ("rx", ""))
     first, rank = moments.axes[0], len(shape)
-    if np.any(gamma + terms["mr"]) or moments.axes != list(range(first, rank)):
+    if np.any(terms["rx"] + terms["mr"]) or moments.axes != list(range(first, rank)):
         return None
     factors = [with_rank(value, rank) for value in (gamma, beta)]
     if is_static(shape[first:]) and all(set(value.shape[:first]) <= {1} for value in factors):
