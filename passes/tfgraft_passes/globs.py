@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from tfgraft_passes.claims import Curve
 
+# These make gates and keep a recurrent state in range, so a wildcard does not take their bounds away.
+_BOUNDED = ("sigmoid", "hard_sigmoid", "tanh", "softsign")
+
 
 def matches(name: str, glob: str) -> bool:
     """Whether the glob fits the node's whole name, or one of the scopes that it lies in."""
@@ -20,7 +23,12 @@ class ActivationRule(NamedTuple):
     kinds: tuple[str, ...]
     new: Curve
 
+    def takes(self, old: Curve) -> bool:
+        if self.kinds:
+            return old.name in self.kinds
+        return "*" not in self.glob or old.name not in _BOUNDED or self.new.name in _BOUNDED
+
 
 def activation_asked(rules: Sequence[ActivationRule], node: str, old: Curve) -> Curve | None:
-    selecting = (x for x in rules[::-1] if matches(node, x.glob) and (not x.kinds or old.name in x.kinds))
+    selecting = (x for x in rules[::-1] if matches(node, x.glob) and x.takes(old))
     return next((rule.new for rule in selecting), None)

@@ -60,9 +60,8 @@ def network(x, first=tf.nn.silu, second=tf.nn.relu):
 
 @pytest.mark.newest
 def test_every_spelling_is_recognised():
-    result = tfgraft.convert(
-        side_by_side(x for _, x in SPELT), "out.onnx", outputs="y", activation="*=linear"
-    )
+    rules = [f"{name}=linear" for name in OWN if name != "linear"]
+    result = tfgraft.convert(side_by_side(x for _, x in SPELT), "out.onnx", outputs="y", activation=rules)
 
     found = sorted((int(x.node.split("/")[0][6:]), x.before) for x in result.edits if x.kind == "activation")
     assert found == [(number, name) for number, (name, _) in enumerate(SPELT)]
@@ -181,3 +180,59 @@ def test_a_wrong_swap_is_caught(monkeypatch, kind, fault):
         monkeypatch.setattr(swap_activation, "activation_sites", one_step_early)
     with pytest.raises(tfgraft.ParityError):
         tfgraft.convert(path, "out.onnx", activation="swish=hard_swish")
+
+
+@pytest.mark.parametrize("kind", ["frozen", "saved model", "lite", "onnx"])
+def test_a_missed_swap_is_caught(monkeypatch, kind):
+    path = save(kind)
+    monkeypatch.setattr(
+        swap_activation, "activation_sites", lambda x: activation_sites.activation_sites(x)[1:]
+    )
+    with pytest.raises(tfgraft.ParityError, match=r"selects the swish at .*first"):
+        tfgraft.convert(path, "out.onnx", activation="*=relu6")
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        lambda x: 2 * x * tf.sigmoid(x),
+        lambda x: x * (x[:, ::-1] * tf.sigmoid(x)),
+        lambda x: x * tf.reshape(tf.sigmoid(tf.reshape(x, [-1])), tf.shape(x)),
+        lambda x: tf.cast(tf.nn.silu(tf.cast(x, tf.bfloat16)), tf.float32),
+    ],
+)
+def test_a_swish_that_cannot_be_swapped_is_not_left_in_silence(hidden):
+    with pytest.raises(tfgraft.ParityError, match="selects the swish at layer_1/"):
+        tfgraft.convert(side_by_side([tf.nn.silu, hidden]), "out.onnx", activation="swish=hard_swish")
+
+
+@pytest.mark.parametrize("source", ["pb", "onnx"])
+@pytest.mark.parametrize(
+    "name", ["relu", "relu6", "sigmoid", "tanh", "softplus", "elu", "hard_sigmoid", "swish"]
+)
+def test_a_part_of_another_activation_was_not_missed(name, source):
+    others = (
+        lambda x: tf.nn.relu(x) - values(8) * tf.nn.relu(-x),
+        lambda x: x[:, ::-1] * tf.sigmoid(x) * OWN[name](tf.constant(0.5)),
+    )
+    functions = [*(x for _, x in SPELT), *others]
+    path = side_by_side(
+        [lambda x, f=f, i=i: f(x @ values(8, 8, seed=i) / 3) for i, f in enumerate(functions)]
+    )
+    if source == "onnx":
+        tfgraft.convert(path, path := "in.onnx", verify=False)
+    assert tfgraft.convert(path, "out.onnx", activation=f"{name}=mish").verdict == "verified"
+
+
+def test_a_wildcard_leaves_gates_alone():
+    result = tfgraft.convert(side_by_side([tf.nn.relu, tf.sigmoid, tf.tanh]), "out.onnx", activation="*=elu")
+
+    assert_close(run_onnx("out.onnx", x=X), np.stack([tf.nn.elu(X), tf.sigmoid(X), tf.tanh(X)], 1))
+    assert {skip.node for skip in result.skipped} == {"layer_1/Sigmoid", "layer_2/Tanh"}
+
+
+def test_the_halves_of_a_crelu_are_relus():
+    path = side_by_side([lambda x: tf.concat([tf.nn.relu(x), tf.nn.relu(-x)], 1)])
+    tfgraft.convert(path, "out.onnx", activation="relu=elu")
+
+    assert_close(run_onnx("out.onnx", x=X)[:, 0], np.hstack([tf.nn.elu(X), tf.nn.elu(-X)]))

@@ -14,6 +14,7 @@ from tfgraft.graph.run import open_session
 from tfgraft.judge.activations import objection, require_asked, spell
 from tfgraft.judge.checkers.resize import RESIZE_OPS
 from tfgraft.judge.measures import Tally
+from tfgraft.judge.missed_activations import require_none_missed
 from tfgraft.judge.original.onnx_edits import OnnxEdits
 from tfgraft.judge.reference import EDITED, Reference, refuted, relative_changes
 from tfgraft.judge.rounding import CUBIC_TABLE
@@ -66,6 +67,8 @@ class OnnxReference(Reference):
             self._take(edit.node, edit.claim)
         self._runner = self._open(edits.runnable(fed={x.output for x in plan.stated}))
         self._part = cache(lambda outputs, fed: self._open(edits.runnable(outputs, fed)))
+        if recipe.activation:
+            require_none_missed(self._outline, plan, recipe)
 
     def _open(self, model: onnx.ModelProto | None) -> OnnxRunner:
         try:

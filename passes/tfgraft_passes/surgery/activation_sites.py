@@ -136,7 +136,8 @@ def _parts(sites: list[Site]) -> Iterator[Site]:
             ):
                 yield site
         for negation in (x for x in site.source.inputs if x.op == "Neg"):
-            if positive := [x for x in relus if x.source is negation.inputs[0]]:
+            is_joined = any(x.op == "Concat" for x in site.node.outputs[0].outputs)  # as in a CReLU
+            if not is_joined and (positive := [x for x in relus if x.source is negation.inputs[0]]):
                 yield from (site, *positive)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.claims import Activation, Curve
-from tfgraft_passes.globs import ActivationRule, activation_asked
+from tfgraft_passes.globs import ActivationRule, activation_asked, matches
 from tfgraft_passes.origins import helper
 from tfgraft_passes.records import Edit, PassError, Skip
 from tfgraft_passes.surgery.activation_sites import SPELLINGS, Site, activation_sites
@@ -36,8 +36,9 @@ class SwapActivation:
         for site in sites:
             name, new = site.node.name, activation_asked(self.rules, site.node.name, site.curve)
             if new is None:
-                continue
-            if str(new) == str(site.curve):
+                if any(matches(name, rule.glob) and not rule.kinds for rule in self.rules):
+                    yield Skip(name, f"a * leaves {site.curve.name} alone; select it by kind to swap it")
+            elif str(new) == str(site.curve):
                 yield Skip(name, f"it is {new} already")
             elif _is_quantised(site):
                 yield Skip(name, f"it is quantised, to a range that fits {site.curve}")

@@ -5,11 +5,13 @@ from functools import partial
 import numpy as np
 
 from tfgraft.graph import kinds
-from tfgraft.graph.signature import dtype_of
+from tfgraft.graph.signature import dtype_of, output_dtypes
 from tfgraft.judge.activations import add_op, objection, require_asked, spell
 from tfgraft.judge.checkers.audit import Audit, Probe
 from tfgraft.judge.checkers.pointwise import Region
+from tfgraft.judge.missed_activations import require_none_missed
 from tfgraft.judge.original.intended import Site
+from tfgraft.judge.original.outline import outline_of
 from tfgraft.judge.reference import refuted
 from tfgraft_passes.claims import Activation
 
@@ -37,3 +39,14 @@ def swap(audit: Audit, node: str, claim: Activation) -> None:
     scope, [source] = scopes.home(claim.output), region.local_names.values()
     site, dtype = Site(scope, claim.output, beside=source), dtype_of(scope, claim.output)
     site.become("Identity", spell(claim.after, partial(add_op, site, dtype), source), T=dtype)
+
+
+def check_sites(audit: Audit) -> None:
+    if audit.recipe.activation:
+        model = audit.model
+        needed = model.graph.part([*model.inputs.values(), *model.outputs.values()])
+        live = {x.name for x in audit.live(model) if any(y.is_floating for y in output_dtypes(x))}
+        left_out = {node.name for node in needed.walk()} - live
+        require_none_missed(
+            outline_of(needed, model.inputs, lambda _: None), audit.plan, audit.recipe, left_out
+        )

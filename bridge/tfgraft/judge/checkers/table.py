@@ -21,6 +21,7 @@ def take_claims(audit: Audit) -> dict[str, str]:
     settle_selects(audit.model, audit.evaluate)
     variables.check_batch_size_is_unread(audit)
     resize.check_sites(audit)
+    activation.check_sites(audit)
     return noise.check_what_stays(audit)
 
 

@@ -13,6 +13,7 @@ from tfgraft.judge.activations import objection, require_asked, spell
 from tfgraft.judge.checkers.resize import mode_asked
 from tfgraft.judge.lite import edits
 from tfgraft.judge.lite.outline import grid_of, outline_of, real, skeleton, tensorflow_op
+from tfgraft.judge.missed_activations import require_none_missed
 from tfgraft.judge.original.batches import BakedBatch
 from tfgraft.judge.original.hints import hint_for
 from tfgraft.judge.original.lite.program import Program
@@ -72,6 +73,9 @@ class LiteReference(Reference):
             self._number, {*self._inputs.values(), *self._pins}, self._outputs.values()
         )
         self._check_resizes()
+        if recipe.activation:
+            whole = {node_of(self._name(i)) for i, x in enumerate(self._tensors) if type_name(x) != "float32"}
+            require_none_missed(self._outline, plan, recipe, left_out=whole)
         for operator in self._operators:
             if "DIRECTIONAL_SEQUENCE" in stored.kind(operator):
                 self.assumed.append(Skip(node_of(self._name(operator.outputs[0])), _RESET))
