@@ -25,7 +25,7 @@ from tfgraft.operate.surgery import bounds_by_axis, operate, require_noise_kept
 from tfgraft.overview.onnx import onnx_steps
 from tfgraft.overview.tensorflow import tensorflow_steps
 from tfgraft.plan import Plan
-from tfgraft.precision.reduce import reduce_precision, verify_reduced
+from tfgraft.precision.reduce import reduce_precision, require_reducible, verify_reduced
 from tfgraft.prepare.prepare import prepare
 from tfgraft.questions import complete_choices
 from tfgraft.report.outcome import deliver_result, reporting_failure
@@ -130,6 +130,8 @@ def convert(job: Job) -> Result:
         job.progress("Simplifying")
         with pass_errors():
             simplify(graph := draft.graph)
+        if is_reduced:
+            require_reducible(graph, job)
         result.inputs, result.outputs = [*map(port_of, graph.inputs)], [*map(port_of, graph.outputs)]
         written = save_onnx(graph, onnx, draft.metadata | write_record(recipe, result.edits))
         loops = has_loops(graph)

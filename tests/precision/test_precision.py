@@ -234,7 +234,7 @@ def test_a_quantised_model_is_not_rounded_again():
     reduce(classifier(), DATA, precision="int8")
     Path("m.onnx").rename("quantised.onnx")
     with pytest.raises(RequestError, match="quantised already"):
-        reduce("quantised.onnx", DATA, precision="int8")
+        reduce("quantised.onnx", None, precision="int8")
 
 
 @pytest.mark.parametrize(

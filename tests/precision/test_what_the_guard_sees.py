@@ -148,3 +148,22 @@ def test_both_halves_get_each_class_however_much_data_there_is():
     for half in deal([Case(sample, {"y": np.zeros(10_000)})], by_rows=True):
         rows = np.concatenate([case.sample.feeds["x"] for case in half])
         assert (len(rows), rows.sum()) == (2048, 2)
+
+
+@pytest.mark.parametrize(
+    "want",
+    [
+        RNG.uniform(50, 600, (300, 4)),  # a box in pixels
+        RNG.uniform(0.1, 0.9, (300, 2)),  # a point
+        normal(300, 4) * [300, 300, 0.1, 0.1],
+        np.hstack([RNG.uniform(0, 640, (300, 4)), RNG.random((300, 81))]),  # a detector's raw rows
+    ],
+)
+def test_coordinates_are_not_taken_for_logits(want):
+    want[:30, 1] = want[:30, 0] * 1.01  # a swap of the largest two is no change of class
+    swapped, wild = want.copy(), want.copy()
+    swapped[:30, 0] *= 1.02
+    wild[0, 0] += np.ptp(want) / 5
+
+    assert not faults(swapped, want)
+    assert "max_abs" in faults(wild, want)

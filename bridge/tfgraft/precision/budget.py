@@ -22,6 +22,8 @@ SHARE_OF_RANGE = 0.1  # for any other number: a tenth of the span of its values
 COLUMN_ERROR = 0.15  # a column keeps 98% of its variance
 # In a long vector the columns work together, so one may be worse as long as it is not lost.
 IN_A_VECTOR = {"cosine": COSINE, "column_error": 0.5, "mean_column_error": 0.2}
+_SPREADS_APART = 20  # columns whose deviations differ so much have different units
+_NEAR_ZERO = 0.05  # of a row's largest value
 _ENOUGH_DECISIONS = 100  # with fewer, one that changes already breaks AGREEMENT
 
 
@@ -75,7 +77,7 @@ def _output(name: str, values: Sequence[Array], is_generated: bool) -> Output:
             # Agreement says little about a few samples, or about samples of one class.
             is_telling = len(table) >= _ENOUGH_DECISIONS and has_winners and not is_generated
             return replace(output, budget=decisions | ({} if is_telling else {"cosine": COSINE}))
-        if has_winners and _lead_clearly(table) and not is_image(largest):
+        if has_winners and _are_logits(table) and not is_image(largest):
             # Most logits of many belong to classes that are far behind, where only a lost one matters.
             return replace(
                 output, budget=decisions | {x: columns[x] for x in columns if x != "mean_column_error"}
@@ -88,11 +90,14 @@ def _output(name: str, values: Sequence[Array], is_generated: bool) -> Output:
     return replace(output, budget={"max_abs": SHARE_OF_RANGE * spread} | columns)
 
 
-def _lead_clearly(table: Array) -> bool:
-    """Unlike an embedding or a regression, logits have a clear winner."""
+def _are_logits(table: Array) -> bool:
+    """Logits have a clear winner, unlike an embedding. Unlike coordinates, they share a unit and reach down to 0."""
     second, first = np.partition(table, -2, axis=-1)[:, -2:].T
     with np.errstate(invalid="ignore"):
-        return bool(np.median(first - second - table.std(-1) / 2) > 0)
+        has_lead = np.median(first - second - table.std(-1) / 2) > 0
+        spreads = np.sort(table.std(0)[np.ptp(table, axis=0) > 0])
+        has_one_unit = spreads.size and spreads[-1] < _SPREADS_APART * spreads[len(spreads) // 4]
+        return bool(has_lead and has_one_unit and np.median(table.min(-1) - _NEAR_ZERO * first.clip(0)) <= 0)
 
 
 def _with_scores(output: Output, others: Sequence[Output], answers: Sequence[Values]) -> Output:

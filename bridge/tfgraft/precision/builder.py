@@ -12,7 +12,7 @@ from tfgraft.request.progress import Progress
 from tfgraft.runtimes.arrays import Values
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.shapes.infer import Inference
-from tfgraft_passes.targets.precision.layers import float_bytes, matrices_of, outermost, quantised_bytes
+from tfgraft_passes.targets.precision.layers import float_bytes, matrices_of, outermost
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Builder(ABC):
         self.sizes = {
             x: sum(w.values.nbytes for w in matrices_of(y).values()) for x, y in self._layers.items()
         }
-        self.float_bytes, self.quantised_bytes = float_bytes(self._graph), quantised_bytes(self._graph)
+        self.float_bytes = float_bytes(self._graph)
         # With no data, nothing is known of the numbers that the first layers meet.
         self._blind = outermost(self._graph, is_from_inputs=True) if is_generated else set()
         # The layers whose arithmetic can be reduced; known after `calibrate`.

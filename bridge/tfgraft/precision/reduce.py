@@ -11,6 +11,8 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+import onnx_graphsurgeon as gs
+
 from tfgraft.errors import ParityError, RequestError, each, quoted, some
 from tfgraft.files.onnx_file import save_onnx
 from tfgraft.judge.judge import Judge
@@ -21,6 +23,7 @@ from tfgraft.precision.half_builder import HalfBuilder
 from tfgraft.precision.halves import Case, leading
 from tfgraft.precision.int8_builder import Arithmetic, Int8Builder
 from tfgraft.precision.search import MOST_IN_FLOAT, search
+from tfgraft.request.job import Job
 from tfgraft.results import Check, PrecisionResult
 from tfgraft.targets.target import Target
 from tfgraft_passes.targets.precision.layers import float_bytes, quantised_bytes
@@ -30,6 +33,23 @@ _ROWS_FOR_MEANS = 64  # where no range is fixed, the data only corrects biases a
 _PROBED_ROWS = 128  # for all layers together, which makes ranking cost about one trial
 _LARGEST_SHARE = 0.8  # of the size of the weights; layers that share a kernel may each need their own
 _ASK_FOR_DATA = "Generated samples may be unlike the model's real inputs, so give some with --data."
+
+
+def require_reducible(graph: gs.Graph, job: Job) -> None:
+    """What is wrong with the model comes first, so that nobody gathers data in vain."""
+    precision, floats = job.recipe.precision, float_bytes(graph)
+    if 4 * quantised_bytes(graph) > floats:  # most of the weights, by their number
+        raise RequestError(
+            f"The model's weights are quantised already, and {precision} would round them a second time. "
+            "Drop --precision to keep them as they are, or start from the float model."
+        )
+    if not floats:
+        raise RequestError(f"The model has no float32 weights to store as {precision}. Drop --precision.")
+    if precision == "int8" and not job.recipe.weights_only and job.data is None:
+        raise RequestError(
+            "int8 sets the range of each activation from real inputs, and random ones give wrong ranges. "
+            "Pass --data. Or add --weights-only, or use --precision int8-dynamic; these need no data."
+        )
 
 
 def reduce_precision(
@@ -76,13 +96,6 @@ def _builder(judge: Judge, guard: Guard, onnx: Path, weights_only: bool, is_symm
         arithmetic: Arithmetic = "float" if weights_only else static if precision == "int8" else "dynamic"
         per_channel = judge.job.recipe.opset >= 13  # before that, DequantizeLinear takes one scale
         builder = Int8Builder(onnx, guard.is_generated, progress, arithmetic, per_channel)
-    if 4 * builder.quantised_bytes > builder.float_bytes:  # most of the weights, by their number
-        raise RequestError(
-            f"The model's weights are quantised already, and {precision} would round them a second time. "
-            "Drop --precision to keep them as they are, or start from the float model."
-        )
-    if not builder.sizes:
-        raise RequestError(f"The model has no float32 weights to store as {precision}. Drop --precision.")
     # Nothing is fitted to the rows that fp16 sees: they show which tensors would overflow.
     cases = guard.calibration + guard.held_out if precision == "fp16" else _calibration(guard, builder)
     probes = leading(cases, max(1, _PROBED_ROWS // len(builder.sizes)), guard.by_rows)

@@ -42,8 +42,3 @@ def check_options(command: str, job: Job) -> None:
         raise RequestError("int8-dynamic is a kind of arithmetic. For weights alone, use --precision int8.")
     elif not recipe.verify:
         raise RequestError("The accuracy guard compares with TensorFlow. Drop --no-verify or --precision.")
-    elif recipe.precision == "int8" and not recipe.weights_only and not has_data:
-        raise RequestError(
-            "int8 sets the range of each activation from real inputs, and random ones give wrong ranges. "
-            "Pass --data. Or add --weights-only, or use --precision int8-dynamic; these need no data."
-        )
