@@ -52,14 +52,19 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
     yield from _block("Edits", _edits(result.edits, is_brief))
     left = [f"{skip.node}: {skip.reason}" for skip in result.skipped]
     yield from _block("Left", _first(left, is_brief))
+    edited = {edit.node for edit in result.edits}  # other inner names mean little to a user
     for check in (check for check in result.checks if check.passed):
         count = f"{check.samples} {check.data} sample{'s' * (check.samples != 1)}"
         stage = ", before its precision was reduced," if result.precision else ""
         lines = [f"{check.file}{stage} in {check.runtime} against {check.against}; {count}"]
-        for output in check.outputs:
+        inner = [x for x in check.outputs if x.internal and is_brief and x.name not in edited]
+        for output in (x for x in check.outputs if x not in inner):
             measures = ", ".join(" ".join(pair) for pair in measures_of(output) if not output.internal)
             line = f"  {'inner ' * output.internal}{output.name}: {against_tolerance(output)}"
             lines.append(f"{line} ({measures})" if measures else line)
+        if inner:
+            worst, tensors = max(inner, key=lambda x: x.worst), f"{len(inner)} tensor{'s' * (len(inner) > 1)}"
+            lines.append(f"  {tensors} inside the model: {against_tolerance(worst)}")
         counts, missed = coverage_lines(check.coverage)
         lines += [f"  {line}" for line in (*counts, *_first(missed, is_brief))]
         # A run can fail after one of its checks has passed, as for another target or a reduced file.
