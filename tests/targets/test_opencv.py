@@ -171,6 +171,12 @@ def test_a_fault_of_opencv_is_refused_by_node(tmp_path, monkeypatch, fault, word
     assert not caught.value.choices and not (tmp_path / "m.onnx").exists()
 
 
+def test_a_fault_on_a_constant_output_is_refused_too(tmp_path, monkeypatch):
+    with_faulty_opencv(tmp_path, monkeypatch, "'Identity' in ops", "1 / 0")
+    with pytest.raises(tfgraft.UnsupportedError, match="does not depend on the inputs' values"):
+        tfgraft.convert(traced(tf.shape, normal(2, 3), free=()), tmp_path / "m.onnx", targets="opencv")
+
+
 def test_fixed_sizes_are_offered_where_they_help(tmp_path, monkeypatch):
     with_faulty_opencv(tmp_path, monkeypatch, "'Shape' in ops", "1 / 0")
     model = traced(lambda x: x / tf.cast(tf.shape(x)[1], tf.float32), normal(2, 3), free=(0, 1))

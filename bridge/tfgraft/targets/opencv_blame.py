@@ -75,8 +75,8 @@ def first_obstacle(
     process: Process, file: Path, feeds: Values, seconds: float, *earlier: Values
 ) -> Obstacle | None:
     """Bisects for a node that fails although all that it depends on is right."""
-    rows = OnnxRunner(file, seconds).trace(feeds)
-    wanted, parts = {row.tensor: row.value for row in rows}, Parts(process, file, seconds)
+    rows = (runner := OnnxRunner(file, seconds)).trace(feeds)
+    wanted, parts = runner.run(feeds) | {row.tensor: row.value for row in rows}, Parts(process, file, seconds)
     origins = {row.node: row.node_origin or row.node for row in rows}
     makers = {x.name: node for node in parts.nodes for x in node.outputs if x.name in parts.data}
 
@@ -97,7 +97,14 @@ def first_obstacle(
         return found
 
     results = [x.name for x in parts.graph.outputs if x.name in makers]
+    fixed = [x for x in parts.graph.outputs if x.name not in makers and x.inputs]
     if not (reason := problem(results)):
+        if fixed and (reason := problem([x.name for x in fixed] + results)):
+            node, why = (
+                fixed[0].inputs[0],
+                f"{fixed[0].name} does not depend on the inputs' values, and {reason}",
+            )
+            return Obstacle(origins.get(node.name, node.name), node.op, why)
         return None
     suspects = [node for node in parts.nodes if any(x.name in makers for x in node.outputs)]
     culprit = suspects[-1]
