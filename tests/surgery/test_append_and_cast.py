@@ -201,3 +201,15 @@ def test_a_wrong_cast_is_caught(graph, monkeypatch):
     monkeypatch.setattr(CastPort, "__call__", through_a_byte)
     with pytest.raises(tfgraft.ParityError):
         convert("embedded", cast={"ids": "int32"})
+
+
+def test_the_rows_of_a_batch_are_mixed_only_on_request():
+    with old_graph() as graph:
+        tf.squeeze(dense(v1.placeholder(tf.float32, [None, 8], "x"), 1), 1, name="y")
+    save_frozen(graph)
+    with pytest.raises(tfgraft.RequestError, match="would mix the rows"):
+        convert(append="softmax")
+    convert(append="softmax@0")
+
+    x = values(5, 8)
+    assert_close(run_all("out.onnx", x)[0], tf.nn.softmax(run_graph(graph, x=x)).numpy())

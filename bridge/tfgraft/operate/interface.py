@@ -61,6 +61,15 @@ def _axis(draft: Draft, spec: AppendSpec, name: str) -> int:
     if spec.axis is not None:
         return spec.axis
     shape = next(x.shape for x in draft.graph.outputs if x.name == name)
+    batches = [
+        x.shape[0] for x in draft.graph.inputs if len(x.shape or ()) > 1 and isinstance(x.shape[0], str)
+    ]
+    if spec.op != "sigmoid" and len(shape or ()) == 1 and shape[0] in batches:
+        across = quoted("--append", spec._replace(axis=0))
+        raise RequestError(
+            f"{name} has one value for each row of the batch, so --append {spec} would mix the rows. For one "
+            f"logit, use --append sigmoid. To work across the rows, give {across}."
+        )
     if isinstance(draft.plan.original, OnnxFile) and spec.op != "sigmoid" and len(shape or ()) > 3:
         first, last = (quoted("--append", spec._replace(axis=axis)) for axis in (1, -1))
         raise RequestError(
