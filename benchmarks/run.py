@@ -13,7 +13,7 @@ from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from benchmarks import goals, peers, precision
+from benchmarks import goals, peers
 from benchmarks.table import print_table
 
 _RUN = (*goals.LARGE, "EfficientNetB0", "MobileNetV3Large", "lstm")
@@ -23,7 +23,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("tables", nargs="+", choices=("goals", "runtime", "precision"))
+    parser.add_argument("tables", nargs="+", choices=("goals", "runtime"))
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         contest = cache(lambda model, file_format: peers.Contest(model, file_format, scratch))
@@ -38,7 +38,6 @@ def main() -> None:
                 peers.RUNTIME,
                 lambda: peers.runtime_rows([contest(model, "saved_model") for model in _RUN]),
             ),
-            "precision": ("Precision", precision.PRECISION, lambda: precision.precision_rows(scratch)),
         }
         for table in parser.parse_args().tables:
             title, header, rows = tables[table]

@@ -1,5 +1,6 @@
 """A fault in any reader, or in any change to a graph, ends in exit 1: the judge shares none of that code."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -326,3 +327,20 @@ def test_a_large_model_is_loaded_once_at_a_time_and_still_judged(parts_load, mon
     assert tfgraft.convert(save_frozen(graph), "m.onnx").verdict == "verified"
     with pytest.raises(tfgraft.ParityError):
         tfgraft.convert(save_frozen(graph), "m.onnx", passes=[swap_op])
+
+
+@pytest.mark.parametrize("differs", [False, True])
+def test_a_keras_model_s_graph_takes_over_only_if_it_gives_what_a_call_does(differs):
+    calls = []
+
+    class Counted(keras.layers.Layer):
+        def call(self, x):
+            calls.append(tf.executing_eagerly())
+            return 2 * x if differs and sum(calls) >= 8 and calls[-1] else x
+
+    model = keras.Sequential([keras.Input([4]), keras.layers.Dense(4), Counted()])
+    data = list(np.random.default_rng(0).normal(size=(30, 2, 4)).astype("f4"))
+
+    with pytest.raises(tfgraft.ParityError) if differs else nullcontext():
+        tfgraft.convert(model, "m.onnx", data=data)
+    assert (sum(calls) >= 30) == differs

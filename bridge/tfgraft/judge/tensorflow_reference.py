@@ -1,5 +1,6 @@
 """TensorFlow, running the user's model with the claims that stand."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, cached_property, partial
@@ -12,6 +13,7 @@ from tfgraft.graph.ir import Graph, Node, node_of
 from tfgraft.graph.signature import dtype_of
 from tfgraft.judge.checkers.audit import Audit
 from tfgraft.judge.checkers.table import take_claims
+from tfgraft.judge.measures import Tally
 from tfgraft.judge.original.batches import BakedBatch
 from tfgraft.judge.original.cpu import widen
 from tfgraft.judge.original.hints import hint_for
@@ -43,6 +45,9 @@ _ROUNDING = kinds.named(
     "RFFT FFT Cholesky MatrixInverse MatrixSolve MatrixDeterminant ScaleAndTranslate CropAndResize"
 ).union(kinds.LAYERS, kinds.FUSED_BATCH_NORMS, kinds.RESIZES)
 _LARGE = 2**24  # weights
+# A call of a Keras model is many times slower than its graph, which can differ from it only through the inputs'
+# shapes. After so many calls at one shape, the graph goes on if it is within this share of the tolerance.
+_CALLS, _ALIKE = 8, 0.1
 _WATCHED = "\0"  # no output's name starts so
 
 
@@ -142,6 +147,7 @@ class TensorFlowReference(Reference):
         self.assumed += twins
         self._whole: Run | None = None
         self._whole_open, self._is_as_stored = stack.enter_context(ExitStack()), not (is_edited or twins)
+        self._calls, self._is_traced_alike = Counter[object](), dict[object, bool]()
         self._open_whole()
 
     def _open_whole(self) -> None:
@@ -172,8 +178,14 @@ class TensorFlowReference(Reference):
         with suppress(RunError):
             if self._whole:
                 by_tensor = {port.tensor: feeds[name] for name, port in plan.inputs.items()}
+                if self._is_traced_alike.get(shapes := tuple(x.shape for x in by_tensor.values())):
+                    return self._loaded.run(feeds)
                 results = self._whole(list(plan.outputs.values()), by_tensor)
-                return dict(zip(plan.outputs, results, strict=True))
+                answers = dict(zip(plan.outputs, results, strict=True))
+                self._calls[shapes] += isinstance(self._original, TracedFunction)
+                if self._calls[shapes] == _CALLS:
+                    self._is_traced_alike[shapes] = self._graph_gives(answers, feeds)
+                return answers
         values = self._batches.recall(feeds) or self._batches.run(self._loaded.run, feeds)
         self._whole = None
         if not self._is_confirmed:
@@ -183,6 +195,13 @@ class TensorFlowReference(Reference):
                 raise ParityError(f"The edits could not be checked. {error}") from error
             self._is_confirmed = True
         return values
+
+    def _graph_gives(self, answers: Values, feeds: Mapping[str, Array]) -> bool:
+        try:
+            values = self._loaded.run(feeds)
+        except (ParityError, RunError):
+            return False
+        return all(Tally(name).add(values[name], x) < _ALIKE for name, x in answers.items())
 
     def run_together(self, samples: list[Values]) -> None:
         self._batches.share(self._loaded.run, samples)
