@@ -7,6 +7,7 @@ python bootstrap.py --oldest pytest    # in `.venv-oldest`, with the oldest supp
 
 import hashlib
 import os
+import signal
 import subprocess
 import sys
 import venv
@@ -38,4 +39,5 @@ if __name__ == "__main__":
     install()
     if COMMAND:
         path = f"{TOOLS}{os.pathsep}{os.environ['PATH']}"
+        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the command to handle
         sys.exit(subprocess.call([TOOLS / COMMAND[0], *COMMAND[1:]], env={**os.environ, "PATH": path}))

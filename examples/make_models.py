@@ -4,6 +4,7 @@ python examples/make_models.py FOLDER
 """
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -57,6 +58,7 @@ def tagger(folder):
     with v1.Session() as session:
         session.run(v1.global_variables_initializer())
         outputs = {"tags": tf.nn.softmax(x @ weights(8, 3))}
+        shutil.rmtree(folder / "tagger", ignore_errors=True)  # simple_save replaces nothing
         v1.saved_model.simple_save(session, str(folder / "tagger"), {"tokens": tokens}, outputs)
 
 

@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 
 import tfgraft
+from tfgraft.judge.measures import Tally
 from tfgraft.judge.ranked import in_order_of
 from tfgraft.report.terminal import summary
 from tfgraft.results import to_json
@@ -252,3 +253,10 @@ def test_a_squash_of_huge_values_is_excused_their_rounding_and_no_more():
         )
 
     failure(network(0.0), network(0.1), spec, data=data)
+
+
+def test_quantised_scores_are_measured_in_steps_and_by_their_best_class():
+    tally = Tally("scores")
+    tally.add(np.uint8([[0, 250], [7, 7], [9, 3]]), np.uint8([[3, 250], [6, 7], [3, 4]]), "abc")
+
+    assert (tally.measures["max_abs"], tally.measures["same_best"]) == (6, 2 / 3)

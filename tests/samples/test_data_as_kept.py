@@ -10,6 +10,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+import tfgraft
+from old_graphs import old_graph, save_frozen, v1
 from tfgraft import RequestError
 from tfgraft.request.recipe import Recipe
 from tfgraft.results import Port
@@ -271,3 +273,16 @@ def test_array_names_have_no_prefixes():
 
     with pytest.raises(RequestError, match="It holds in:x, out:y"):
         fed("a.npz", (None, 2))
+
+
+def test_images_for_a_model_with_more_inputs_name_those_to_pin():
+    with old_graph() as graph:
+        least = v1.placeholder(tf.float32, [], "least")
+        tf.maximum(v1.placeholder(tf.float32, [1, 2, 2, 1], "image"), least, "y")
+    save_images("photos/a.png")
+
+    with pytest.raises(tfgraft.RequestError, match="Pin least with --set"):
+        tfgraft.convert(save_frozen(graph), "m.onnx", data="photos")
+    assert (
+        tfgraft.convert(save_frozen(graph), "m.onnx", data="photos", set={"least": -1}).verdict == "verified"
+    )

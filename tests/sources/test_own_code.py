@@ -178,3 +178,18 @@ def test_an_own_layer_is_not_taken_for_the_one_of_its_name_in_keras():
     tf_keras.Sequential([tf_keras.Input((8,)), LayerNormalization()]).save("model.h5")
 
     assert_refused("model.h5", "its own LayerNormalization")
+
+
+def test_a_module_of_a_package_may_take_its_functions_from_another(monkeypatch):
+    (package := Path("own_net")).mkdir()
+    (package / "__init__.py").touch()
+    (package / "maths.py").write_text("def squash(x):\n    return x * x\n")
+    (package / "blocks.py").write_text("from .maths import squash\n")
+    squash = runpy.run_path("own_net/maths.py")["squash"]
+    model = tf_keras.Sequential([tf_keras.layers.Dense(3, squash, input_shape=[8])])
+    model.save("m.h5")
+
+    with pytest.raises(tfgraft.ModelError, match="It is not in own_net"):
+        tfgraft.convert("m.h5", "m.onnx", imports=["own_net"])
+    [port] = tfgraft.convert("m.h5", "m.onnx", imports=["own_net.blocks"]).inputs
+    assert_close(run_onnx("m.onnx", {port.name: X}), model.predict(X, verbose=0))

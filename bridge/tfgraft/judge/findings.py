@@ -16,6 +16,7 @@ _MEASURES = {
     "cosine": "cosine",
     "psnr": "PSNR",
     "top1": "top-1 agreement",
+    "same_best": "top-1 agreement",
     "top5": "top-5 agreement",
     "pixel_agreement": "pixel agreement",
     "agreement": "agreement",
@@ -84,6 +85,11 @@ def explain_failure(result: Result, recipe: "Recipe") -> list[str]:
     for edit in result.edits:
         if isinstance(edit.claim, BatchSize):
             lines.append(f"The graph was built for a batch of {edit.claim.size}; --input can bind that.")
+    generated = (x for check in result.checks if check.data == "generated" for x in check.outputs)
+    if any((output.problem or "").startswith("shape") for output in generated):
+        lines.append(
+            "If the model picks rows by their scores, random inputs may hold ties. Try real ones with --data."
+        )
     if result.first_divergence:
         lines.append(str(result.first_divergence))
         if recipe.save_failing:

@@ -122,6 +122,7 @@ class Tally:
         if problem := mismatch(got, want):
             self.problem, self.worst = self.problem or f"{problem} on {names[0]}", math.inf
             return math.inf
+        is_quantised = want.dtype.name in ("int8", "uint8", "int16")
         got, want = comparable(got), comparable(want)
         error = errors(got, want)
         ratio = ratios(error, tolerances(want, self.rtol, self.atol, columns) + slack)
@@ -146,6 +147,8 @@ class Tally:
             self._add_floats(got, want, error)
         elif want.size:
             self._share("pixel_agreement" if want.ndim >= 3 else "agreement", got == want)
+            if is_quantised:
+                self._add_steps(got, want)
         if want.size and want.dtype.kind in "fiu":
             self._add_classes(got, want, labels)
         return worst
@@ -165,6 +168,13 @@ class Tally:
             squared = float(np.mean(np.abs(a - b) ** 2))
             peak = float(np.ptp(b.real)) or scale
             self._extreme("psnr", 10 * math.log10(peak**2 / squared) if squared else math.inf, min)
+
+    def _add_steps(self, got: Array, want: Array) -> None:
+        """Small integers mostly stand for real numbers, so it matters by how much they differ."""
+        if steps := int(np.abs(got.astype("i4") - want).max()):
+            self._extreme("max_abs", steps, max)
+        if want.ndim == 2 and want.shape[1] > 1:
+            self._share("same_best", np.take_along_axis(got, want.argmax(1)[:, None], 1)[:, 0] == got.max(1))
 
     def _add_classes(self, got: Array, want: Array, labels: Array | None) -> None:
         classes = None

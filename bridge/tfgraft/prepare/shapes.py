@@ -26,8 +26,9 @@ def settle_shapes(
 ) -> None:
     """The inputs in `piped` came from a pipeline, and get a free batch unless a shape was asked for."""
     stored: Shapes = {}
+    unnamed = data_ranks.get("") if len(done.inputs) == 1 else None
     for name in done.inputs:
-        rank = len(asked[name]) if name in asked else data_ranks.get(name, data_ranks.get(""))
+        rank = len(asked[name]) if name in asked else data_ranks.get(name, unnamed)
         stored[name] = _stored_shape(done, name, rank, name in asked)
         _set(done, {name: stored[name]})
     free = [name for name, shape in stored.items() if shape[:1] == (None,)]

@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from tfgraft.errors import RequestError, quoted
+from tfgraft.errors import RequestError, quoted, some
 from tfgraft.request.recipe import Pixels, Recipe
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array
@@ -20,9 +20,12 @@ _DEEP_COLOUR = re.compile(r"(RGB[AX]?|LA);16[BLN]|'RGB', 65535")
 
 
 def image_port(ports: Sequence[Port]) -> Port:
-    if len(ports) != 1 or ports[0].shape is None or len(ports[0].shape) not in (3, 4):
-        raise RequestError("Images fit only a model with one image input. Give the samples as an .npz file.")
-    return ports[0]
+    fitting = [port for port in ports if len(port.shape or ()) in (3, 4)]
+    if len(ports) == len(fitting) == 1:
+        return ports[0]
+    others = [port.name for port in ports if port not in fitting[:1]]
+    pin = f"Pin {some(others)} with --set NAME=VALUE, or give" if len(fitting) == 1 else "Give"
+    raise RequestError(f"Images fit only a model with one image input. {pin} the samples as an .npz file.")
 
 
 def apply_pixels(image: Array, pixels: Pixels) -> Array:

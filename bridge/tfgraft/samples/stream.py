@@ -110,7 +110,8 @@ def _typed(where: str, port: Port, value: Array) -> Array:
         if dtype.kind not in "iub" or np.array_equal(cast, value):
             return cast
     raise RequestError(
-        f"{where}: {port.name} holds {value.dtype} values that do not fit the model's {port.dtype}. Convert them."
+        f"{where}: {port.name} holds {value.dtype} values that do not fit the model's {port.dtype}. "
+        "Convert them as your application does, and give them as a .npy file."
     )
 
 

@@ -77,7 +77,7 @@ def _head(path: Path) -> bytes:
 
 def _only_model_in(folder: Path, shown: Path | None) -> Located:
     entries = visible_entries(folder)
-    models = [path for path in entries if path.suffix in MODEL_SUFFIXES]
+    models = [path for path in entries if path.suffix in MODEL_SUFFIXES or path.name == "saved_model"]
     models = models or [path for path in entries if path.is_dir() and not path.is_symlink()]
     if len(models) == 1:
         return locate(models[0], shown)

@@ -1,14 +1,14 @@
 """Builds a model from its config, with the Keras generation that wrote it and without running its code."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from tfgraft.errors import ModelError, TfgraftError, gist
+from tfgraft.errors import ModelError, TfgraftError, gist, some
 from tfgraft.request.job import Job
 from tfgraft.sources.keras.files import Architecture
 from tfgraft.sources.keras.lambdas import Setting
@@ -44,7 +44,7 @@ class Built:
 def build_model(architecture: Architecture, stored: int, job: Job) -> Built:
     """`stored` is how many numbers the weights' files hold, which bounds what the config may allocate."""
     path, trust_code = architecture.path, job.recipe.trust_code
-    with _blaming_an_old_keras(architecture):
+    with _with_likely_causes(architecture, job.recipe.imports):
         config = json.loads(json.dumps(architecture.config))  # it is edited here, and by Keras
         writer = _writer(architecture)
         keras = keras_3() if writer.release >= (3,) else keras_2()
@@ -69,11 +69,15 @@ def build_model(architecture: Architecture, stored: int, job: Job) -> Built:
 
 
 @contextmanager
-def _blaming_an_old_keras(architecture: Architecture) -> Iterator[None]:
+def _with_likely_causes(architecture: Architecture, imports: Sequence[str]) -> Iterator[None]:
     try:
         with keras_errors(architecture.path):
             yield
     except ModelError as error:
+        if imports and CUSTOM_ADVICE in str(error):
+            error.args += (
+                f"It is not in {some(imports)}. Importing a package may not import its modules, so name each one.",
+            )
         written = Writer(architecture.version or "2")
         if (installed := Writer(version("keras"))).release[:1] == (
             3,

@@ -25,6 +25,8 @@ class OwnCode:
         self.modules: dict[str, ModuleType] = {}
         self.names: dict[str, Any] = {}
         named = [self._import(target) for target in imports]
+        # A module within a package may take its functions from another one there.
+        self._packages = {x.__name__.partition(".")[0] for x in named if "." in x.__name__}
         packages = tuple(f"{module.__name__}." for module in named if hasattr(module, "__path__"))
         self.modules |= {name: x for name, x in sys.modules.copy().items() if f"{name}.".startswith(packages)}
         for module in self.modules.values():
@@ -38,7 +40,8 @@ class OwnCode:
 
     def defines(self, thing: Any) -> bool:
         is_given = any(thing is other for other in self._given.values())
-        return is_given or (callable(thing) and home(thing) in self.modules)
+        is_ours = home(thing) in self.modules or home(thing).partition(".")[0] in self._packages
+        return is_given or (callable(thing) and is_ours)
 
     def function(self, name: str) -> Any:
         """The own class or function that a file means by `name` or by `package>name`, or None."""
