@@ -23,6 +23,7 @@ _STYLES = ("normal", "0..255", "0..1", "small", "wide", "ones")
 _SIZES = (32, 16, 64, 8, 4, 3, 2, 1, 96, 128, 224, 256, 299, 384, 512, 1024, 4096, 16000)
 _MOST_ELEMENTS = 2**20
 _LONGER = 8  # times the first size, for a model that has no answer at that one
+_SHORT = 3  # the largest count, for a model that has no answer for one as large as its input
 # A hash treats each range of lengths in its own way.
 _LONG_WORDS = [(b"the cat sat on a mat, " * 7)[:length] for length in (21, 43, 153)]
 _WORDS = np.array(
@@ -51,6 +52,7 @@ class Generator:
         self._accepted: list[tuple[str, Sizes]] = []
         self._planned: dict[str, Values] = {}
         self._failures: list[ModelError] = []
+        self._has_short_counts = False
         self.notes: list[str] = []
 
     def make(self, style: str, sizes: Sizes) -> Values:
@@ -117,6 +119,7 @@ class Generator:
     def _integers(self, port: Port, shape: list[int], style: str, steps: int, hint: Hint) -> Array:
         random = self._random
         if len(shape) < 2 and (hint.is_length or len(self.ports) > 1) and style != "small":
+            steps = min(steps, _SHORT) if self._has_short_counts else steps
             lengths = np.array(random.integers(1, steps + 1, shape))
             lengths.flat[:1] = steps - len(self._accepted) % 2 * (steps // 3)
             return lengths
@@ -189,6 +192,13 @@ class Generator:
                 f"No generated input was accepted, so a match cannot be shown. {self._failures[0]} Give real "
                 "inputs with --data, or their shapes with --input."
             )
+        has_counts = any(x.dtype.startswith("int") and len(x.shape or ()) < 2 for x in self.ports)
+        if has_counts and _lacks_answer(first[1]):
+            # What was taken for a length may be an offset, which then skips the whole input at any size.
+            self._has_short_counts = True
+            again = self._attempt(run, first_style, sizes)
+            self._has_short_counts = again is not None and not _lacks_answer(again[1])
+            first = again if again and self._has_short_counts else first
         if self._free_axes and _lacks_answer(first[1]):  # such as a sound that is shorter than a frame
             longer = (x for x in self._first_sizes() if x(0) == sizes(0) and x(1) >= _LONGER * sizes(1))
             answers = ((x, self._attempt(run, first_style, x)) for x in longer)
