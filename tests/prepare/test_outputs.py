@@ -70,6 +70,14 @@ def softmax_for_a_metric(x):
 
 
 @plain
+def siamese(x, name=None):
+    kernel = weights(8, 3)
+    apart = tf.reduce_sum((layer(x, kernel, "y") - layer(fed(8, name="other"), kernel)) ** 2, 1, name=name)
+    minimise(fed() * apart)
+    return apart
+
+
+@plain
 def guarded_logarithm(x):
     y = tf.nn.softmax(scores(x), name="y")
     minimise(-fed(3) * tf.math.log(tf.clip_by_value(y / tf.reduce_sum(y, 1, True), 1e-9, 1)))
@@ -308,10 +316,12 @@ def joined_after_the_last_layer(x):
     minimise((tf.add(scores(x, "y"), fed(3, name="base"), "sum") - fed(3)) ** 2)
 
 
-def siamese(x):
-    kernel = weights(8, 3)
-    apart = tf.reduce_sum((layer(x, kernel, "y") - layer(fed(8, name="other"), kernel)) ** 2, 1)
-    minimise(fed() * apart)
+def named_distance(x):
+    siamese(x, "distance")
+
+
+def distance_that_a_metric_reads(x):
+    tf.reduce_mean(tf.cast(tf.equal(tf.cast(siamese(x) < 1, tf.int32), fed(dtype=tf.int32)), tf.float32))
 
 
 def decoder_on_its_own(x):
@@ -325,7 +335,8 @@ def decoder_on_its_own(x):
     [
         (two_models, ["earlier"]),
         (joined_after_the_last_layer, ["x", "base"]),
-        (siamese, ["x", "other"]),
+        (named_distance, ["x", "other"]),
+        (distance_that_a_metric_reads, ["x", "other"]),
         (decoder_on_its_own, ["code"]),
     ],
 )
@@ -336,6 +347,34 @@ def test_models_with_different_inputs_are_a_question(model, other_inputs):
 
     assert_close(run_onnx(first, x=X), run_graph(graph, x=X))
     assert [port.name for port in onnxruntime.InferenceSession(second).get_inputs()] == other_inputs
+
+
+def next_tokens(tokens, context=0.0):
+    steps = tf.gather(weights(5, 4), tokens[:, :-1]) + context
+    logits = tf.matmul(steps, weights(4, 5), name="y")
+    minimise(tf.nn.sparse_softmax_cross_entropy_with_logits(tokens[:, 1:], logits))
+
+
+def test_a_decoder_that_reads_the_right_answer_is_a_question():
+    tokens = np.arange(15, dtype="i4").reshape(5, 3) % 5
+    graph, prefix = built(
+        lambda x: next_tokens(fed(3, dtype=tf.int32, name="answer"), layer(x, weights(8, 4))[:, None])
+    )
+
+    with pytest.raises(tfgraft.RequestError, match="reads answer, the right answer"):
+        tfgraft.convert(prefix, "out.onnx")
+    [file] = answers(prefix)
+
+    assert_close(run_onnx(file, x=X, answer=tokens), run_graph(graph, x=X, answer=tokens))
+
+
+def test_a_language_model_is_no_question_though_its_input_is_its_label():
+    tokens = np.arange(15, dtype="i4").reshape(5, 3) % 5
+    graph, prefix = built(lambda _: next_tokens(fed(3, dtype=tf.int32, name="text")))
+
+    tfgraft.convert(prefix, "out.onnx")
+
+    assert_close(run_onnx("out.onnx", text=tokens), run_graph(graph, text=tokens))
 
 
 def test_a_variational_autoencoder_may_generate_encode_or_do_both():

@@ -5,7 +5,8 @@ from itertools import islice
 
 from tfgraft.errors import Choice, ModelError, RequestError, each, some
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, node_of, short
+from tfgraft.graph.ir import Graph, node_of, port_of, short
+from tfgraft.graph.signature import output_dtypes
 from tfgraft.prepare.evidence import training_steps
 from tfgraft.prepare.inputs import declared_shape, final_states, is_state
 from tfgraft.prepare.outputs import kept
@@ -57,6 +58,8 @@ def find_outputs(source: Source, graph: Graph, given_inputs: list[str]) -> Found
         if flow.nodes_of(kinds.VARIABLES):  # whoever froze a graph chose its ends
             models = [*_networks_apart(flow, ends), *models]
     models = list({tuple(model): model for model in models}.values())
+    if len(models) == 1 and not others and any(heads.values()):
+        _ask_about_labels(flow, models[0])
     if others or len(models) != 1 or len(models[0]) > MOST_OUTPUTS:
         choices = [*others, *(_choice(flow, model) for model in models[: MOST_OUTPUTS + 1])]
         advice = "Name them; the likely ones are:" if choices else "Name them with --output."
@@ -114,6 +117,25 @@ def _choice(flow: Flow, model: Model, cut: str | None = None) -> Choice:
     needed = some([f"{short(x)} {described(x)}" for x in inputs])
     flags = each("--input", (short(x) for x in inputs if x in (cut, *flow.made))) + each("--output", model)
     return Choice(flags, f"{shapes}, from {needed}")
+
+
+def _ask_about_labels(flow: Flow, model: Model) -> None:
+    """A decoder that was only built for training reads the right answer, where in use it would read its own.
+
+    A language model learns from its own input too, but has no other that it could answer, only a state.
+    """
+    data = {x for x in flow.needs(model) if len(declared_shape(flow, x) or ()) > 1}
+    losses = (x for x in map(flow.nodes.__getitem__, flow.data) if "CrossEntropy" in x.op)
+    labels = data & {x for loss in losses for x in flow.raw_inputs(loss.inputs[1])}
+    classes = sorted(x for x in labels if output_dtypes(flow.producer(x))[port_of(x)].is_integer)
+    questions = [x for x in data - labels if flow.producer(x).op != "PlaceholderWithDefault"]
+    if classes and questions and not final_states(flow, [f"{name}:0" for name in model]):
+        raise RequestError(
+            f"The graph predicts only as in training: it reads {some(list(map(short, classes)))}, the right answer, "
+            "and would give nonsense for a dummy. Export the graph that is built for inference, and give that "
+            "with --checkpoint. To take this one, and feed its predictions back step by step, add:",
+            choices=[_choice(flow, model)],
+        )
 
 
 def _ask_about_state(flow: Flow, outputs: list[str]) -> None:

@@ -38,6 +38,8 @@ class Head:
     is_classifier: bool = False
     # Where nothing that is known to judge reads it, the tensors in which the model may go on.
     doubts: list[str] = field(default_factory=list)
+    # The way from it to what it makes together with a copy of its network, such as a distance. That comes last.
+    paired: list[str] = field(default_factory=list)
 
 
 def find_heads(flow: Flow, objective: Objective) -> list[Head]:
@@ -85,7 +87,7 @@ class _Way:
         # What two copies of a network make together, such as a distance, may itself be what a label rates.
         labelled = next((i for i, step in enumerate(self.steps) if self._takes_label(step)), judged)
         if any(map(self._meets_copy, self.steps[judged:labelled])):
-            head.further.append(cuts[labelled])
+            head.paired = cuts[judged + 1 : labelled + 1]
         return head
 
     def _others(self, step: list[str]) -> list[str]:

@@ -96,7 +96,8 @@ class Trained:
         after = flow.after(head.layer for head in heads)
         ends = [x for x in self.kept if not flow.last_layers(x).isdisjoint(self.in_loss)]
         ends = [x for x in ends if x in after or x in self.collected or kept.is_for_use(x)]
-        names = [x for head in main for x in (head.name, *head.further) if x in flow.fetchable]
+        names = [x for head in main for x in (head.name, *head.further, *self._distance(head))]
+        names = [x for x in names if x in flow.fetchable]
         doubts = [x for head in main for x in head.doubts] if after.isdisjoint(ends) else []
         for parts in ({x.name: 0 for x in alike if x in main} for alike in uses.values()):
             if len(parts) > 1 and any(parts.keys() <= flow.upstream([end]).keys() for end in ends):
@@ -105,6 +106,14 @@ class Trained:
                 doubts += reversed(parts)
         self.parts = [head.name for head in heads if head not in main]
         return [*ends, *(kept.squashed(flow, name) for name in names)], doubts
+
+    def _distance(self, head: Head) -> list[str]:
+        """What a siamese network makes of a pair is a part of its loss, unless the author named it or used it."""
+        flow = self.flow
+        readers = (x.name for name in head.paired for x in flow.consumers()[name])
+        is_used = any(x in flow.fetchable and x not in self.in_loss for x in readers)
+        is_named = any(kept.is_named(flow.nodes[x]) for x in head.paired)
+        return head.paired[-1:] if is_used or is_named else []
 
     def _split(self, names: list[str]) -> list[Model]:
         """One model for each set of inputs. An input that no loss reads, such as a temperature, makes no other."""
