@@ -10,7 +10,7 @@ import tensorflow as tf
 
 import tfgraft
 from answers import answers
-from old_graphs import assert_close, old_graph, run_onnx, save_checkpoint, v1, values, variable
+from old_graphs import assert_close, old_graph, run_graph, run_onnx, save_checkpoint, v1, values, variable
 from tfgraft.sources import saved_model
 
 X = values(5, 8)
@@ -138,6 +138,46 @@ def test_a_local_variable_has_its_first_value(is_saved_model):
     tfgraft.convert("model" if is_saved_model else save_checkpoint(graph), "out.onnx")
 
     assert_close(run_onnx("out.onnx", x=X), want)
+
+
+def saved_without_its_mean(mean_of):
+    with old_graph() as graph:
+        x, kernel = v1.placeholder(tf.float32, [None, 8], "x"), variable("w", values(8, 3))
+        tf.subtract(x @ kernel, mean_of(), "y")
+    return graph, save_checkpoint(graph, var_list=[kernel])
+
+
+@pytest.mark.parametrize("resource", [False, True])
+def test_a_statistic_that_is_never_saved_or_changed_has_its_first_value(resource):
+    graph, prefix = saved_without_its_mean(lambda: variable("mean", values(3), resource, trainable=False))
+
+    result = tfgraft.convert(prefix, "out.onnx")
+
+    assert_close(run_onnx("out.onnx", x=X), run_graph(graph, x=X))
+    assert [x.node for x in result.skipped] == ["mean"]
+
+
+def updated():
+    mean = variable("mean", values(3), trainable=False)
+    mean.assign_add(tf.ones(3))
+    return mean
+
+
+@pytest.mark.parametrize(
+    "mean_of",
+    [
+        updated,
+        lambda: variable("mean", values(3)),
+        lambda: variable("mean", values(1, 3), trainable=False),
+        lambda: variable("mean", tf.random.normal([3]), trainable=False),
+    ],
+    ids=["updated", "trainable", "matrix", "random"],
+)
+def test_an_unsaved_variable_that_may_have_had_another_value_is_refused(mean_of):
+    _, prefix = saved_without_its_mean(mean_of)
+
+    with pytest.raises(tfgraft.ModelError, match="holds no values for mean"):
+        tfgraft.convert(prefix, "out.onnx", outputs=["y"])
 
 
 def test_weights_that_are_all_nan_are_named():

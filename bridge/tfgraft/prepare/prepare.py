@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tfgraft.errors import ModelError
+from tfgraft.errors import ModelError, some
 from tfgraft.graph import kinds
 from tfgraft.graph.effects import require_safe
 from tfgraft.graph.ir import node_of
@@ -27,6 +27,7 @@ from tfgraft.request.recipe import Recipe
 from tfgraft.sources.initialise import initialise_locals
 from tfgraft.sources.source import Source
 from tfgraft_passes.claims import BatchNorm
+from tfgraft_passes.records import Skip
 
 
 def prepare(
@@ -88,6 +89,8 @@ def prepare(
     if graph.holds(kinds.RANDOM):
         done.predicts_noise = bool(targets(source.graph, stored_outputs, graph.names_of(kinds.RANDOM)))
         done.training = None if done.predicts_noise else why_noise_is_for_training(source, done.plan)
+    if unsaved := [x for x in done.variables if x in source.local_variables and x not in source.loaders]:
+        done.record(Skip(some(unsaved, 2), "never saved, so the value is the initialiser's"))
     if load_weights:
         initialise_locals(source, done.variables, recipe.time_limit)
         require_values(source, done.variables)

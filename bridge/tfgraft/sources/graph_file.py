@@ -1,6 +1,7 @@
 """GraphDef and MetaGraphDef files, binary or text, frozen or with a checkpoint."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -79,11 +80,38 @@ def with_variables(source: Source, meta: Any, checkpoint: Checkpoint | None, job
     ]
     restore_op, averaged = meta.saver_def.restore_op_name, bool(job.recipe.averaged_weights)
     source.loaders = find_loaders(graph, checkpoint, restore_op, averaged)
-    for local in map(VariableDef.FromString, meta.collection_def["local_variables"].bytes_list.value):
-        variable, initialiser = (node_of(as_tensor(x)) for x in (local.variable_name, local.initializer_name))
-        if initialiser in graph.nodes and not Graph(graph.upstream([initialiser])).holds(kinds.RANDOM):
-            source.local_variables[variable] = initialiser
+    source.local_variables = _initialisers(graph, meta, "local_variables")
+    if checkpoint and restore_op:
+        source.local_variables |= _never_changed(graph, meta)
     return source
+
+
+def _initialisers(graph: Graph, meta: Any, collection: str) -> dict[str, str]:
+    """By variable, those that draw nothing at random."""
+    listed = map(VariableDef.FromString, meta.collection_def[collection].bytes_list.value)
+    pairs = ((node_of(as_tensor(x.variable_name)), node_of(as_tensor(x.initializer_name))) for x in listed)
+    return {
+        variable: initialiser
+        for variable, initialiser in pairs
+        if {variable, initialiser} <= graph.nodes.keys()
+        and not Graph(graph.upstream([initialiser])).holds(kinds.RANDOM)
+    }
+
+
+def _never_changed(graph: Graph, meta: Any) -> dict[str, str]:
+    """The initialisers of settings and statistics that are neither saved, trained nor assigned.
+
+    A matrix does not count: a table that is too large to save is loaded by feeding its initialiser.
+    """
+    writes = Counter(graph.origin(x.inputs[0]).name for x in graph.nodes_of(kinds.WRITES))
+    if 1 not in writes.values():
+        return {}
+    trained = _initialisers(graph, meta, "trainable_variables")
+    return {
+        name: initialiser
+        for name, initialiser in _initialisers(graph, meta, "variables").items()
+        if writes[name] == 1 and name not in trained and len(graph.nodes[name].attr("shape") or ()) < 2
+    }
 
 
 def parse(path: Path, *types: Any) -> tuple[Any, Path | bytes]:

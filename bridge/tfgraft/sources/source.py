@@ -63,7 +63,7 @@ class Source:
     lacks_signature: bool = False
     # The assignment that gives each variable its value, by the variable's name, and the nodes that fill tables.
     loaders: dict[str, Node] = field(default_factory=dict)
-    # The initialiser of each local variable, which no checkpoint holds and its author runs.
+    # The initialiser of each local variable, which no checkpoint holds and its author runs; and of any like it.
     local_variables: dict[str, str] = field(default_factory=dict)
     table_ops: list[str] = field(default_factory=list)
     checkpoint: Checkpoint | None = None

@@ -1,6 +1,7 @@
 """Opens the user's own bytes, and finds there how the model is set up."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 from typing import Any, assert_never
@@ -53,9 +54,19 @@ def _bytes(content: Path | bytes) -> bytes:
 def _with_saver(stored: Stored, meta: Any) -> Stored:
     stored.restore_op = node_of(as_tensor(meta.saver_def.restore_op_name))
     stored.prefix_tensor = meta.saver_def.filename_tensor_name
-    listed = map(VariableDef.FromString, meta.collection_def["local_variables"].bytes_list.value)
-    initialisers = (node_of(as_tensor(local.initializer_name)) for local in listed)
-    stored.local_ops = [name for name in initialisers if name in stored.graph.nodes]
+    graph = stored.graph
+
+    def initialisers(collection: str) -> list[str]:
+        listed = map(VariableDef.FromString, meta.collection_def[collection].bytes_list.value)
+        return [name for x in listed if (name := node_of(as_tensor(x.initializer_name))) in graph.nodes]
+
+    stored.local_ops = initialisers("local_variables")
+    if (
+        stored.restore_op in graph.nodes
+    ):  # a variable that neither it nor anything else writes keeps its first value
+        targets = {x.name: graph.origin(x.inputs[0]).name for x in graph.nodes_of(kinds.WRITES)}
+        writes = Counter(targets.values())
+        stored.local_ops += [x for x in initialisers("variables") if writes[targets.get(x, "")] == 1]
     return stored
 
 

@@ -132,8 +132,8 @@ def _ask_about_labels(flow: Flow, model: Model) -> None:
     if classes and questions and not final_states(flow, [f"{name}:0" for name in model]):
         raise RequestError(
             f"The graph predicts only as in training: it reads {some(list(map(short, classes)))}, the right answer, "
-            "and would give nonsense for a dummy. Export the graph that is built for inference, and give that "
-            "with --checkpoint. To take this one, and feed its predictions back step by step, add:",
+            "and would give nonsense for a dummy. Export the graph that is built for inference, and give it as the "
+            "model, with --checkpoint. To take this one, and feed its predictions back step by step, add:",
             choices=[_choice(flow, model)],
         )
 
