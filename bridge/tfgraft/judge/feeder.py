@@ -12,6 +12,7 @@ import numpy as np
 from tfgraft.errors import LimitError, ModelError, RequestError
 from tfgraft.judge.evidence import Evidence
 from tfgraft.judge.explorer import Explorer
+from tfgraft.judge.landmarks import lengths
 from tfgraft.judge.reference import Reference
 from tfgraft.judge.stated import exactly_as
 from tfgraft.plan import Plan
@@ -121,7 +122,8 @@ class Feeder:
 
     @cached_property
     def _generator(self) -> Generator:
-        return Generator(self.ports, {x.name: self.reference.hint(x.name) for x in self.ports}, self._bounds)
+        hints = {x.name: self.reference.hint(x.name) for x in self.ports}
+        return Generator(self.ports, hints, self._bounds, lambda: lengths([self.outline], {"Reshape"}))
 
     def last_resort(self) -> Iterator[tuple[Sample, Values]]:
         """Other samples, for when every one so far had to be set aside."""

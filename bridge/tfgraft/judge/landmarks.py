@@ -1,7 +1,7 @@
 """Follows each input into a graph, and works the constants that it meets back to values of that input."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -97,16 +97,14 @@ def landmarks(reference: Outline, files: Sequence[Outline]) -> dict[str, Landmar
     return found
 
 
-def lengths(outlines: Sequence[Outline]) -> list[int]:
-    """The integers that a size could be cut at or compared with, the largest first."""
+def lengths(outlines: Sequence[Outline], ops: Container[str] = _MEETS_SIZES) -> list[int]:
+    """The integers that a size could be cut at or compared with, or that other `ops` read; the largest first."""
     found: set[int] = set()
     for outline in outlines:
         computed = {
             x for step in outline.steps if step.inputs and step.op != "Identity" for x in step.outputs
         }
-        for tensor in {
-            x for step in outline.steps if step.op in _MEETS_SIZES for x in step.inputs
-        } - computed:
+        for tensor in {x for step in outline.steps if step.op in ops for x in step.inputs} - computed:
             value = outline.constant(tensor)
             if value is not None and value.dtype.kind == "i" and value.size <= _MOST_AXES:
                 found.update(map(abs, value.ravel().tolist()))

@@ -1,7 +1,8 @@
 """Generates inputs that fit their use and are likely to show a fault."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ Bounds = Mapping[tuple[str, int], tuple[int, int]]
 # Zeros and negatives first; then the ranges of images; then values for models that are hard to please.
 _STYLES = ("normal", "0..255", "0..1", "small", "wide", "ones")
 _SIZES = (32, 16, 64, 8, 4, 3, 2, 1, 96, 128, 224, 256, 299, 384, 512, 1024, 4096, 16000)
-_MOST_ELEMENTS = 2**20
+_MOST_ELEMENTS, _MOST_NAMED_ELEMENTS = 2**20, 2**23
 _LONGER = 8  # times the first size, for a model that has no answer at that one
 _SHORT = 3  # the largest count, for a model that has no answer for one as large as its input
 # A hash treats each range of lengths in its own way.
@@ -37,11 +38,16 @@ def _bounded(size: int, bounds: Bounds, name: str, axis: int) -> int:
 
 
 class Generator:
-    """Seeded, so that a run can be repeated."""
+    """Seeded, so that a run can be repeated. `constants` gives the sizes that the graph reshapes to."""
 
     def __init__(
-        self, ports: Sequence[Port], hints: Mapping[str, Hint], bounds: Bounds | None = None
+        self,
+        ports: Sequence[Port],
+        hints: Mapping[str, Hint],
+        bounds: Bounds | None = None,
+        constants: Callable[[], Iterable[int]] = tuple,
     ) -> None:
+        self._constants = constants
         self.ports, self.hints, self._bounds = ports, hints, bounds or {}
         self._sparse = sparse_parts(ports)
         self._random = np.random.default_rng(0)
@@ -144,13 +150,21 @@ class Generator:
         yield _sizes(1, _SIZES[0] if self._free_axes < 4 else 8, _SIZES[0] if self._free_axes < 4 else 8)
         others = [_sizes(1, size, size) for size in _SIZES[1:] if self._free_axes]
         others += [_sizes(size, size, size) for size in _SIZES if self._has_batch]
-        for sizes in others:
-            shapes = [
-                [x if isinstance(x, int) else sizes(i) for i, x in enumerate(port.shape or ())]
-                for port in self.ports
-            ]
-            if max(map(math.prod, shapes)) <= _MOST_ELEMENTS:
-                yield sizes
+        yield from (sizes for sizes in others if self._elements(sizes) <= _MOST_ELEMENTS)
+
+    def _named_sizes(self) -> Iterator[Sizes]:
+        """For a graph that takes only a size of its own, or multiples of it."""
+        for size in sorted(x for x in self._constants() if x > 1):
+            options = [_sizes(size, _SIZES[0], _SIZES[0])] * self._has_batch
+            options += [_sizes(1, size, size)] * bool(self._free_axes)
+            yield from (sizes for sizes in options if self._elements(sizes) <= _MOST_NAMED_ELEMENTS)
+
+    def _elements(self, sizes: Sizes) -> int:
+        """Of the largest input."""
+        return max(
+            math.prod(x if isinstance(x, int) else sizes(i) for i, x in enumerate(port.shape or ()))
+            for port in self.ports
+        )
 
     def _second_sizes(self, first: Sizes) -> Iterator[Sizes]:
         lead, size = first(0), first(1)
@@ -183,7 +197,7 @@ class Generator:
     ) -> Iterator[tuple[Sample, Values]]:
         """Samples that the reference takes, with its answers. Free dimensions get two sizes."""
         tries = ((style, sizes) for style in ("normal", "0..1", "ones") for sizes in self._first_sizes())
-        for first_style, sizes in tries:
+        for first_style, sizes in chain(tries, zip(repeat("normal"), self._named_sizes())):
             if first := self._attempt(run, first_style, sizes):
                 break
             self._planned.clear()
