@@ -34,6 +34,12 @@ def of_layers(x, **layers):
     return lambda x: {name: layer(x) for name, layer in layers.items()}
 
 
+def test_attention_with_a_mask(tmp_path):
+    x, layer = normal(1, 5, 16), L.MultiHeadAttention(2, 8)
+    layer(x, x)
+    in_opencv(tmp_path, lambda x: {"y": layer(x, x, attention_mask=x[:, None, :, 0] > 0)}, x, free=())
+
+
 def test_image_layers_need_no_size_at_run_time(tmp_path):
     x = normal(2, 6, 8, 4)
     function = of_layers(

@@ -29,6 +29,15 @@ def keep_softplus_finite(node: gs.Node, editor: Editor) -> bool:
     return editor.become(node, "Add", step("Max", x, 0), step("Softplus", step("Neg", step("Abs", x))))
 
 
+@rule("MatMul")
+def keep_attention_apart(node: gs.Node, editor: Editor) -> bool:
+    """OpenCV 5 fuses attention, and then misreads its mask. An Identity hides the pattern."""
+    softmax = editor.producer(node.inputs[0], "Softmax")
+    if softmax is None or not editor.producer(softmax.inputs[0], "Add", "Where"):
+        return False
+    return editor.set_inputs(node, editor.stepper(node)("Identity", node.inputs[0]), node.inputs[1])
+
+
 @rule("And", "Or", "Xor")
 def count_flags(node: gs.Node, editor: Editor) -> bool:
     step = editor.stepper(node)
@@ -164,4 +173,4 @@ RULES = (
     round_before_casting,
 )
 # Folding would undo these.
-LAST = (give_equal_ranks, store_flags_as_floats)
+LAST = (keep_attention_apart, give_equal_ranks, store_flags_as_floats)
