@@ -8,6 +8,7 @@ import tensorflow as tf
 from target_files import constants_of, converted, normal, ops_of, small_network, traced
 
 import tfgraft
+from lite_files import run_all
 from onnx_text import graph_of
 from tfgraft.report.terminal import summary
 from tfgraft_passes.editor import rule
@@ -87,3 +88,30 @@ def test_a_wrong_rewrite_fails(tmp_path, monkeypatch):
     monkeypatch.setattr(adapt, "RULES", (rule("Tanh")(lambda x, editor: editor.become(x, "Erf", *x.inputs)),))
     with pytest.raises(tfgraft.ParityError):
         tfgraft.convert(traced(tf.tanh, normal(2, 3)), tmp_path / "m.onnx", targets="tensorrt")
+
+
+def test_a_causal_mask_from_running_counts(tmp_path):
+    def masked(x):
+        ones = tf.ones(tf.shape(x), tf.int32)
+        return {"y": tf.where(tf.cumsum(ones, 0) >= tf.cumsum(ones, 1), x, -1.0)}
+
+    assert "CumSum" in ops_of(converted(tmp_path, masked, normal(3, 5), (0, 1), targets="tensorrt"))
+
+
+def test_an_embedding_table_can_be_int8(tmp_path):
+    table, ids = normal(500, 32), np.arange(500, dtype="i4").reshape(100, 5)
+    model = traced(lambda x: tf.gather(table, x), ids)
+    tfgraft.convert(model, file := tmp_path / "m.onnx", targets="tensorrt", precision="int8", data=ids)
+
+    assert file.stat().st_size < 0.35 * table.nbytes
+    np.testing.assert_allclose(run_all(file, ids)[0], table[ids], atol=np.abs(table).max() / 250)
+
+
+@pytest.mark.newest
+def test_an_opset_that_the_parser_lacks_is_not_offered(tmp_path):
+    x, layer = normal(2, 5, 8), keras.layers.MultiHeadAttention(2, 4)
+    layer(x, x)
+    converted(tmp_path, lambda x: {"y": layer(x, x)}, x, opset=23)
+    with pytest.raises(tfgraft.UnsupportedError, match="newer than opset 20") as caught:
+        tfgraft.convert(tmp_path / "m.onnx", tmp_path / "again.onnx", targets="tensorrt")
+    assert not caught.value.choices

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
@@ -57,6 +58,9 @@ class OnnxRuntime(Target):
             return onnx
         graph, metadata = load_onnx(onnx)
         if obstacles := lower_opset(graph, max(self._opset, OLDEST_OPSET)):
+            if too_new := [x for x in obstacles if x.opset > self.newest_opset]:
+                reason = f"it is newer than opset {self.newest_opset}; convert the TensorFlow model, if you have it"
+                raise refusal([replace(x, reason=reason) for x in too_new], self)
             raise opset_refusal(obstacles, self._opset)
         if obstacles := self.adapt(graph):
             raise refusal(obstacles, self)

@@ -35,7 +35,7 @@ _EXACT_WHEN_WIDER |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual
 def adapt_for_tensorrt(graph: gs.Graph) -> list[Obstacle]:
     spellings.compute_in_single(graph, "float64")  # as the parser would, but so the check sees it
     with editing(graph) as editor:
-        editor.sweep(dequantise_symmetrically, merge_nodes)
+        editor.sweep(dequantise_symmetrically, widen_before_lookup, merge_nodes)
         editor.sweep(quantise_symmetrically, widen_by_dequantising)
         editor.sweep(fold_constants, *RULES)
         editor.sweep(fold_constants, skip_narrow_tensor, *DROP_NO_OPS)
@@ -57,6 +57,16 @@ def quantise_symmetrically(node: gs.Node, editor: Editor) -> bool:
         return quantised.quantise.apply(node, editor)
     rounded = quantised.levels(node, editor.stepper(node))
     return rounded is not None and editor.become(node, node.op, rounded, *_UNIT_GRID)
+
+
+@rule("Cast")
+def widen_before_lookup(node: gs.Node, editor: Editor) -> bool:
+    """Gather takes no int8, so an embedding table is widened whole. It stays int8 in the file."""
+    lookup = editor.producer(node.inputs[0], "Gather")
+    if lookup is None or dtype_of(lookup.inputs[0]) != np.int8 or dtype_of(node.outputs[0]) != np.float32:
+        return False
+    table = editor.stepper(node)("DequantizeLinear", lookup.inputs[0], *_UNIT_GRID)
+    return editor.become(node, "Gather", table, lookup.inputs[1], **lookup.attrs)
 
 
 @rule("Cast")
@@ -102,9 +112,11 @@ def find_among_floats(node: gs.Node, editor: Editor) -> bool:
 
 @rule("CumSum")
 def count_in_float(node: gs.Node, editor: Editor) -> bool:
-    """A running count of flags, which float32 holds exactly for any tensor that fits a GPU."""
-    maker = editor.producer(node.inputs[0], "Cast")
-    is_count = maker is not None and dtype_of(maker.inputs[0]) == np.bool_
+    """A running count of flags or ones, which float32 holds exactly for any tensor that fits a GPU."""
+    maker = editor.producer(node.inputs[0], "Cast", "Expand")
+    is_count = maker is not None and (
+        dtype_of(maker.inputs[0]) == np.bool_ or scalar_of(maker.inputs[0]) == 1
+    )
     return is_count and bool(why_not(node)) and compute_as(node, editor, np.float32, [0])
 
 
