@@ -7,7 +7,15 @@ import numpy as np
 import onnx
 import pytest
 import tensorflow as tf
-from target_files import assert_as_in_tensorflow, converted, normal, ops_of, small_network, traced
+from target_files import (
+    assert_as_in_tensorflow,
+    constants_of,
+    converted,
+    normal,
+    ops_of,
+    small_network,
+    traced,
+)
 
 import tfgraft
 from onnx_text import model_of
@@ -113,6 +121,18 @@ def test_sequence_layers_are_unrolled(tmp_path):
     assert not ops_of(in_opencv(tmp_path, function, x)) & {"LSTM", "GRU", "RNN", "Loop", "Shape"}
 
 
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_sequence_layers_with_small_weights(tmp_path, precision):
+    x, layers = normal(16, 3, 32), (L.Conv1D(32, 1), L.LSTM(32, return_sequences=True), L.GRU(32))
+    network = keras.Sequential([keras.Input(x.shape[1:]), *layers])
+    result = tfgraft.convert(network, tmp_path / "m.onnx", targets="opencv", precision=precision, data=x)
+
+    net = cv2.dnn.readNetFromONNX(str(tmp_path / "m.onnx"))
+    net.setInput(cv2.Mat(x, wrap_channels=False))
+    np.testing.assert_allclose(net.forward(), network(x), atol=0.02)
+    assert result.precision[0].bytes_after < 0.75 * result.precision[0].bytes_before
+
+
 def test_a_loop_of_fixed_length_is_unrolled(tmp_path):
     def function(x):
         return {"y": tf.map_fn(lambda row: tf.tanh(row @ normal(4, 2)), x)}
@@ -132,6 +152,14 @@ def test_verify_runs_the_file_where_its_record_says(tmp_path):
     assert [x.runtime[:6] for x in tfgraft.verify(model, path, **options).checks] == ["OpenCV"]
     both = tfgraft.verify(model, path, targets=["onnxruntime", "opencv"], **options)
     assert [x.runtime[:6] for x in both.checks] == ["onnxru", "OpenCV"]
+
+
+def test_small_kernels_stay_in_half_precision(tmp_path):
+    data, path = normal(32, 8, 8, 3), tmp_path / "m.onnx"
+    tfgraft.convert(model := traced(small_network, data), path, targets="opencv", precision="fp16", data=data)
+
+    assert {x.dtype.name for x in constants_of(onnx.load(path)).values() if x.ndim == 4} == {"float16"}
+    assert tfgraft.verify(model, path, data=data).verdict == "verified"
 
 
 def test_a_wrong_rewrite_fails(tmp_path, monkeypatch):

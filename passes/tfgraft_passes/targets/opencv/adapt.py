@@ -2,7 +2,7 @@
 
 import onnx_graphsurgeon as gs
 
-from tfgraft_passes.editor import editing
+from tfgraft_passes.editor import Editor, editing, rule
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.simplify import drop_no_ops
 from tfgraft_passes.simplify.fold_constants import fold_constants
@@ -11,9 +11,18 @@ from tfgraft_passes.simplify.merge_duplicates import merge_nodes
 from tfgraft_passes.targets import quantised, spellings
 from tfgraft_passes.targets.obstacles import Obstacle
 from tfgraft_passes.targets.opencv import arithmetic, images, moves, recurrent, sizes
-from tfgraft_passes.tensors import dtype_of, is_random, is_standard
+from tfgraft_passes.tensors import dtype_of, is_random, is_standard, value_of
 
-_CLEAN_UP = (fold_constants, *drop_no_ops.RULES)
+
+@rule()
+def fold_all_but_half_weights(node: gs.Node, editor: Editor) -> bool:
+    """A kernel that is stored in float16 stays so however small it is, and OpenCV widens it as it loads."""
+    stored = value_of(node.inputs[0]) if node.op == "Cast" else None
+    is_kernel = stored is not None and stored.dtype == "f2" and stored.squeeze().ndim > 1
+    return not is_kernel and fold_constants.apply(node, editor)
+
+
+_CLEAN_UP = (fold_all_but_half_weights, *drop_no_ops.RULES)
 
 
 def adapt_for_opencv(graph: gs.Graph) -> list[Obstacle]:

@@ -9,7 +9,7 @@ import onnx_graphsurgeon as gs
 from tfgraft_passes.editor import Editor, Step, rule
 from tfgraft_passes.graphs import scopes, walk
 from tfgraft_passes.targets.spellings import replace_outputs
-from tfgraft_passes.tensors import Array, ints, operand, scalar_of, value_of
+from tfgraft_passes.tensors import Array, ints, is_static, operand, scalar_of, value_of
 
 _MOST_STEPS, _MOST_UNROLLED_NODES = (
     256,
@@ -27,7 +27,7 @@ def unroll(node: gs.Node, editor: Editor) -> bool:
         editor.stepper(node),
         list(node.attrs.get("activations", _DEFAULTS[node.op])),
     )
-    weights, recurrent, bias = (value_of(operand(node, index)) for index in (1, 2, 3))
+    weights, recurrent, bias = node.inputs[1], node.inputs[2], value_of(operand(node, 3))
     count = x.shape and x.shape[0]
     if "steps" not in editor.notes:  # of all layers, since unrolling only some would not help
         lengths = (
@@ -37,8 +37,7 @@ def unroll(node: gs.Node, editor: Editor) -> bool:
     is_plain = node.attrs.keys() <= _ORDINARY and operand(node, 4) is None and operand(node, 7) is None
     is_known = set(kinds) <= {"Sigmoid", "Tanh", "Relu", "HardSigmoid"} and isinstance(count, int)
     if (
-        weights is None
-        or recurrent is None
+        not (is_static(weights.shape) and is_static(recurrent.shape))
         or bias is None
         or not (is_plain and is_known and count and editor.notes["steps"] <= _MOST_STEPS)
     ):
@@ -47,10 +46,13 @@ def unroll(node: gs.Node, editor: Editor) -> bool:
     width, activations = recurrent.shape[2], _activations(node, kinds, step)
     own_bias, recurrent_bias = np.split(bias[0], 2)
     rows = step("Reshape", x, ints([-1, weights.shape[2]]))
+    kernel = _rows(weights, editor, node)
     fed = step(
-        "Reshape", step("Gemm", rows, weights[0], own_bias, transB=1), ints([count, -1, len(own_bias)])
+        "Reshape",
+        step("Gemm", rows, kernel, own_bias, transB=1),
+        ints([count, -1, len(own_bias)]),
     )
-    cell = _Cell(step, editor, node, recurrent[0], recurrent_bias, activations)
+    cell = _Cell(step, editor, node, recurrent, recurrent_bias, activations)
     states = [
         None if (start := operand(node, index)) is None else step("Reshape", start, ints([-1, width]))
         for index in range(5, 7 if node.op == "LSTM" else 6)
@@ -67,6 +69,15 @@ def unroll(node: gs.Node, editor: Editor) -> bool:
     sequence = step("Reshape", step("Concat", *outputs, axis=0), ints([count, 1, -1, width]))
     results = [sequence, *(step("Reshape", state, ints([1, -1, width])) for state in states)]
     return replace_outputs(node, results, editor)
+
+
+def _rows(kernel: gs.Tensor, editor: Editor, node: gs.Node, rows: slice = slice(0, None)) -> gs.Tensor:
+    """Of the kernel's only direction. One that is stored small is still to be widened, and is no constant."""
+    if (value := value_of(kernel)) is not None:
+        return editor.constant(f"{node.name}__kernel", value[0, rows])
+    step, (_, count, width) = editor.stepper(node), kernel.shape
+    matrix = step("Reshape", kernel, ints([count, width]))
+    return step("Slice", matrix, ints([rows.start]), ints([rows.stop or count]), ints([0]))
 
 
 def _activations(node: gs.Node, kinds: list[str], step: Step) -> list[Activation]:
@@ -89,16 +100,20 @@ class _Cell:
         step: Step,
         editor: Editor,
         node: gs.Node,
-        recurrent: Array,
+        recurrent: gs.Tensor,
         bias: Array,
         activations: list[Activation],
     ) -> None:
-        self._step, self._activations, self._width = step, activations, recurrent.shape[1]
+        self._step, self._activations, self._width = step, activations, recurrent.shape[2]
         self._resets_after = node.attrs.get("linear_before_reset", 0)
-        parts = [slice(None)] if node.op != "GRU" else [slice(2 * self._width), slice(2 * self._width, None)]
+        parts = (
+            [slice(0, None)]
+            if node.op != "GRU"
+            else [slice(0, 2 * self._width), slice(2 * self._width, None)]
+        )
         self._layers = [
             (
-                editor.constant(f"{node.name}__recurrent", recurrent[x]),
+                _rows(recurrent, editor, node, x),
                 editor.constant(f"{node.name}__bias", bias[x]),
             )
             for x in parts
