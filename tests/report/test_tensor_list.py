@@ -107,3 +107,10 @@ def test_layers_are_listed_in_order_without_their_insides_or_training():
 def test_a_wrong_name_points_to_the_list(write, option):
     with pytest.raises(tfgraft.RequestError, match="tfgraft inspect MODEL --tensors"):
         tfgraft.convert(write(), "out.onnx", **{option: ["halve"]})
+
+
+def test_a_tensor_within_a_fused_layer_can_be_an_output():
+    model = keras.Sequential([keras.Input((6, 8)), keras.layers.LayerNormalization()])
+    names = [x.name for x in tfgraft.inspect(model, tensors=True).tensors[1:]]
+
+    assert tfgraft.convert(model, "all.onnx", outputs=names).verdict == "verified"

@@ -76,6 +76,8 @@ def check_alone(feeder: Feeder, file: Converted, missed: Iterable[Gate]) -> Iter
     theirs = {row.tensor_origin or row.tensor: row for row in file.trace(feeds) if row.op != "input"}
     shared = [x for x in by_tensor if x in ours and x in theirs and ours[x].value.dtype in ("f4", bool)]
     random = np.random.default_rng(3)
+    # An output within a fused layer keeps a copy of the layer's first ops, which the layer itself does not read.
+    has_inner_outputs = any(x in step.inputs for x in feeder.plan.outputs.values() for step in steps.values())
     for tensor in shared[:_MOST_CUTS]:
         value, namesake = ours[tensor].value, theirs[tensor]
         is_moved = namesake.tensor != tensor and value.ndim > 2
@@ -90,7 +92,7 @@ def check_alone(feeder: Feeder, file: Converted, missed: Iterable[Gate]) -> Iter
         aims = [_taking(random, by_tensor[tensor], value, bounds, ours[tensor].op) for _ in range(2)]
         # A file may have fused some reader past the tensor. That shows on values like the usual ones.
         usual = value if value.dtype == bool else random.permuted(value.reshape(-1)).reshape(value.shape)
-        is_read_once = sum(tensor in step.inputs for step in steps.values()) == 1
+        is_read_once = sum(tensor in step.inputs for step in steps.values()) == 1 and not has_inner_outputs
         try:
             cut = _Cut(feeder, file, feeds, tensor, namesake, is_moved)
             if not is_read_once and (np.array_equal(usual, value) or cut.differing(usual) != []):

@@ -55,7 +55,7 @@ def scales(want: Array, columns: Array | None = None) -> Array:
     scale = scale_of(want)
     if columns is None or not want.ndim or columns.shape != (2, want.shape[-1]):
         return np.asarray(scale)
-    sizes = np.minimum(columns[0], columns[1] * scale)
+    sizes = np.minimum(columns[0], columns[1] * scale, dtype=float)
     return np.where(sizes > 0, np.clip(_COLUMN_ROOM * sizes, _LEAST_SCALE * min(scale, 1), scale), scale)
 
 
