@@ -167,3 +167,12 @@ def test_coordinates_are_not_taken_for_logits(want):
 
     assert not faults(swapped, want)
     assert "max_abs" in faults(wild, want)
+
+
+def test_an_embedding_with_a_few_large_columns_is_no_classifier():
+    def budget(lead):
+        table = normal(200, 384, scale=0.4)
+        table[np.arange(200), np.arange(200) % 3] = lead
+        return outputs_of([{"y": table}], False, False)[0].budget
+
+    assert "top1" not in budget(2.5) and "top1" in budget(9)

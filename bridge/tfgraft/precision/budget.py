@@ -23,6 +23,7 @@ COLUMN_ERROR = 0.15  # a column keeps 98% of its variance
 # In a long vector the columns work together, so one may be worse as long as it is not lost.
 IN_A_VECTOR = {"cosine": COSINE, "column_error": 0.5, "mean_column_error": 0.2}
 _SPREADS_APART = 20  # columns whose deviations differ so much have different units
+_WINNING_SHARE = 0.1  # the least probability that the best of many classes usually gets
 _NEAR_ZERO = 0.05  # of a row's largest value
 _ENOUGH_DECISIONS = 100  # with fewer, one that changes already breaks AGREEMENT
 
@@ -95,6 +96,8 @@ def _are_logits(table: Array) -> bool:
     second, first = np.partition(table, -2, axis=-1)[:, -2:].T
     with np.errstate(invalid="ignore"):
         has_lead = np.median(first - second - table.std(-1) / 2) > 0
+        if table.shape[1] > MANY_COLUMNS:  # a transformer's states have a few large columns, which lead too
+            has_lead &= np.median(1 / np.exp(table - first[:, None]).sum(-1)) > _WINNING_SHARE
         spreads = np.sort(table.std(0)[np.ptp(table, axis=0) > 0])
         has_one_unit = spreads.size and spreads[-1] < _SPREADS_APART * spreads[len(spreads) // 4]
         return bool(has_lead and has_one_unit and np.median(table.min(-1) - _NEAR_ZERO * first.clip(0)) <= 0)
