@@ -138,10 +138,13 @@ class PrecisionResult:
 
     def __str__(self) -> str:
         share, kept = self.bytes_after / self.bytes_before, len(self.returned_to_float)
-        layers = f", {self.reduced_arithmetic} of {self.layers} layers compute in it" * (
-            not self.weights_only
+        layers = f", {self.reduced_arithmetic} of {self.layers} layers compute in it"
+        rest = self.layers - self.reduced_arithmetic - kept
+        layers += f", {rest} with small weights only" * bool(rest) + f", {kept} returned to float" * bool(
+            kept
         )
-        layers += f", {kept} of {self.layers} layers returned to float" * bool(kept)
+        if self.weights_only:
+            layers = f", {kept} of {self.layers} layers returned to float" * bool(kept)
         scores = "; ".join(f"{name} {self._scores(name)}" for name in self.budget)
         return (
             f"{self.file}: {self.precision}{' weights' if self.weights_only else ''}, "

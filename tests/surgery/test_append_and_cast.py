@@ -13,6 +13,7 @@ import tfgraft
 from lite_files import converted, interpret, run_all
 from old_graphs import assert_close, conv, dense, old_graph, run_graph, save_frozen, v1, values
 from onnx_text import model_of
+from tfgraft.report.terminal import summary
 from tfgraft_passes.surgery.append import Append
 from tfgraft_passes.surgery.cast import CastPort
 
@@ -213,3 +214,8 @@ def test_the_rows_of_a_batch_are_mixed_only_on_request():
 
     x = values(5, 8)
     assert_close(run_all("out.onnx", x)[0], tf.nn.softmax(run_graph(graph, x=x)).numpy())
+
+
+def test_the_summary_checks_an_output_under_its_new_name(graph):
+    text = "\n".join(summary(convert(append="topk:2", rename={"y_indices": "classes"})))
+    assert "classes: " in text.partition("Verified")[2]

@@ -53,6 +53,7 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
     left = [f"{skip.node}: {skip.reason}" for skip in result.skipped]
     yield from _block("Left", _first(left, is_brief))
     edited = {edit.node for edit in result.edits}  # other inner names mean little to a user
+    renamed = {edit.before: edit.after for edit in result.edits if edit.kind == "rename"}
     for check in (check for check in result.checks if check.passed):
         count = f"{check.samples} {check.data} sample{'s' * (check.samples != 1)}"
         stage = ", before its precision was reduced," if result.precision else ""
@@ -60,7 +61,7 @@ def summary(result: Result, is_brief: bool = True) -> Iterator[str]:
         inner = [x for x in check.outputs if x.internal and is_brief and x.name not in edited]
         for output in (x for x in check.outputs if x not in inner):
             measures = ", ".join(" ".join(pair) for pair in measures_of(output) if not output.internal)
-            line = f"  {'inner ' * output.internal}{output.name}: {against_tolerance(output)}"
+            line = f"  {'inner ' * output.internal}{renamed.get(output.name, output.name)}: {against_tolerance(output)}"
             lines.append(f"{line} ({measures})" if measures else line)
         if inner:
             worst, tensors = max(inner, key=lambda x: x.worst), f"{len(inner)} tensor{'s' * (len(inner) > 1)}"
