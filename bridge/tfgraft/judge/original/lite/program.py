@@ -123,9 +123,12 @@ class Program:
             part.tensors = [*subgraph.tensors, *(subgraph.tensors[x] for x in twins)]
             remote = self._open(stored.packed(part))
 
+        # A loop that is turned here runs small parts thousands of times, and each limit costs a thread.
+        seconds = self._seconds if any(map(_called, operators)) else None
+
         def run(values: Tensors, replaced: Tensors) -> list[Array]:
             feeds = {x: values[x] for x in fed} | {twin: replaced[x] for x, twin in twins.items()}
-            results = remote.call("run", feeds, fetched, doing="running the model", seconds=self._seconds)
+            results = remote.call("run", feeds, fetched, doing="running the model", seconds=seconds)
             found = dict(zip(fetched, results, strict=True))
             for detector in detectors:
                 _clear_unwritten(detector, found)
