@@ -16,6 +16,7 @@ from old_graphs import old_graph, save_frozen, v1
 from tfgraft import errors
 from tfgraft.runtimes.tensorflow import graph_version
 from tfgraft.sources.keras import library
+from tfgraft.translate import driver
 
 
 def save_with_an_unknown_op(producer):
@@ -32,6 +33,15 @@ def test_only_a_newer_graph_blames_the_installed_tensorflow(later):
     with pytest.raises(tfgraft.UnsupportedError, match="OpOfTomorrow") as caught:
         tfgraft.convert("m.pb", outputs=["y"])
     assert (f"TensorFlow {tf.__version__} is older" in str(caught.value)) == bool(later)
+
+
+def test_bfloat16_blames_an_onnx_that_lacks_it(monkeypatch):
+    with old_graph() as graph:
+        x = v1.placeholder(tf.float32, [2], "x")
+        tf.cast(tf.tanh(tf.cast(x, tf.bfloat16)), tf.float32, "y")
+    monkeypatch.setattr(driver, "_ONNX_HAS_BFLOAT16", False)
+    with pytest.raises(tfgraft.UnsupportedError, match="too old for bfloat16"):
+        tfgraft.convert(save_frozen(graph))
 
 
 def save_as_keras(version):

@@ -198,7 +198,9 @@ def test_a_missed_swap_is_caught(monkeypatch, kind):
         lambda x: 2 * x * tf.sigmoid(x),
         lambda x: x * (x[:, ::-1] * tf.sigmoid(x)),
         lambda x: x * tf.reshape(tf.sigmoid(tf.reshape(x, [-1])), tf.shape(x)),
-        lambda x: tf.cast(tf.nn.silu(tf.cast(x, tf.bfloat16)), tf.float32),
+        pytest.param(
+            lambda x: tf.cast(tf.nn.silu(tf.cast(x, tf.bfloat16)), tf.float32), marks=pytest.mark.newest
+        ),
     ],
 )
 def test_a_swish_that_cannot_be_swapped_is_not_left_in_silence(hidden):
@@ -210,6 +212,7 @@ def test_a_swish_that_cannot_be_swapped_is_not_left_in_silence(hidden):
 @pytest.mark.parametrize(
     "name", ["relu", "relu6", "sigmoid", "tanh", "softplus", "elu", "hard_sigmoid", "swish"]
 )
+@pytest.mark.newest
 def test_a_part_of_another_activation_was_not_missed(name, source):
     others = (
         lambda x: tf.nn.relu(x) - values(8) * tf.nn.relu(-x),

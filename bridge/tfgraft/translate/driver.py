@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import onnx
 
 from tfgraft.errors import CannotTranslateError
 from tfgraft.graph.ir import Graph, Node, node_of, port_of
@@ -23,6 +24,7 @@ from tfgraft.translate.tensor import Array, Scope, Tensor
 Tables = Mapping[str, tuple[Array, Array]]  # the keys and values of each lookup table
 BFLOAT16 = DType.bfloat16.numpy
 _KEEPS_BFLOAT16 = ("Cast", "Identity")
+_ONNX_HAS_BFLOAT16 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16) == BFLOAT16
 
 
 def refusal_within(scope: Scope, otherwise: str) -> CannotTranslateError:
@@ -129,6 +131,10 @@ class Driver(Builder):
         return dict(zip(tensors, map(self.literal, values or ()), strict=False))
 
     def _handle(self, node: Node, inputs: list[Any]) -> list[Any]:
+        if not _ONNX_HAS_BFLOAT16 and any(kind.dtype == BFLOAT16 for kind in self.result_types):
+            raise CannotTranslateError(
+                f"onnx {onnx.__version__} is too old for bfloat16; install 1.19.1 or later"
+            )
         if node.op not in _KEEPS_BFLOAT16 and not node.bodies:
             inputs = [x.wide() if isinstance(x, Tensor) and x.dtype == BFLOAT16 else x for x in inputs]
         results = self._handler(node, inputs)(self, *inputs)
