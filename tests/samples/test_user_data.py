@@ -10,6 +10,8 @@ from PIL import Image
 
 import tfgraft
 from old_graphs import conv, old_graph, run_graph, save_frozen, simple_model, v1, values
+from tfgraft.judge import feeder
+from tfgraft.runtimes.onnxruntime import OnnxRunner
 
 X = values(7, 8)
 
@@ -164,3 +166,41 @@ def test_generated_inputs_fit_their_use():
         return tf.reverse_sequence(tf.gather(values(3, 4), tokens), lengths, 1, 0)
 
     assert tfgraft.convert(model, "out.onnx").checks[0].samples == 3
+
+
+@pytest.fixture
+def batch_sizes(monkeypatch):
+    sizes, run = [], OnnxRunner.run
+
+    def counted(self, feeds):
+        sizes.append(len(next(iter(feeds.values()))))
+        return run(self, feeds)
+
+    monkeypatch.setattr(OnnxRunner, "run", counted)
+    return sizes
+
+
+def test_token_ids_run_in_batches_that_suit_the_model(batch_sizes):
+    with old_graph() as graph:
+        words = tf.gather(values(2**17, 8), v1.placeholder(tf.int32, [None, 512], "ids"))
+        tf.reduce_mean(words, 1, name="y")
+    ids = np.random.default_rng(0).integers(0, 2**17, (1000, 512))
+
+    [check] = tfgraft.convert(save_frozen(graph), data=ids).checks
+
+    assert check.passed and check.samples == 1000
+    assert 8 < max(batch_sizes) < 200
+
+
+def test_rows_that_belong_together_are_not_taken_apart(batch_sizes, monkeypatch):
+    monkeypatch.setattr(feeder, "_BATCH_WORK", 1)
+    with old_graph() as graph:
+        edges, nodes = (
+            v1.placeholder(tf.float32, [None, None], "edges"),
+            v1.placeholder(tf.float32, [None, 8], "nodes"),
+        )
+        tf.tanh(edges @ nodes @ values(8, 3) / 20, "y")
+
+    result = tfgraft.convert(save_frozen(graph), data={"edges": values(30, 30), "nodes": values(30, 8)})
+
+    assert result.verdict == "verified" and batch_sizes[0] == 30

@@ -141,6 +141,9 @@ class Extended(Reference):
         outline = self._model.outline()
         return replace(outline, steps=[*outline.steps, *self._steps])
 
+    def weights(self) -> int:
+        return self._model.weights()
+
     def run_wider(self, feeds: Mapping[str, Array]) -> Values | None:
         outputs = self._model.run_wider(feeds)
         return outputs and self._outputs(self._tensors(feeds, outputs))

@@ -22,6 +22,7 @@ from tfgraft.runtimes.outline import Outline
 from tfgraft.samples.files import count_samples
 from tfgraft.samples.generated import Bounds, Generator, resized
 from tfgraft.samples.images import apply_pixels
+from tfgraft.samples.piece import sample_count
 from tfgraft.samples.reservoir import Reservoir
 from tfgraft.samples.sample import Sample
 from tfgraft.samples.stream import user_samples
@@ -29,6 +30,8 @@ from tfgraft_passes.claims import BatchSize, NewType, State
 
 _AHEAD = 4
 _GENERATED_FOR_PRECISION = 16
+# A few token ids become large tensors, so a batch is bounded by its elements times the model's weights.
+_BATCH_WORK, _FEWEST_ROWS = 1e11, 8
 
 
 def _as_file_gives(answers: Values) -> Values:
@@ -145,21 +148,41 @@ class Feeder:
         for number, feeds in enumerate(generator.more(_GENERATED_FOR_PRECISION if self._keeps else 0)):
             self.kept.add(Sample((f"generated sample {number}",), feeds), self._expect(feeds))
 
+    @cached_property
+    def _weights(self) -> int:
+        return self.reference.weights() + 1
+
+    def _in_batches(self, sample: Sample) -> Iterator[tuple[Sample, Values]]:
+        """Rows that the model refuses to take apart, such as the nodes of a graph, are run together."""
+        rows = sample_count([x.shape for x in sample.feeds.values()], self.ports)
+        is_free = not self.carried and not any(x.shape and isinstance(x.shape[0], int) for x in self.ports)
+        start, step = 0, len(sample.names)
+        if is_free and rows == step > _FEWEST_ROWS:
+            work = self._weights * sum(x.size for x in sample.feeds.values()) + 1
+            step = max(_FEWEST_ROWS, int(rows * _BATCH_WORK / work))
+        while start < len(sample.names):
+            batch = sample if step >= len(sample.names) else sample.rows(start, step)
+            try:
+                expected = self._expect(batch.feeds)
+            except ModelError as error:
+                if start or batch is sample:
+                    raise RequestError(f"{batch.names[0]} does not fit the model. {error}") from error
+                step = len(sample.names)
+                continue
+            yield batch, expected
+            start += step
+
     def _given(self) -> Iterator[tuple[Sample, Values]]:
         states = [port for port in self.ports if port.name in self.carried]
         blank = {x.name: np.zeros([int(n or 1) for n in x.shape or ()], numpy_dtype(x.dtype)) for x in states}
         first = None
         aliases = self.plan.input_aliases()
-        for sample in user_samples(self._data, self.ports, aliases, self.recipe, frozenset(blank)):
-            sample = replace(sample, feeds=blank | sample.feeds)
-            try:
-                expected = self._expect(sample.feeds)
-            except ModelError as error:
-                raise RequestError(f"{sample.names[0]} does not fit the model. {error}") from error
-            if self._keeps:
-                self.kept.add(sample, expected)
-            first = first or sample
-            yield sample, expected
+        for given in user_samples(self._data, self.ports, aliases, self.recipe, frozenset(blank)):
+            for sample, expected in self._in_batches(replace(given, feeds=blank | given.feeds)):
+                if self._keeps:
+                    self.kept.add(sample, expected)
+                first = first or sample
+                yield sample, expected
         assert first is not None
         if self.carried:
             again = Sample((f"{first.names[0]}, called again",), dict(first.feeds), is_derived=True)

@@ -366,4 +366,4 @@ class Parity:
             return sample
         named = [name for x in trial.tallies.values() if x.worst > 1 for name in x.result().worst_samples]
         row = next((sample.names.index(name) for name in named if name in sample.names), 0)
-        return Sample((sample.names[row],), {name: x[row : row + 1] for name, x in sample.feeds.items()})
+        return sample.rows(row, 1)

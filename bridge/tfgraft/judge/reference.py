@@ -55,6 +55,10 @@ class Reference(ABC):
     @abstractmethod
     def outline(self) -> Outline: ...
 
+    def weights(self) -> int:
+        """How many numbers the model holds."""
+        return self.outline().weights
+
     def watch(self, feeds: Mapping[str, Array], tensors: list[str]) -> tuple[Values, Values]:
         """The outputs, and the values of some tensors of the outline."""
         traced = {row.tensor: row.value for row in self.trace(feeds)} if tensors else {}

@@ -216,9 +216,12 @@ class TensorFlowReference(Reference):
         values = self._batches.run(fetch, feeds)
         return [Traced(x, node_of(x), unlowered.producer(x).op, values[x], reads[x]) for x in reads]
 
+    def weights(self) -> int:
+        return weights_in(self._needed)
+
     def outline(self) -> Outline:
         """It needs a second session. The first has given its answers by now, so a large one makes room."""
-        if not isinstance(self._original, TracedFunction) and weights_in(self._needed) > _LARGE:
+        if not isinstance(self._original, TracedFunction) and self.weights() > _LARGE:
             self._whole = None
             self._whole_open.close()
             give_back()

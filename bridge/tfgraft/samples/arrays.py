@@ -2,7 +2,7 @@
 
 import math
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
@@ -12,7 +12,7 @@ import numpy as np
 from tfgraft.request import limits
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array
-from tfgraft.samples.piece import LABELS, Piece
+from tfgraft.samples.piece import LABELS, Piece, sample_count
 
 _PIECE_BYTES = 2 * 2**20
 
@@ -54,7 +54,8 @@ def array_shapes(file: Path) -> dict[str, tuple[int, ...]]:
 def array_pieces(file: Path, name: str, ports: Sequence[Port]) -> Iterator[Piece]:
     with ExitStack() as stack:
         stored = _open(file, stack)
-        count = _sample_count(stored, ports)
+        is_row_by_row = not any(array.is_fortran for array in stored.values())
+        count = sample_count([array.shape for array in stored.values()], ports) if is_row_by_row else 0
         step = max(1, _PIECE_BYTES // max(1, sum(array.row_bytes for array in stored.values())))
         if count <= step:
             yield Piece(name, {key: array.read() for key, array in stored.items()})
@@ -62,14 +63,3 @@ def array_pieces(file: Path, name: str, ports: Sequence[Port]) -> Iterator[Piece
         for start in range(0, count, step):
             rows = min(step, count - start)
             yield Piece(name, {key: array.read(rows) for key, array in stored.items()}, start)
-
-
-def _sample_count(stored: Mapping[str, _Stored], ports: Sequence[Port]) -> int:
-    """The length of a leading axis of samples; 0 where that axis may be one sample's height or length."""
-    counts = {array.shape[0] if array.shape and not array.is_fortran else 0 for array in stored.values()}
-    if len(counts) != 1 or not ports:
-        return 0
-    shape = max((port.shape or () for port in ports), key=len)
-    extra_axes = max(len(array.shape) for array in stored.values()) - len(shape)
-    is_one_image = len(shape) == 3 and shape[2] in (1, 3) and not isinstance(shape[1], int)
-    return counts.pop() if extra_axes > 0 or (extra_axes == 0 and len(shape) > 1 and not is_one_image) else 0

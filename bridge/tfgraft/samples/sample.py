@@ -1,6 +1,6 @@
 """One set of inputs, and what is known of the values that an input can take."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -26,6 +26,12 @@ class Sample:
     is_aimed: bool = False
     # The ways through the model that no earlier sample took.
     takes: frozenset[Any] = frozenset()
+
+    def rows(self, start: int, count: int) -> "Sample":
+        part = slice(start, start + count)
+        feeds = {name: value[part] for name, value in self.feeds.items()}
+        labels = None if self.labels is None else self.labels[part]
+        return replace(self, names=self.names[part], feeds=feeds, labels=labels)
 
     def unpadded(self, result: Array) -> Array:
         rows = len(self.names)
