@@ -74,10 +74,10 @@ def fused_network(w, depthwise, dense, bias, alpha, x):
     return tf.where(x < 0, x * alpha, x).numpy()
 
 
-def save_fused(grid=None):
+def save_fused(grid=None, bias=(4,)):
     with old_graph() as graph:
         x = v1.placeholder(tf.float32, [None, 8, 8, 3], "x")
-        shapes = (3, 3, 3, 4), (2, 2, 4, 1), (4, 4), (4,), (4,)
+        shapes = (3, 3, 3, 4), (2, 2, 4, 1), (4, 4), bias, (4,)
         w, depthwise, dense, *_ = (
             tf.constant(values(*s, seed=i), name=f"w{i}") for i, s in enumerate(shapes)
         )
@@ -105,9 +105,11 @@ def save_fused(grid=None):
     )[:5]
 
 
-@pytest.mark.parametrize("grid", [None, "uint8", "uint16", "float16"])
-def test_a_graph_model_with_fused_ops(grid):
-    stored, x = save_fused(grid), values(2, 8, 8, 3)
+@pytest.mark.parametrize(
+    ("grid", "bias"), [(None, (4,)), (None, (1, 4)), ("uint8", (4,)), ("uint16", (4,)), ("float16", (4,))]
+)
+def test_a_graph_model_with_fused_ops(grid, bias):
+    stored, x = save_fused(grid, bias), values(2, 8, 8, 3)
     result = tfgraft.convert("web", "model.onnx")
 
     assert (result.inputs[0].name, result.outputs[0].name) == ("image", "scores")

@@ -72,8 +72,10 @@ def _spelt_out(scope: Graph, node: Node) -> str:
         bias, activation = [*node.attr("fused_ops"), "Identity"][:2]
         attrs = {key: node.attr(key) for key in node.attrs.keys() & declared(layer).keys()}
         y = getattr(tf, layer)(*node.inputs[:2], **attrs)
-        if bias == "BiasAdd":
-            y = tf.BiasAdd(y, node.inputs[2], data_format=node.attr("data_format", "NHWC"))
+        if bias == "BiasAdd" and node.attr("data_format", "NHWC") == "NCHW":
+            y = tf.BiasAdd(y, node.inputs[2], data_format="NCHW")
+        elif bias == "BiasAdd":  # of any shape that broadcasts
+            y = tf.AddV2(y, node.inputs[2])
     if activation in ("Prelu", "LeakyRelu"):
         slope = node.inputs[-1] if activation == "Prelu" else node.attr("leakyrelu_alpha", 0.2)
         return tf.SelectV2(tf.Less(y, 0), tf.Mul(y, slope), y)

@@ -92,7 +92,10 @@ def _unfused(fused: Any) -> list[Any]:
             y = add("Sub", add("Relu", y), add("Mul", extra.pop(0), add("Relu", add("Neg", y))))
         elif step == "LeakyRelu":
             y = add(step, y, alpha=fused.attr.get("leakyrelu_alpha", AttrValue(f=0.2)))
+        elif step == "BiasAdd":  # the browser broadcasts it, and from Keras 3 it has the layer's rank
+            is_last = fused.attr.get("data_format", AttrValue()).s != b"NCHW"
+            y = add("AddV2" if is_last else step, y, extra.pop(0))
         else:
-            y = add(step, y, *[extra.pop(0)] if step == "BiasAdd" else ())
+            y = add(step, y)
     nodes[0].input.extend(x for x in fused.input if x.startswith("^"))
     return nodes
