@@ -140,6 +140,21 @@ def test_a_local_variable_has_its_first_value(is_saved_model):
     assert_close(run_onnx("out.onnx", x=X), want)
 
 
+def test_a_signature_s_input_may_be_a_copy_that_nothing_reads():
+    with old_graph(), v1.Session() as session:
+        batches = v1.data.Iterator.from_structure((tf.float32, tf.float32), ([None, 8], [None, 8]))
+        (first, second), scale = batches.get_next(), v1.placeholder(tf.float32, [3])
+        y = (first - 2 * second) @ variable("w", values(8, 3)) * scale
+        session.run(v1.global_variables_initializer())
+        feeds = {"b": X, "a": X[::-1], "scale": values(3)}
+        want = session.run(y, {first: feeds["b"], second: feeds["a"], scale: feeds["scale"]})
+        copies = {"b": tf.identity(first), "a": tf.identity(tf.identity(second)), "scale": tf.identity(scale)}
+        v1.saved_model.simple_save(session, "model", copies, {"y": y})
+
+    assert [port.name for port in tfgraft.convert("model", "out.onnx").inputs] == sorted(feeds)
+    assert_close(run_onnx("out.onnx", feeds), want)
+
+
 def saved_without_its_mean(mean_of):
     with old_graph() as graph:
         x, kernel = v1.placeholder(tf.float32, [None, 8], "x"), variable("w", values(8, 3))

@@ -79,7 +79,7 @@ def read(model: Located, job: Job) -> Source:
         folder.absolute(), content, tags, key, prefix, has_added_call=key in functions
     )
     source = Source(f"SavedModel (TensorFlow {2 if has_calls else 1})", graph, original, names, assets=assets)
-    source.inputs, source.outputs, source.signatures = inputs, outputs, keys
+    source.inputs, source.outputs, source.signatures = _as_read(graph, inputs, outputs), outputs, keys
     source.lacks_signature = key is None and meta.HasField("object_graph_def")
     source.is_newer = is_newer(meta.graph_def)
     source.options |= {"signature", "tags"}
@@ -153,6 +153,20 @@ def _interface(signature: Any) -> tuple[dict[str, str], dict[str, str]]:
         return {key: as_tensor(name) for key, name in found.items()}
 
     return tensors(signature.inputs), tensors(signature.outputs)
+
+
+def _as_read(graph: Graph, inputs: dict[str, str], outputs: dict[str, str]) -> dict[str, str]:
+    """An input may be a copy that was made only to give it a name, while the model reads the original."""
+    read, found = graph.behind(outputs.values()), dict(inputs)
+    for name, tensor in inputs.items():
+        for _ in graph.nodes:
+            if (node := graph.producer(tensor)).name in read or node.op != "Identity":
+                break
+            tensor = node.inputs[0]
+        is_open = node.op == "Placeholder" or node.op in kinds.PIPELINES
+        if is_open and node.name in read and tensor not in found.values():
+            found[name] = tensor
+    return found
 
 
 def _bind_assets(graph: Graph, meta: Any, folder: Path) -> None:

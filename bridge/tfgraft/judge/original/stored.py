@@ -89,6 +89,8 @@ def _open_saved_model(original: SavedModelFolder, names: Mapping[Address, str]) 
         roots = [node_of(x) for tensors in declared.values() for x in tensors]
         roots += [main_op, node_of(as_tensor(meta.saver_def.restore_op_name))]
     graph, folder = unfold(meta.graph_def, names, roots), original.folder
+    for name in signature.inputs:
+        declared[name] |= _copied(graph, declared[name])
     packed = collections["saved_model_assets"].any_list.value
     for asset in meta.asset_file_def or [AssetFileDef.FromString(item.value) for item in packed]:
         path = folder / "assets" / PureWindowsPath(asset.filename).name
@@ -104,6 +106,12 @@ def _open_saved_model(original: SavedModelFolder, names: Mapping[Address, str]) 
     stored = Stored(graph, whole, declared, original.checkpoint, main_op=main_op, assets=folder / "assets")
     stored.variables = captured
     return _with_saver(stored, meta)
+
+
+def _copied(graph: Graph, tensors: set[str]) -> set[str]:
+    """What these tensors are only other names for."""
+    copies = graph.behind(tensors, until={node.op for node in graph.nodes.values()} - {"Identity"})
+    return {node.inputs[0] for node in copies.values() if node.op == "Identity"}
 
 
 def _captured_values(meta: Any, graph: Graph, checkpoint: str) -> dict[str, Array]:
