@@ -164,9 +164,10 @@ def test_loops_and_conditionals():
     assert_same(path, values(2, 4))
 
 
-def test_flex_ops_are_judged_by_tensorflow_even_within_a_loop():
+@pytest.mark.parametrize("curve", [tf.math.erf, tf.tanh], ids=["flex", "only lists"])
+def test_flex_ops_are_judged_by_tensorflow_even_within_a_loop(curve):
     def function(x):
-        return tf.scan(lambda y, row: tf.math.erf(y @ values(4, 4) + row), x)
+        return tf.scan(lambda y, row: curve(y @ values(4, 4) + row), x)
 
     path, x = converted(function, [None, 2, 4], flex=True), values(5, 2, 4)
     tfgraft.convert(path, "model.onnx")

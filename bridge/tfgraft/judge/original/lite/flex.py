@@ -23,7 +23,7 @@ def _stacked(items: list[Any], *_: Array) -> Array:
 
 
 # A list cannot leave the session that made it, so here it is a Python list.
-_LIST_OPS: dict[str, Any] = {
+LIST_OPS: dict[str, Any] = {
     "TensorListReserve": lambda _, count: [None] * count.item(),
     "EmptyTensorList": lambda *_: [],
     "TensorListFromTensor": lambda rows, _: list(map(np.asarray, rows)),
@@ -42,7 +42,7 @@ class FlexOps:
     def run(self, options: bytes, inputs: list[Any], count: int) -> list[Array]:
         node, session = self._opened(options)
         if session is None:
-            return [_LIST_OPS[node.op](*inputs)]
+            return [LIST_OPS[node.op](*inputs)]
         return list(
             session.run([f"op:{x}" for x in range(count)], dict(zip(node.inputs, inputs, strict=True)))
         )
@@ -51,7 +51,7 @@ class FlexOps:
         part = flexbuffers.GetRoot(options).AsVector[1]
         stored = NodeDef.FromString(part.AsBlob if part.IsBlob else part.AsStringBytes)
         graph, node = Graph(), Node("op", stored.op, attrs=dict(stored.attr))
-        if node.op in _LIST_OPS:
+        if node.op in LIST_OPS:
             return node, None
         node.inputs = [graph.add(placeholder(f"input{i}", x, None)) for i, x in enumerate(input_dtypes(node))]
         graph.add(node.copy())
