@@ -5,6 +5,8 @@ import pytest
 import tensorflow as tf
 
 import tfgraft
+from lite_files import converted
+from old_graphs import values
 from openvino_files import openvino_target
 
 pytest.importorskip("openvino")
@@ -71,3 +73,20 @@ def test_nan_is_kept(tmp_path):
         }
 
     assert_as_in_tensorflow(tmp_path, model, x=np.float32([[np.nan, 1, 5], [-4, 2, 0.5]]))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 64), (1, 5, 64), (1, 1, 1, 64), (2, 3, 5, 64)])
+def test_a_pointwise_convolution_with_int8_weights(tmp_path, shape):
+    kernel = np.clip(np.rint(values(*[1] * (len(shape) - 2), 64, 32) * 64), -127, 127)
+    kernel[..., 0, :] = 127  # so that quantising it loses nothing
+
+    def model(x):
+        y = tf.nn.convolution(x, kernel / 128)
+        return y - tf.reduce_mean(y, -1, keepdims=True)
+
+    path, x = converted(model, shape, kind="dynamic", path=tmp_path / "m.tflite"), values(*shape)
+    tfgraft.convert(path, tmp_path / "m.onnx", verify=False)
+    with openvino_target() as target:
+        [got] = target.open(target.export(tmp_path / "m.onnx"), has_loops=False).run({"x0": x}).values()
+
+    np.testing.assert_allclose(got, model(x), atol=1e-4)

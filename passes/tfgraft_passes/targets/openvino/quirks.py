@@ -5,11 +5,12 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from tfgraft_passes.editor import Editor, rule
+from tfgraft_passes.evaluate import evaluate
 from tfgraft_passes.simplify.fuse.algebra import close
 from tfgraft_passes.simplify.gathered_resize import gather_pixels
 from tfgraft_passes.surgery.swap_resize import GRID
 from tfgraft_passes.targets.spellings import gather_instead_of_compressing
-from tfgraft_passes.tensors import axes_of, dtype_of, ints, is_float32, operand, value_of
+from tfgraft_passes.tensors import Array, axes_of, dtype_of, ints, is_float32, operand, value_of
 
 _FAR = 2**30  # past any axis, and still within the 32 bits that OpenVINO computes in
 # For these, an empty input means one that is left out.
@@ -99,7 +100,26 @@ def gather_instead_of_reversing(node: gs.Node, editor: Editor) -> bool:
     return editor.become(node, "Gather", source, taken, axis=axes[index])
 
 
+def _widened(tensor: gs.Tensor, editor: Editor) -> Array | None:
+    """The value of a constant, or of weights that are made from smaller ones."""
+    if (maker := editor.producer(tensor, "DequantizeLinear", "Cast", "Mul")) is None:
+        return value_of(tensor)
+    inputs = [_widened(x, editor) for x in maker.inputs]
+    values = evaluate(maker, inputs, editor.opset) if all(x is not None for x in inputs) else None
+    return values[0] if values else None
+
+
+@rule("Conv")
+def widen_pointwise_kernel(node: gs.Node, editor: Editor) -> bool:
+    """With int8 weights it becomes a MatMul, and whatever moved the axes before it is taken for a change of layout."""
+    x, kernel, *bias = node.inputs
+    is_moved = editor.producer(x, "Reshape", "Transpose", "Squeeze", "Unsqueeze") and editor.producer(kernel)
+    value = _widened(kernel, editor) if is_moved else None
+    return value is not None and value.shape[2:] == (1, 1) and editor.set_inputs(node, x, value, *bias)
+
+
 RULES = (
+    widen_pointwise_kernel,
     gather_instead_of_reversing,
     compare_instead_of_classifying,
     gather_instead_of_compressing,  # its result has an unknown rank, which the CPU plugin rejects
