@@ -104,7 +104,11 @@ def save_scaling(folder, factor, **others):
 
 
 @pytest.mark.parametrize(
-    "others", [("get_initial_state", "get_train_step", "get_metadata"), ("train", "save", "restore")]
+    "others",
+    [
+        ("get_initial_state", "get_train_step", "get_metadata"),
+        ("train", "save", "restore", "load", "reset", "set_weights"),
+    ],
 )
 def test_the_only_signature_that_is_no_housekeeping_is_used(others):
     save_scaling("model", 2, infer=0, **dict.fromkeys(others, 1))

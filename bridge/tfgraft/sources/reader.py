@@ -17,7 +17,7 @@ MODEL_SUFFIXES = (".pb", ".pbtxt", ".meta", ".h5", ".hdf5", ".keras", ".onnx", "
 # The second is a Hub module's, and the third a traced function's.
 _DEFAULT_SIGNATURES = ("serving_default", "default", "__call__")
 _HOUSEKEEPING = re.compile(
-    "(^|_)(train|save|restore|init|initialize|initial_state|metadata|get_weights)($|_)"
+    "(^|_)(train|save|load|restore|reset|init|initialize|initial_state|metadata|[gs]et_weights)($|_)"
 )
 
 
