@@ -35,7 +35,10 @@ def fake_quant(b: Builder, x: Tensor, *limits: Tensor) -> Tensor:
     scale, inverse = span / (last - first), (last - first) / span
     zero = _round_half_away((first - low / scale).clip(first, last))
     bottom, top = (first - zero) * scale, (last - zero) * scale
-    levels = ((x.clip(bottom, top) - bottom) * inverse - (-bottom * inverse + 0.5).floor() + 0.5).floor()
+    shifted = x.clip(bottom, top) - bottom
+    # One of the three kernels divides, which puts some values on the other side of a half.
+    steps = shifted / scale if b.node.op == "FakeQuantWithMinMaxVars" else shifted * inverse
+    levels = (steps - (-bottom * inverse + 0.5).floor() + 0.5).floor()
     if is_unset.value is None or is_unset.value.any():
         return is_unset.where(0, levels * scale)
     if last > 255 or scale.value is None or not _runs_exactly(b, x):
