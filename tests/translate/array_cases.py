@@ -257,6 +257,14 @@ CASES = {
         ],
         np.arange(-300, 300, dtype=np.float32) / 255,
     ),
+    "fake_quant_beside_halves": (
+        lambda x: [
+            tf.quantization.fake_quant_with_min_max_args(x, 0, 5.9997),
+            tf.quantization.fake_quant_with_min_max_vars(x, 0.0, 5.9997),
+            tf.quantization.fake_quant_with_min_max_vars_per_channel(x[..., None], [0.0], [5.9997]),
+        ],
+        np.float32(np.arange(0.5, 255)[:, None] * 5.9997 / 255 * (1 + 6e-8 * np.arange(-4, 5))),
+    ),
     "fake_quant_vars": (
         lambda x: [
             tf.quantization.fake_quant_with_min_max_vars(x, tf.reduce_min(x), tf.reduce_max(x)),

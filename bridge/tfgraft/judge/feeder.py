@@ -166,7 +166,10 @@ class Feeder:
                 expected = self._expect(batch.feeds)
             except ModelError as error:
                 if start or batch is sample:
-                    raise RequestError(f"{batch.names[0]} does not fit the model. {error}") from error
+                    raise RequestError(
+                        f"{batch.names[0]} does not fit the model. {error}",
+                        "If it takes only some sizes, give one as --input 'NAME[SHAPE]'. Images are resized to that.",
+                    ) from error
                 step = len(sample.names)
                 continue
             yield batch, expected

@@ -44,7 +44,8 @@ def against_tolerance(output: OutputCheck) -> str:
         return output.problem or "values differ that must match exactly"
     if output.worst:
         return f"worst error {output.worst:.2g}x the tolerance"
-    is_exact = not output.measures.get("max_abs") and output.measures.get("agreement", 1) == 1
+    shares = (output.measures.get(key, 1) for key in ("agreement", "pixel_agreement"))
+    is_exact = not output.measures.get("max_abs") and min(shares) == 1
     return "exact" if is_exact else "equal but for rounding"
 
 

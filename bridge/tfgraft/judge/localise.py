@@ -3,11 +3,11 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import cache
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,16 @@ class Pair:
         if self.theirs is None or (self.theirs.op == "input" and self.error > _FLOOR):
             return False
         return self.is_named or self.error < _RELATED
+
+
+class Traces(NamedTuple):
+    """Both sides' tensors on one sample."""
+
+    ours: list[Traced]
+    theirs: list[Traced]
+
+    def pairs(self, tensors: Container[str]) -> list[Pair]:
+        return pair_up([row for row in self.ours if row.tensor in tensors], self.theirs)
 
 
 @cache
@@ -87,12 +97,22 @@ def pair_up(reference: list[Traced], converted: list[Traced]) -> list[Pair]:
         distances = np.abs(sketches[size] - _sketch(row.value)).mean(axis=1)
         by_name = named.get(f"{size} {row.tensor}")
         choices = [int(distances.argmin()), *([min(by_name, key=distances.__getitem__)] if by_name else ())]
-        measured = [_measure(row, *views[size][index]) for index in dict.fromkeys(choices)]
+        measured = [_in_best_layout(row, views[size], index) for index in dict.fromkeys(choices)]
         # A tensor of the same name is the counterpart, unless another one is the same in value.
         best = measured[-1] if measured[0].error > _FLOOR else min(measured[::-1], key=attrgetter("error"))
         best.is_named = bool(by_name) and best is measured[-1]
         pairs.append(best)
     return pairs
+
+
+def _in_best_layout(ours: Traced, views: list[tuple[Traced, Array]], index: int) -> Pair:
+    """A sketch cannot tell a square image from its transpose where most of it is padding."""
+    theirs, likeliest = views[index]
+    pair = _measure(ours, theirs, likeliest)
+    if pair.error <= _FLOOR:
+        return pair
+    others = (x for row, x in views if row is theirs and x is not likeliest and x.shape == likeliest.shape)
+    return min([pair, *(_measure(ours, theirs, x) for x in others)], key=attrgetter("error"))
 
 
 def _measure(ours: Traced, theirs: Traced, view: Array) -> Pair:

@@ -173,6 +173,7 @@ class Tally:
         """Small integers mostly stand for real numbers, so it matters by how much they differ."""
         if steps := int(np.abs(got.astype("i4") - want).max()):
             self._extreme("max_abs", steps, max)
+            self._may_be_classes &= want.ndim < 4 or want.shape[-1] == 1
         if want.ndim == 2 and want.shape[1] > 1:
             self._share("same_best", np.take_along_axis(got, want.argmax(1)[:, None], 1)[:, 0] == got.max(1))
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tfgraft.judge.domain import why_undefined
 from tfgraft.judge.evidence import telling_tensors
 from tfgraft.judge.feeder import Feeder
 from tfgraft.judge.gates import DETECTS, Gate, coverage
-from tfgraft.judge.localise import Pair, counterparts, depth_profile, first_divergence, pair_up
+from tfgraft.judge.localise import Traces, counterparts, depth_profile, first_divergence, pair_up
 from tfgraft.judge.measures import Tally
 from tfgraft.judge.ports import Converted
 from tfgraft.judge.ranked import RANKERS, in_order_of
@@ -24,7 +24,6 @@ from tfgraft.request.progress import Progress
 from tfgraft.request.recipe import Threshold
 from tfgraft.results import Check, Divergence, OutputCheck
 from tfgraft.runtimes.arrays import Values, is_half
-from tfgraft.runtimes.runner import Traced
 from tfgraft.samples.sample import Sample
 from tfgraft_passes.claims import Appended, NewName, Resize
 
@@ -43,12 +42,6 @@ class Case:
     worst: float
 
 
-class Trace(NamedTuple):
-    sample: Sample
-    pairs: list[Pair]
-    converted: list[Traced]
-
-
 @dataclass
 class Trial:
     """All that is learned about one file."""
@@ -62,7 +55,7 @@ class Trial:
     worst: Case | None = None
     state: Values = field(default_factory=dict)
     is_excused: bool = False
-    trace: Trace | None = None
+    trace: tuple[Sample, Traces] | None = None
     taken: set[Gate] = field(default_factory=set)
     # The gates that only a fed inner tensor took.
     alone: set[Gate] = field(default_factory=set)
@@ -195,7 +188,7 @@ class Parity:
     def _in_steps(self, trial: Trial, sample: Sample, expected: Values, got: Values) -> Excuse:
         """What an integer model's outputs should be, given how the file's layers rounded."""
         feeds, columns = self.feeder.model_feeds(sample.feeds), self.feeder.evidence.columns
-        converted = trial.file.trace(sample.feeds, only_integers=True)
+        converted = trial.file.trace(sample.feeds, "integers")
         if (layers := compare_layers(self._reference, feeds, converted, sample)) is None:
             return Excuse("", expected)
         trial.problem, trial.divergence, trial.is_excused = layers.problem, layers.divergence, True
@@ -220,17 +213,18 @@ class Parity:
 
     def _excuse(self, trial: Trial, sample: Sample, expected: Values, got: Values) -> Excuse | None:
         is_ours = self.feeder.is_generated or sample.is_derived
-        pairs = cache(lambda: self._trace(trial, sample).pairs)
+        traces = cache(lambda: self._trace(trial, sample)[1])
+        fused = partial(trial.file.trace, sample.feeds)
         only_rounding = Excuse("the reference's outputs are only rounding", expected, is_chaotic=True)
         is_finite, columns = not is_beyond_rounding(expected, got), self.feeder.evidence.columns
         usual = trial.worst.expected if trial.worst and self.feeder.is_generated else None
         if is_finite and usual and vanishes(expected, got, usual, columns):
             return only_rounding
-        if is_ours and (reason := why_undefined([pair.ours for pair in pairs()])):
+        if is_ours and (reason := why_undefined(traces().ours)):
             trial.trace = None
             return Excuse(reason, expected, is_chaotic=True)
         feeds, exact, chaos = self.feeder.model_feeds(sample.feeds), self.feeder.explorer.exact, None
-        found = excuses(self._reference, feeds, expected, got, columns, exact, pairs)
+        found = excuses(self._reference, feeds, expected, got, columns, exact, traces, fused)
         for excuse in found if is_finite else ():
             if excuse.covers(self._in_order(excuse.expected, got), columns):
                 if not sample.is_aimed:
@@ -249,15 +243,17 @@ class Parity:
             chaos, trial.trace = only_rounding, None
         return chaos
 
-    def _trace(self, trial: Trial, sample: Sample) -> Trace:
+    def _trace(self, trial: Trial, sample: Sample) -> tuple[Sample, Traces]:
         """Empty, with a note on the trial, if either side cannot be traced."""
         try:
             converted = trial.file.trace(sample.feeds)
-            pairs = pair_up(self._reference.trace(self.feeder.model_feeds(sample.feeds)), converted)
-            trial.trace = Trace(sample, pairs, converted)
+            trial.trace = (
+                sample,
+                Traces(self._reference.trace(self.feeder.model_feeds(sample.feeds)), converted),
+            )
         except TfgraftError as error:
             trial.note(f"inner tensors could not be compared: {error}")
-            trial.trace = Trace(sample, [], [])
+            trial.trace = sample, Traces([], [])
         return trial.trace
 
     def _lack_of_evidence(self, trial: Trial) -> str | None:
@@ -284,7 +280,7 @@ class Parity:
         weak = sorted(evidence.weak - evidence.void)
         if not (sites or weak) or trial.stepped:
             return
-        pairs = self._trace(trial, first[0]).pairs
+        pairs = pair_up(*self._trace(trial, first[0])[1])
         if weak and not pairs and self.feeder.is_generated:
             why = [*trial.notes][-1]
             trial.problem = f"The samples say little about {some(weak)}, and {why} {_ASK_FOR_DATA}"
@@ -353,10 +349,11 @@ class Parity:
             return trial.divergence, []
         # A trace that is still held is of a sample that failed, or that was looked into.
         held = trial.trace or self._trace(trial, self._worst_row(trial, trial.worst.sample))
-        sample, pairs, converted = held
+        sample, traces = held
+        pairs = pair_up(*traces)
         names = [output.name for output in self.verdict(trial).outputs if not output.passed]
         failed = {self._plan.outputs.get(name, f"{name}:0") for name in names}
-        found = first_divergence(pairs, converted, failed, sample.names[0]) if failed else None
+        found = first_divergence(pairs, traces.theirs, failed, sample.names[0]) if failed else None
         return found, depth_profile(pairs)
 
     def _worst_row(self, trial: Trial, sample: Sample) -> Sample:

@@ -15,7 +15,7 @@ from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, numpy_dtype
 from tfgraft.runtimes.onnxruntime import OnnxRunner
 from tfgraft.runtimes.outline import Outline
-from tfgraft.runtimes.runner import Runner, Traced
+from tfgraft.runtimes.runner import Runner, Traced, Wanted
 from tfgraft.samples.generated import Bounds
 from tfgraft_passes.claims import Layout, NewName, NewType, Pin
 
@@ -160,5 +160,5 @@ class Converted:
         found = self.runner.outline() or Outline()
         return replace(found, inputs={name: port.name for name, port in self._inputs.items()})
 
-    def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
-        return self.runner.trace(self.as_file(feeds), only_integers)
+    def trace(self, feeds: Mapping[str, Array], wanted: Wanted = "all") -> list[Traced]:
+        return self.runner.trace(self.as_file(feeds), wanted)

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfgraft.errors import ModelError
-from tfgraft.judge.localise import Pair
+from tfgraft.errors import ModelError, ParityError, UnsupportedError
+from tfgraft.judge.localise import Pair, Traces, pair_up
 from tfgraft.judge.measures import errors, mismatch, scale_of, scales, tolerances
 from tfgraft.judge.reference import Reference
 from tfgraft.request.recipe import ATOL, RTOL
 from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
 from tfgraft.runtimes.contrib_ops import DETECTION
+from tfgraft.runtimes.runner import Traced
 
 # The reference runs _TRIALS times, with each input moved by _LAST_BITS of itself, about two steps of float32.
 # So few runs show less than the true spread, hence _MARGIN. The first run alone shows at least 1 / _FIRST_RUN.
@@ -33,6 +34,9 @@ _STEPS = {"ArgMax", "ArgMin", "TopKV2", "Floor", "Ceil", "Round", "Rint", "Sign"
 _STEPS |= {"Less", "LessEqual", "Greater", "GreaterEqual", "Equal", "NotEqual", "Cast", "FloorMod"}
 _SQUASHES = {"Tanh", "Sigmoid", "Softmax"}
 _STEP_FAMILIES = ("FakeQuant", "Quantize", "NonMaxSuppression", "CombinedNonMax", "CTCGreedy", DETECTION)
+
+# The file's tensors of some names, with the layers between them fused.
+Fused = Callable[[frozenset[str]], list[Traced]]
 
 
 @dataclass
@@ -62,14 +66,15 @@ def excuses(
     got: Values,
     columns: Values,
     exact: Values,
-    pairs: Callable[[], list[Pair]],
+    traces: Callable[[], Traces],
+    fused: Fused,
 ) -> Iterator[Excuse]:
     """The cheapest evidence first. The `exact` values of an input carry no rounding."""
     if wider := reference.run_wider(feeds):
         yield _spread("half precision rounds as much in TensorFlow itself", expected, [wider], {}, quantile=1)
-    if excuse := _same_steps(reference, feeds, expected, pairs()):
+    if excuse := _same_steps(reference, feeds, expected, traces(), fused):
         yield excuse
-    if excuse := _steep_squash(expected, pairs()):
+    if excuse := _steep_squash(expected, traces()):
         yield excuse
     if reference.rounds() and any(value.dtype.kind == "f" for value in feeds.values()):
         reason = "the reference moves as much when its inputs change in the last bits"
@@ -168,49 +173,60 @@ def _nudged(reference: Reference, feeds: Values, exact: Values) -> Iterator[Valu
             yield reference.run({name: nudge(name, value) for name, value in feeds.items()})
 
 
-def _steep_squash(expected: Values, pairs: list[Pair]) -> Excuse | None:
+def _steep_squash(expected: Values, traces: Traces) -> Excuse | None:
     """A squash of huge values leaves a few elements between its limits, which carry those values' rounding.
 
     It must be the last op, so that nothing else can hide in the slack, and its input must match to a few roundings.
     """
-    known = {pair.ours.tensor: pair for pair in pairs}
     slack: dict[str, Array | float] = {}
-    for pair in pairs:
-        given = known.get(pair.ours.reads[0]) if pair.ours.op in _SQUASHES else None
-        if given is None or given.view is None or mismatch(given.view, given.ours.value):
-            continue
-        values = comparable(given.ours.value)
-        rounding = 2 * _HAIR * scale_of(values)
-        if rounding < _CHAOS and errors(comparable(given.view), values).max(initial=0) <= rounding:
-            slack |= {name: rounding for name, x in expected.items() if np.array_equal(x, pair.ours.value)}
+    for row in traces.ours:
+        ends = [name for name, x in expected.items() if row.op in _SQUASHES and np.array_equal(x, row.value)]
+        for given in traces.pairs(row.reads[:1]) if ends else ():
+            if given.view is None or mismatch(given.view, given.ours.value):
+                continue
+            values = comparable(given.ours.value)
+            rounding = 2 * _HAIR * scale_of(values)
+            if rounding < _CHAOS and errors(comparable(given.view), values).max(initial=0) <= rounding:
+                slack |= dict.fromkeys(ends, rounding)
     return Excuse("a squash passes on the rounding of its huge input", expected, slack) if slack else None
 
 
-def _is_step(pair: Pair) -> bool:
-    op = pair.ours.op
-    is_step = op in _STEPS or op.startswith(_STEP_FAMILIES)
-    return is_step and not (op == "Cast" and is_inexact(pair.ours.value))
+def _is_step(row: Traced) -> bool:
+    is_step = row.op in _STEPS or row.op.startswith(_STEP_FAMILIES)
+    return is_step and not (row.op == "Cast" and is_inexact(row.value))
 
 
-def _is_vanishing(pair: Pair) -> bool:
+def _is_vanishing(row: Traced) -> bool:
     """Runtimes compute a sigmoid to a fixed number of decimals, which leaves few digits near zero."""
-    return pair.ours.op == "Sigmoid" and scale_of(comparable(pair.ours.value)) < _FAINT_SIGMOID
+    return row.op == "Sigmoid" and scale_of(comparable(row.value)) < _FAINT_SIGMOID
 
 
-def _same_steps(reference: Reference, feeds: Values, expected: Values, pairs: list[Pair]) -> Excuse | None:
+def _as_run(pairs: list[Pair], fused: Fused) -> Values:
+    """The file's values of these tensors. A trace of every tensor unfuses its layers, and so breaks other ties."""
+    related = [(pair, pair.theirs.tensor) for pair in pairs if pair.theirs and pair.is_related]
+    rows: dict[str, list[Traced]] = {}
+    with suppress(ParityError, UnsupportedError):
+        rows = {x.tensor: [x] for x in fused(frozenset(name for _, name in related))} if related else {}
+    values = {}
+    for pair, tensor in related:
+        [again] = pair_up([pair.ours], rows.get(tensor, []))
+        view = pair.view if again.view is None else again.view
+        values[pair.ours.tensor] = np.asarray(view, pair.ours.value.dtype)
+    return values
+
+
+def _same_steps(
+    reference: Reference, feeds: Values, expected: Values, traces: Traces, fused: Fused
+) -> Excuse | None:
     """The reference's outputs when each step function gets the converted side's input.
 
     That input must be the reference's own but for rounding, so a wrong step still shows.
     """
-    cubics = {pair.ours.tensor for pair in pairs if pair.ours.op == "ResizeBicubic"}
-    vanishing = {pair.ours.tensor for pair in filter(_is_vanishing, pairs)}
-    inputs = {x for pair in pairs if _is_step(pair) or _is_vanishing(pair) for x in pair.ours.reads}
-    forced = {
-        pair.ours.tensor: pair.view.astype(pair.ours.value.dtype)
-        for pair in pairs
-        if pair.view is not None and pair.is_related and is_inexact(pair.ours.value)
-        if any(pair.ours.tensor in group for group in (cubics, vanishing, inputs))
-    }
+    cubics = {row.tensor for row in traces.ours if row.op == "ResizeBicubic"}
+    vanishing = {row.tensor for row in filter(_is_vanishing, traces.ours)}
+    inputs = {x for row in traces.ours if _is_step(row) or _is_vanishing(row) for x in row.reads}
+    wanted = cubics | vanishing | inputs
+    forced = _as_run([x for x in traces.pairs(wanted) if is_inexact(x.ours.value)], fused)
     found = reference.run_forced(feeds, forced) if forced else None
     if found is None:
         return None
@@ -223,10 +239,10 @@ def _same_steps(reference: Reference, feeds: Values, expected: Values, pairs: li
             return None
     # What a step decides may jump. An error that is smooth must not grow on its way out.
     after = cubics | vanishing
-    for pair in pairs:
-        if not after.isdisjoint(pair.ours.reads):
-            after.add(pair.ours.tensor)
-    is_smooth = not any(_is_step(pair) and pair.ours.tensor in after for pair in pairs)
+    for row in traces.ours:
+        if not after.isdisjoint(row.reads):
+            after.add(row.tensor)
+    is_smooth = not any(_is_step(row) and row.tensor in after for row in traces.ours)
     for name, want in expected.items():
         if (cubics or vanishing) and is_inexact(want) and not mismatch(outputs[name], want):
             want = comparable(want)
@@ -237,9 +253,7 @@ def _same_steps(reference: Reference, feeds: Values, expected: Values, pairs: li
         return Excuse("TensorFlow reads its bicubic weights from a table of 1024 steps", outputs)
     if vanishing:
         # An output that is such a sigmoid itself may be all error, and then nothing in the file is like it.
-        faint = [
-            x.ours.value.ravel() for x in pairs if _is_vanishing(x) and forced.keys() >= set(x.ours.reads)
-        ]
+        faint = [x.value.ravel() for x in traces.ours if _is_vanishing(x) and forced.keys() >= set(x.reads)]
         ends = [
             name for name, want in expected.items() if any(np.array_equal(want.ravel(), x) for x in faint)
         ]

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,12 @@ from tfgraft.files.onnx_view import read_view
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, as_text
 from tfgraft.runtimes.outline import Outline, onnx_outline
-from tfgraft.runtimes.runner import Traced
+from tfgraft.runtimes.runner import Traced, Wanted
 from tfgraft_passes.sessions import open_session
 
 _DTYPES = {"float": "float32", "double": "float64"}
 _MAKE_INTEGERS = ("QuantizeLinear", "Cast", "Gather", "GatherND", "Loop", "If")
+_TRACERS = 3  # sessions that are kept, each with its own copy of the weights
 
 
 class RunnerError(ParityError):
@@ -41,7 +42,7 @@ class OnnxRunner:
     ) -> None:
         self._path, self._seconds, self._edited = path, seconds, edited
         self._settings: dict[str, str] = {}
-        self._tracer = cache(self._open_tracer)
+        self._tracer = lru_cache(_TRACERS)(self._open_tracer)
         self._cut: OnnxRunner | None = None
         self._session = self._open(edited, threads=threads)
         self.inputs = list(map(_port, self._session.get_inputs()))
@@ -122,7 +123,7 @@ class OnnxRunner:
     def outline(self) -> Outline:
         return onnx_outline(self._model().graph, self._path.parent)
 
-    def _open_tracer(self, only_integers: bool) -> tuple[Any, list[Traced]]:
+    def _open_tracer(self, wanted: Wanted) -> tuple[Any, list[Traced]]:
         """A session with every tensor that depends on an input as an output, and a row for each."""
         model = self._model()
         origins = {info.name: info.doc_string for info in model.graph.value_info}
@@ -133,14 +134,17 @@ class OnnxRunner:
                 maker = node.op_type, np.zeros(0), reads
                 rows += [Traced(x, node.name or x, *maker, origins.get(x, ""), node.doc_string) for x in made]
         declared = {output.name for output in model.graph.output}
-        rows = [x for x in rows if not only_integers or x.op in _MAKE_INTEGERS or x.tensor in declared]
+        if wanted == "integers":
+            rows = [x for x in rows if x.op in _MAKE_INTEGERS or x.tensor in declared]
+        elif wanted != "all":
+            rows = [x for x in rows if x.tensor in wanted]
         model.graph.output.extend(
             onnx.ValueInfoProto(name=x.tensor) for x in rows if x.tensor not in declared
         )
-        return self._open(model, optimise=only_integers), rows
+        return self._open(model, optimise=wanted != "all"), rows
 
-    def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
-        session, rows = self._tracer(only_integers)
+    def trace(self, feeds: Mapping[str, Array], wanted: Wanted = "all") -> list[Traced]:
+        session, rows = self._tracer(wanted)
         values = self._run(session, feeds)
         given = [Traced(name, name, "input", np.asarray(value)) for name, value in feeds.items()]
         arrays = [row._replace(value=values[row.tensor]) for row in rows]

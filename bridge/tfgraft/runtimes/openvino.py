@@ -10,7 +10,7 @@ import openvino as ov
 from tfgraft.errors import RequestError, quoted
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, as_text
-from tfgraft.runtimes.runner import Traced
+from tfgraft.runtimes.runner import Traced, Wanted
 
 CORE = ov.Core()
 _VIRTUAL_DEVICES = ("AUTO", "HETERO", "MULTI", "BATCH")
@@ -52,7 +52,7 @@ class OpenVinoModel:
         self._device, self._threads = device, threads
         self.inputs = list(map(_port, self._model.inputs))
         self._request: Any = None
-        self._tracers: dict[bool, tuple[OpenVinoModel, list[tuple[str, str, str]]]] = {}
+        self._tracers: dict[Wanted, tuple[OpenVinoModel, list[tuple[str, str, str]]]] = {}
 
     def describe(self) -> tuple[list[Port], list[Port], dict[str, str]]:
         """The inputs, the outputs and the metadata."""
@@ -83,8 +83,8 @@ class OpenVinoModel:
     def run(self, feeds: Values) -> Values:
         return {_port(port).name: x for port, x in zip(self._model.outputs, self._values(feeds), strict=True)}
 
-    def prepare_trace(self, only_integers: bool) -> None:
-        if only_integers not in self._tracers:
+    def prepare_trace(self, wanted: Wanted) -> None:
+        if wanted not in self._tracers:
             model = self._model.clone()
             varying, outputs = {node.get_instance_id() for node in model.get_parameters()}, []
             for node in model.get_ordered_ops():
@@ -93,15 +93,19 @@ class OpenVinoModel:
                     varying.add(node.get_instance_id())
                     outputs += node.outputs()
             ports = {_port(port).name for port in model.outputs}
-            outputs = [x for x in outputs if not only_integers or ports & x.names or _is_rounded(x)]
-            nodes = [(x.node.friendly_name, x.node.get_type_name()) for x in outputs]
-            rows = [
-                (min(ports & x.names, default=node[0]), *node) for x, node in zip(outputs, nodes, strict=True)
-            ]
+
+            def name_of(output: Any) -> str:
+                return str(min(ports & output.names, default=output.node.friendly_name))
+
+            if wanted == "integers":
+                outputs = [x for x in outputs if ports & x.names or _is_rounded(x)]
+            elif wanted != "all":
+                outputs = [x for x in outputs if name_of(x) in wanted]
+            rows = [(name_of(x), x.node.friendly_name, x.node.get_type_name()) for x in outputs]
             tracer = OpenVinoModel(ov.Model(outputs, model.get_parameters()), self._device)
             tracer.compile()
-            self._tracers[only_integers] = tracer, rows
+            self._tracers[wanted] = tracer, rows
 
-    def trace(self, feeds: Values, only_integers: bool) -> list[Traced]:
-        tracer, rows = self._tracers[only_integers]
+    def trace(self, feeds: Values, wanted: Wanted) -> list[Traced]:
+        tracer, rows = self._tracers[wanted]
         return [Traced(*row, x) for row, x in zip(rows, tracer._values(feeds), strict=True)]

@@ -4,13 +4,17 @@ import time
 from collections.abc import Mapping
 from itertools import pairwise
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values
 
 if TYPE_CHECKING:
     from tfgraft.runtimes.outline import Outline
+
+
+# Which tensors a trace gives: all, the quantised ones and the outputs, or those of some names.
+Wanted = Literal["all", "integers"] | frozenset[str]
 
 
 class Traced(NamedTuple):
@@ -37,10 +41,10 @@ class Runner(Protocol):
 
     def run(self, feeds: Mapping[str, Array]) -> Values: ...
 
-    def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
+    def trace(self, feeds: Mapping[str, Array], wanted: Wanted = "all") -> list[Traced]:
         """Each top-level tensor that depends on an input, in order.
 
-        `only_integers` asks for the quantised ones and the outputs, so that the layers between them stay fused.
+        Unless all are wanted, the layers between them stay fused, and so round as they do in `run`.
         """
 
     def outline(self) -> "Outline | None": ...

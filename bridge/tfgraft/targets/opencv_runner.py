@@ -15,7 +15,7 @@ from tfgraft.runtimes.arrays import Array, Values, numpy_dtype
 from tfgraft.runtimes.child import Child, Remote
 from tfgraft.runtimes.onnxruntime import OnnxRunner, RunnerError
 from tfgraft.runtimes.outline import Outline
-from tfgraft.runtimes.runner import Traced
+from tfgraft.runtimes.runner import Traced, Wanted
 from tfgraft_passes.graphs import tidy, walk
 from tfgraft_passes.targets.opencv.sizes import data_tensors
 
@@ -124,9 +124,9 @@ class OpenCvRunner:
     def outline(self) -> Outline:
         return self._twin.outline()
 
-    def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
+    def trace(self, feeds: Mapping[str, Array], wanted: Wanted = "all") -> list[Traced]:
         """Sizes are as onnxruntime computes them, since OpenCV settles those as it reads the file."""
-        rows, parts = self._twin.trace(feeds, only_integers), Parts(self._process, self._file, self._seconds)
-        wanted = {row.tensor: row.value for row in rows if row.tensor in parts.data and row.op != "input"}
-        values = parts.run(wanted, feeds) if wanted else {}
+        rows, parts = self._twin.trace(feeds, wanted), Parts(self._process, self._file, self._seconds)
+        needed = {row.tensor: row.value for row in rows if row.tensor in parts.data and row.op != "input"}
+        values = parts.run(needed, feeds) if needed else {}
         return [row._replace(value=values.get(row.tensor, row.value)) for row in rows]

@@ -16,7 +16,7 @@ from tfgraft.targets.target import Contents, Target
 
 if TYPE_CHECKING:
     from tfgraft.runtimes.arrays import Array, Values
-    from tfgraft.runtimes.runner import Runner, Traced
+    from tfgraft.runtimes.runner import Runner, Traced, Wanted
 
 _RUNTIME = "tfgraft.runtimes.openvino"
 _REDUCED = (b'element_type="f16"', b'element_type="i8"', b"FakeQuantize")
@@ -91,8 +91,6 @@ class _Runner:
     def outline(self) -> None:
         """Its constants are the ONNX file's, which `convert` reads."""
 
-    def trace(self, feeds: Mapping[str, Array], only_integers: bool = False) -> list[Traced]:
-        self.model.call(
-            "prepare_trace", only_integers, doing="compiling the model with every tensor as an output"
-        )
-        return list(self._run("trace", feeds, only_integers))
+    def trace(self, feeds: Mapping[str, Array], wanted: Wanted = "all") -> list[Traced]:
+        self.model.call("prepare_trace", wanted, doing="compiling the model with inner tensors as outputs")
+        return list(self._run("trace", feeds, wanted))
