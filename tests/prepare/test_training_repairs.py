@@ -493,7 +493,7 @@ def test_a_power_iteration_is_no_state():
 
 def test_a_variable_that_a_tensorflow_1_graph_carries_over_is_state():
     with old_graph() as graph:
-        total = variable("total", np.zeros((1, 6), "f4"))
+        total = variable("total", np.full((1, 6), 0.5, "f4"))
         y = tf.tanh(dense(v1.placeholder(tf.float32, [1, 8], "x")) + total)
         with tf.control_dependencies([total.assign(y)]):
             tf.identity(y, "y")
@@ -501,6 +501,7 @@ def test_a_variable_that_a_tensorflow_1_graph_carries_over_is_state():
     result = tfgraft.convert(save_checkpoint(graph), "out.onnx", outputs="y")
 
     assert [port.name for port in result.outputs] == ["y", "total_next"]
+    assert "it starts at 0.5" in result.edits[-1].after
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])

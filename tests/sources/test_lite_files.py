@@ -113,6 +113,20 @@ def test_old_unsigned_files():
     )
 
 
+def test_a_dead_layer_has_a_scale_of_zero_for_each_channel():
+    def network(x):
+        return tf.nn.conv2d(x, values(1, 1, 4, 8), 1, "SAME") + values(8)
+
+    model = read(converted(network, [1, 3, 3, 4], kind="int8"))
+    for tensor in model.subgraphs[0].tensors:
+        if np.size(tensor.quantization.scale) == 8:
+            tensor.quantization.scale = np.zeros(8, "f4")
+    tfgraft.convert(path := write(model), "model.onnx")
+
+    x = (values(1, 3, 3, 4) * 40).astype("i1")
+    np.testing.assert_array_equal(run_all("model.onnx", x)[0], interpret(path, x)[0])
+
+
 def on_weights(size, change):
     def fault(real, *args):
         value = real(*args)
@@ -219,6 +233,8 @@ def test_inspect_and_get(files):
     )
     assert "stored as integers" in found.quantisation[0]
     assert found.ops["CONV_2D"] == 2
+    scale, zero = tf.lite.Interpreter(files("int8")).get_input_details()[0]["quantization"]
+    assert f"the scale {np.float32(scale)!s} and the zero point {zero}." in found.quantisation[1]
 
     settings = {"experimental_op_resolver_type": KERNELS, "experimental_preserve_all_tensors": True}
     interpreter = tf.lite.Interpreter(files("int8"), **settings)

@@ -90,3 +90,25 @@ def test_a_pointwise_convolution_with_int8_weights(tmp_path, shape):
         [got] = target.open(target.export(tmp_path / "m.onnx"), has_loops=False).run({"x0": x}).values()
 
     np.testing.assert_allclose(got, model(x), atol=1e-4)
+
+
+def test_a_dense_layer_with_int8_weights_keeps_its_float_input(tmp_path):
+    path = converted(lambda x: x @ values(256, 64), [1, 256], kind="dynamic", path=tmp_path / "m.tflite")
+
+    assert tfgraft.convert(path, tmp_path / "m.onnx", openvino=True).verdict == "verified"
+
+
+def test_text_is_refused_by_the_name_of_its_tensorflow_node(tmp_path):
+    with tf.Graph().as_default() as graph:
+        words = tf.compat.v1.placeholder(tf.string, [None], "words")
+        pairs = tf.lookup.KeyValueTensorInitializer(["a", "b"], [1.0, 2.0])
+        scores = tf.lookup.StaticHashTable(pairs, 0.0).lookup(words, name="lookup")
+        with tf.compat.v1.Session() as session:
+            ready = tf.compat.v1.tables_initializer()
+            tf.compat.v1.saved_model.simple_save(
+                session, str(tmp_path / "m"), {"words": words}, {"y": scores}, ready
+            )
+    [node] = (x.name for x in graph.get_operations() if x.type == "LookupTableFindV2")
+
+    with pytest.raises(tfgraft.UnsupportedError, match=f"at {node}: OpenVINO has no string ops"):
+        tfgraft.convert(tmp_path / "m", tmp_path / "m.onnx", openvino=True)

@@ -40,10 +40,11 @@ def inspect(job: Job) -> Inspection:
         found.tensors = (
             [x for x in layer_outputs(steps) if x.name not in found.switches] if job.tensors else []
         )
-        if isinstance(source.original, LiteFile):
-            from tfgraft.sources.lite.file import count_contents
+        if not isinstance(source, OnnxSource) and isinstance(source.original, LiteFile):
+            from tfgraft.sources.lite.file import count_contents, port_grids
 
             found.ops, found.parameters = count_contents(source.original.path)
+            found.quantisation += port_grids(source.original.path, source)
     found.command = _suggested_command(job, flags)
     if job.recipe.report:
         from tfgraft.report.frame import render

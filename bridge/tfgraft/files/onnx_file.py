@@ -15,7 +15,7 @@ from tfgraft.files.onnx_view import Weights, place_in, read_view
 from tfgraft.request import limits
 from tfgraft.request.limits import OLDEST_OPSET
 from tfgraft.version import __version__
-from tfgraft_passes import protos
+from tfgraft_passes import origins, protos
 from tfgraft_passes.graphs import tidy, walk
 from tfgraft_passes.records import PassError
 from tfgraft_passes.tensors import Array
@@ -138,6 +138,9 @@ def load_onnx(
         ) from e
     try:
         graph = gs.import_onnx(model)
+        if model.producer_name == "tfgraft":
+            for node, proto in zip(graph.nodes, model.graph.node, strict=True):
+                origins.helper(node, proto.doc_string or None)
         tidy(graph)
         _load_weights(graph, path.parent)
     except (PassError, ValueError, TypeError, KeyError, OSError) as error:

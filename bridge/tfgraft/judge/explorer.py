@@ -38,6 +38,7 @@ class Explorer:
         self._watched, self._fetched = 0, list[str]()
         # By input, the values that were put exactly on a constant.
         self.exact: Values = {}
+        self.has_looked = False
 
     def _cost(self, feeds: Values) -> tuple[int, int]:
         elements = max(sum(value.size for value in feeds.values()), 1)
@@ -59,6 +60,7 @@ class Explorer:
         return expected, {gate: gate.margin(values) for gate in self._open}
 
     def _record(self, feeds: Values, margins: dict[Gate, float]) -> frozenset[Gate]:
+        self.has_looked = True
         is_finite = all(np.isfinite(x).all() for x in feeds.values() if x.dtype.kind == "f")
         for gate, margin in margins.items():
             if margin > 0:

@@ -339,7 +339,10 @@ class Parity:
             *trial.notes,
             *(x for y in trial.tallies.values() for x in y.notes),
         )
-        covered = coverage(self.feeder.explorer.gates, trial.taken, trial.alone, trial.aimed)
+        explorer = self.feeder.explorer
+        # A large model is looked into only by aimed samples, and there are none once a file has failed.
+        gates = explorer.gates if explorer.has_looked or trial.alone else []
+        covered = coverage(gates, trial.taken, trial.alone, trial.aimed)
         sides = file.file, file.runner.runtime, self._reference.against
         return Check(*sides, trial.rows, samples, outputs, notes, trial.problem, covered)
 

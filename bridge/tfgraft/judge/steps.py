@@ -89,7 +89,12 @@ def compare_layers(
         # A tensor with no name may have been mistaken for a look-alike. Now it is known what it should hold.
         tensor = wrong.ours.tensor
         pairs[tensor] = pair = _counterpart(wrong.ours._replace(value=own[tensor]), converted, grids[tensor])
-        if not _is_near(pair):
+        # The runtime may have dropped it. Another tensor's counterpart is then the nearest, but not its own.
+        is_taken = any(
+            x is not pair and x.theirs and pair.theirs and x.theirs.tensor == pair.theirs.tensor
+            for x in pairs.values()
+        )
+        if not _is_near(pair) or (is_taken and not pair.is_named and objection(pair, own)):
             del pairs[tensor]
         elif reason := objection(pair, own):
             node, theirs = pair.ours.node, pair.theirs

@@ -93,7 +93,12 @@ def expose_state(source: Source, done: Prepared) -> None:
     for variable_name, name in names.items():
         done.outputs[f"{name}_next"] = done.plan.outputs[f"{name}_next"] = current[variable_name]
         claim = State(variable_name, name, f"{name}_next")
-        ports = f"input {name}, output {name}_next"
+        ports, first = f"input {name}, output {name}_next", source.stored_value(variable_name)
+        if first is not None and first.any():
+            is_even = (first == first.flat[0]).all()
+            ports += (
+                f"; it starts at {first.flat[0]}" if is_even else "; it starts at its stored value, not 0"
+            )
         done.record(Edit("state", variable_name, "kept between calls", ports, claim=claim))
 
 

@@ -4,18 +4,22 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx_graphsurgeon as gs
 import openvino as ov
 
 from tfgraft.errors import UnsupportedError, some
 from tfgraft.files.onnx_file import load_onnx, save_onnx
+from tfgraft.targets.refusals import by_node
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.protos import constants_of
 from tfgraft_passes.sessions import EXTENSIONS_DOMAIN
+from tfgraft_passes.targets.obstacles import Obstacle
 from tfgraft_passes.targets.openvino.adapt import adapt_for_openvino
 from tfgraft_passes.tensors import Dim, dtype_of
 
 Bounds = dict[str, tuple[int, int]]
+_PASS_STRINGS = ("Identity", "Reshape", "Shape", "Squeeze", "Unsqueeze")
 
 
 def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
@@ -24,6 +28,12 @@ def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
         raise UnsupportedError(
             f"OpenVINO lacks the ops of onnxruntime-extensions: {some(needed)}. Drop --openvino; or drop "
             "--extensions, to be shown where to cut the model."
+        )
+    if texts := [Obstacle.at(x, "OpenVINO has no string ops") for x in walk(graph) if _reads_text(x)]:
+        raise UnsupportedError(
+            "These nodes have no form for OpenVINO:",
+            *by_node(texts),
+            "Cut them off with --output or --input and do that part in your own code, or drop --openvino.",
         )
     with tempfile.TemporaryDirectory(dir=xml_path.parent) as folder:
         if adapt_for_openvino(graph):
@@ -43,7 +53,14 @@ def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
             model.reshape({t.name: ov.PartialShape([_dim(d, bounds) for d in t.shape]) for t in shaped})
         for key, value in metadata.items():
             model.set_rt_info(value, ["framework", key])
+        # By default, a MatMul with int8 weights would round its float input to 8 bits.
+        model.set_rt_info("0", ["runtime_options", "DYNAMIC_QUANTIZATION_GROUP_SIZE"])
         ov.save_model(model, xml_path, compress_to_fp16=False)
+
+
+def _reads_text(node: gs.Node) -> bool:
+    is_text = any(dtype_of(x) == np.object_ for x in node.inputs)
+    return node.op == "LabelEncoder" or (is_text and node.op not in _PASS_STRINGS)
 
 
 def _dim(dim: Dim, bounds: Bounds) -> Any:

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -107,6 +108,17 @@ def count_contents(path: Path) -> tuple[dict[str, int], int]:
         if stored.buffers[x.buffer].size or stored.buffers[x.buffer].data is not None
     }
     return dict(ops.most_common()), sum(sizes.values())
+
+
+def port_grids(path: Path, source: Source) -> Iterator[str]:
+    """What the integers of each quantised input and output stand for."""
+    stored = schema().ModelT.InitFromPackedBuf(path.read_bytes())
+    places = {f"{name}:0": address for address, name in source.names.items() if len(address) == 2}
+    for name, tensor in (source.inputs | source.outputs).items():
+        if tensor in places:
+            number, index = map(int, places[tensor])
+            if (grid := tensors.grid_of(stored.subgraphs[number].tensors[index])) and grid.axis < 0:
+                yield f"{name} has the scale {grid.scale[()]!s} and the zero point {grid.zero}."
 
 
 def producers(path: Path) -> dict[tuple[str, ...], str]:

@@ -53,9 +53,10 @@ def grid_of(tensor: Any) -> Grid | None:
         raise UnsupportedError(
             f"Tensor {stored_name(tensor)} is quantised in blocks. Export it with one scale for each channel."
         )
-    if stored is None or stored.scale is None or not np.any(stored.scale) or not dtype.is_integer:
+    scale = np.array(() if stored is None or stored.scale is None else stored.scale, "f4")
+    # A single 0 says that there is no scale. A 0 for each channel is what a dead layer gets.
+    if (scale.size < 2 and not scale.any()) or not dtype.is_integer:
         return None
-    scale = np.array(stored.scale, "f4")
     zero = np.resize(np.array(indices(stored.zeroPoint) or [0], "i4"), scale.shape)
     if scale.size == 1:
         return Grid(scale.reshape(()), zero.reshape(()), -1, dtype)
