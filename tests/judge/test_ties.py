@@ -62,6 +62,17 @@ def test_a_square_that_is_mostly_padding_is_not_paired_with_its_transpose():
         assert pair.error == 0
 
 
+def test_a_single_live_channel_is_found_in_any_layout():
+    image = np.zeros((1, 3, 3, 9000), "f4")
+    image[..., 91] = values(3, 3)
+
+    [pair] = pair_up(
+        [Traced("a", "a", "Relu", image)], [Traced("a", "a", "Relu", image.transpose(0, 3, 1, 2))]
+    )
+
+    assert pair.error == 0
+
+
 def test_a_map_with_an_excused_pixel_is_not_called_exact():
     tally, got = Tally("map"), np.zeros((1, 4, 4), int)
     tally.add(got, got, raw=np.eye(4, dtype=int)[None])

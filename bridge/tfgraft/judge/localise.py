@@ -106,12 +106,12 @@ def pair_up(reference: list[Traced], converted: list[Traced]) -> list[Pair]:
 
 
 def _in_best_layout(ours: Traced, views: list[tuple[Traced, Array]], index: int) -> Pair:
-    """A sketch cannot tell a square image from its transpose where most of it is padding."""
+    """A sketch cannot tell the layouts of a tensor apart if most of it is padding, or dead."""
     theirs, likeliest = views[index]
     pair = _measure(ours, theirs, likeliest)
     if pair.error <= _FLOOR:
         return pair
-    others = (x for row, x in views if row is theirs and x is not likeliest and x.shape == likeliest.shape)
+    others = (x for row, x in views if row is theirs and x is not likeliest)
     return min([pair, *(_measure(ours, theirs, x) for x in others)], key=attrgetter("error"))
 
 
