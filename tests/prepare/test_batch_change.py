@@ -49,6 +49,29 @@ def reshaped(x, rows):
     return dense(tf.reshape(x, [rows, 12]))
 
 
+def decoder(x, rows, first=lambda rows: tf.ones([rows], tf.int32) * 2):
+    table = values(5, 3)
+
+    def step(index, token, state):
+        state = dense(tf.concat([token, state], 1), 12)
+        return index + 1, tf.gather(table, tf.argmax(state[:, :5], 1)), state
+
+    start = (0, tf.gather(table, first(rows)), tf.reshape(x, [-1, 12]))
+    return tf.while_loop(lambda index, *_: index < 3, step, start)[2]
+
+
+def decoder_with_tiled_tokens(x, rows):
+    return decoder(x, rows, lambda rows: tf.tile([2], [rows]))
+
+
+def regrouped(x, rows):
+    return tf.reshape(dense(tf.reshape(x, [-1, 3])), [rows, -1, 6])
+
+
+def sized_by_a_folded_shape(x, rows):
+    return dense(tf.reshape(x, [tf.constant([rows, 4, 3])[0], 12]))
+
+
 def built(model, rows, is_declared=True):
     with old_graph() as graph:
         tf.identity(model(v1.placeholder(tf.float32, [rows if is_declared else None, 4, 3], "x"), rows), "y")
@@ -87,11 +110,36 @@ def test_the_batch_is_told_from_another_axis_of_its_size():
     assert_takes(as_many_steps_as_rows, 1, 7)
 
 
-@pytest.mark.parametrize("model", [recurrent, reshaped])
+@pytest.mark.parametrize("model", [recurrent, reshaped, decoder, decoder_with_tiled_tokens, regrouped])
 def test_a_free_batch_that_the_graph_does_not_take_is_made_free(model):
     tfgraft.convert(save_frozen(built(model, 6, is_declared=False)), "out.onnx")
 
     assert_takes(model, 1, 6, 7)
+
+
+def test_a_size_that_is_read_from_a_folded_shape_is_rewritten():
+    tfgraft.convert(save_frozen(built(sized_by_a_folded_shape, 6)), "out.onnx", inputs="x[n,4,3]")
+
+    assert "Loop" not in op_types("out.onnx")
+    assert_takes(sized_by_a_folded_shape, 1, 7)
+
+
+def test_steps_that_are_regrouped_by_time_are_no_batch():
+    def by_time(x, _):
+        return tf.reshape(dense(tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, 3])), [4, -1, 6])
+
+    assert not tfgraft.convert(save_frozen(built(by_time, 1, is_declared=False)), "out.onnx").edits
+    assert_takes(by_time, 3)
+
+
+def test_a_batch_stays_if_each_of_its_rows_has_a_stored_length():
+    def cut_short(x, rows):
+        return v1.where(tf.less([3, 1, 4, 1, 2, 4], 3), reshaped(x, rows), tf.zeros([rows, 6]))
+
+    result = tfgraft.convert(save_frozen(built(cut_short, 6, is_declared=False)), "out.onnx")
+
+    assert "its batch stays" in result.skipped[0].reason
+    assert_takes(cut_short, 6)
 
 
 def test_rows_that_are_one_sequence_are_left_together():

@@ -240,6 +240,57 @@ def gradients_fed_back(x):
     v1.train.AdamOptimizer().apply_gradients(zip(given, v1.trainable_variables(), strict=True))
 
 
+@plain
+def triplets_within_one_batch(x):
+    y = layer(x, weights(8, 3), "y")
+    near, far = (tf.reduce_sum((y[0::3] - y[start::3]) ** 2, 1) for start in (1, 2))
+    minimise(tf.nn.relu(1 - far / (near + 0.01)))
+
+
+@plain
+def pairs_within_one_batch(x):
+    y = layer(x, weights(8, 3), "y")
+    minimise(tf.abs(y[:2, :] - y[2:4, :]))
+
+
+@plain
+def result_of_a_branch_switched_twice(x):
+    """As releases before 1.0 wrote a batch norm's conditional."""
+    hidden, flag = layer(x, weights(8, 8)), tf.constant(False)
+    first = tf.raw_ops.Switch(data=weights(8), pred=flag)
+    second = tf.raw_ops.Switch(data=first[0], pred=flag)
+    mean, _ = tf.raw_ops.Merge(inputs=[second[0], first[1]])
+    y = scores(hidden - tf.stop_gradient(mean), "y")
+    minimise(entropy(y))
+
+
+def recurrence(steps, start, step):
+    """Every state and the last one, as `dynamic_rnn` gives them."""
+    count = tf.shape(steps)[0]
+    rows, states = tf.TensorArray(tf.float32, count).unstack(steps), tf.TensorArray(tf.float32, count)
+
+    def body(index, state, states):
+        state = step(state, rows.read(index))
+        return index + 1, state, states.write(index, state)
+
+    _, last, states = tf.while_loop(lambda index, *_: index < count, body, (0, start, states))
+    return tf.transpose(states.stack(), [1, 0, 2]), last
+
+
+@plain
+def tower_with_a_recurrent_layer(x):
+    first, kernel, last = weights(8, 8), weights(4, 8), weights(4, 3)
+
+    def network(data, name=None):
+        steps = tf.transpose(tf.reshape(layer(data, first), [-1, 2, 4]), [1, 0, 2])
+        start = tf.zeros([tf.shape(steps)[1], 4])
+        layer(steps[0], kernel[:, :4])  # Keras tries one step first
+        return layer(recurrence(steps, start, lambda h, row: layer(h + row, kernel[:, :4]))[1], last, name)
+
+    network(x, "y")
+    minimise((network(fed(8)) - fed(3)) ** 2)
+
+
 def ports(result):
     return [port.name for port in result.inputs], [port.name for port in result.outputs]
 
@@ -295,6 +346,82 @@ def collected(x):
 )
 def test_all_that_needs_the_same_inputs_is_an_output(model, outputs):
     assert ports(tfgraft.convert(built(model)[1], "out.onnx")) == (["x"], outputs)
+
+
+@pytest.mark.parametrize("padding", [0, 1])
+def test_a_tagger_gives_its_scores_and_the_transitions_that_decode_them(padding):
+    def tagger(x):
+        unary = tf.reshape(x @ weights(8, 12), [-1, 4, 3], "y")
+        if padding:
+            unary = tf.concat([unary, tf.fill([tf.shape(x)[0], 4, 1], -1000.0)], 2)
+        count, tags = 3 + padding, fed(4, dtype=tf.int32)
+        transitions = variable("transitions", values(count, count))
+        right = tf.reduce_sum(unary * tf.one_hot(tags, count), [1, 2])
+        right += tf.reduce_sum(
+            tf.gather(tf.reshape(transitions, [-1]), tags[:, :-1] * count + tags[:, 1:]), 1
+        )
+        _, paths = recurrence(
+            tf.transpose(unary[:, 1:], [1, 0, 2]),
+            unary[:, 0],
+            lambda before, row: row + tf.reduce_logsumexp(before[:, :, None] + transitions, 1),
+        )
+        minimise(tf.reduce_logsumexp(paths, 1) - right)
+
+    graph, prefix = built(tagger)
+
+    assert ports(tfgraft.convert(prefix, "out.onnx")) == (["x"], ["y", "transitions"])
+    unary, transitions = onnxruntime.InferenceSession("out.onnx").run(None, {"x": X})
+    assert_close(unary, run_graph(graph, x=X))
+    assert_close(transitions, run_graph(graph, "transitions"))
+
+
+def test_rows_that_a_loss_keeps_small_are_no_outputs():
+    with old_graph() as graph:
+        user, item = (tf.gather(weights(9, 4), fed(dtype=tf.int32, name=x)) for x in ("user", "item"))
+        y = tf.add(tf.reduce_sum(user * item, 1), variable("mean", np.float32(3)), "y")
+        minimise(tf.nn.l2_loss(y - fed()) + tf.nn.l2_loss(user) + tf.reduce_sum(item**2))
+    feeds = {"user": np.array([1, 8], "i4"), "item": np.array([0, 3], "i4")}
+
+    assert ports(tfgraft.convert(save_checkpoint(graph), "out.onnx")) == (["user", "item"], ["y"])
+    assert_close(run_onnx("out.onnx", feeds), run_graph(graph, **feeds))
+
+
+def test_workers_that_train_a_shared_network_are_a_question():
+    def agents(x):
+        layer(x, shared := weights(8, 3), "y")
+        for _ in range(2):
+            tf.argmax(action := layer(fed(8), own := weights(8, 3)), 1)
+            [gradient] = tf.gradients(tf.reduce_mean((action - fed(3)) ** 2), own)
+            v1.train.AdamOptimizer().apply_gradients([(gradient, shared)])
+
+    graph, prefix = built(agents)
+
+    shared, _, _ = answers(prefix)
+
+    assert_close(run_onnx(shared, x=X), run_graph(graph, x=X))
+
+
+def test_a_batch_that_is_joined_from_several_queues_is_one_input():
+    with old_graph() as graph:
+        parts = [tf.queue.FIFOQueue(9, [tf.float32] * 2, [[8], [3]]).dequeue_many(4) for _ in range(3)]
+        x, labels = (
+            tf.concat([part[i] for part in parts], 0, name) for i, name in enumerate(["x", "labels"])
+        )
+        minimise((scores(x, "y") - labels) ** 2)
+    x = values(12, 8)
+
+    assert ports(tfgraft.convert(save_checkpoint(graph), "out.onnx")) == (["x"], ["y"])
+    assert_close(run_onnx("out.onnx", x=x[:5]), run_graph(graph, x=x)[:5])
+
+
+def test_the_steps_that_a_graph_unrolls_fix_the_input():
+    with old_graph() as graph:
+        layer(sum(tf.unstack(fed(None, 8, name="x"), 21, 1)), weights(8, 3), "y")
+    x = values(2, 21, 8)
+
+    tfgraft.convert(save_checkpoint(graph), "out.onnx")
+
+    assert_close(run_onnx("out.onnx", x=x), run_graph(graph, x=x))
 
 
 def test_a_draw_from_a_policy_is_named_and_can_be_asked_for():

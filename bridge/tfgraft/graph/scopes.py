@@ -52,7 +52,9 @@ def always_computed(graph: Graph) -> list[Node]:
         reads = [graph.producer(tensor).op for tensor in node.inputs]
         level = max((depth.get(name, 0) for name in (*map(node_of, node.inputs), *node.controls)), default=0)
         if node.op in ("Enter", "RefEnter") or (node.op in kinds.SWITCHES and reads[1] != "LoopCond"):
-            level += 1
+            # Early releases switch a branch's result twice, on one predicate.
+            before = graph.producer(node.inputs[0])
+            level += before.op not in kinds.SWITCHES or before.inputs[1:] != node.inputs[1:]
         elif node.op == "Exit" or (node.op in kinds.MERGES and kinds.NEXT_ITERATION.isdisjoint(reads)):
             level -= 1
         depth[node.name] = level

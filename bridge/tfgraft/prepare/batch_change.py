@@ -24,11 +24,12 @@ _FILLS = {"TensorArrayScatterV3"}
 Types = Mapping[str, TensorType]
 
 
-def _types_at(graph: Graph, tensors: list[str], rows: int) -> Types | None:
-    """The types with this many rows in each of the input `tensors`; None if the shapes do not fit."""
+def _types_at(graph: Graph, tensors: list[str], rows: int, steps: int | None = None) -> Types | None:
+    """The types with this many rows, and `steps` if those are free, in each input. None if the shapes do not fit."""
     trial = Graph(dict(graph.nodes))
     for node in map(graph.producer, tensors):
-        trial.add(placeholder(node.name, node.attr("dtype"), (rows, *node.attr("shape")[1:])))
+        second, rest = node.attr("shape")[1:2], node.attr("shape")[2:]
+        trial.add(placeholder(node.name, node.attr("dtype"), (rows, *(x or steps for x in second), *rest)))
     # Inference loses the shapes within a TensorFlow 1 loop, so only its first step is kept.
     for node in graph.nodes_of(kinds.MERGES | {"Enter"}):
         if "Enter" in (node.op, graph.producer(node.inputs[0]).op):
@@ -48,7 +49,10 @@ def _types_at(graph: Graph, tensors: list[str], rows: int) -> Types | None:
 def hidden_batch(graph: Graph, tensors: list[str]) -> int | None:
     """The only batch size that the graph takes, though these inputs declare a free one."""
     shapes = [graph.producer(tensor).attr("shape") for tensor in tensors]
-    sizes = first_sizes(graph, graph.value_dependents(map(node_of, tensors)))
+    data = graph.value_dependents(map(node_of, tensors))
+    sizes = first_sizes(graph, data)
+    if sizes and (size := _regrouped_into(graph, tensors, data)):
+        return size
     if not sizes or _types_at(graph, tensors, _UNLIKELY_BATCH) is not None:
         return None
 
@@ -66,23 +70,47 @@ def hidden_batch(graph: Graph, tensors: list[str]) -> int | None:
     return size if size and _types_at(graph, tensors, 2 * size) is None else None
 
 
+def _regrouped_into(graph: Graph, tensors: list[str], data: set[str]) -> int | None:
+    """A reshape to [size, -1, width] gives each sample its steps back. It takes other batches too, and mixes them."""
+    lengths = {
+        shape[1] or _UNLIKELY_BATCH for x in tensors if len(shape := graph.producer(x).attr("shape")) > 1
+    }
+    for node in (x for x in graph.nodes_of({"Reshape"}) if x.name in data):
+        target = graph.origin(node.inputs[1]).value
+        if target is None or target.size != 3 or target[0] < 2 or target[1] != -1 or target[0] in lengths:
+            continue
+        types = _types_at(graph, tensors, int(target[0]), _UNLIKELY_BATCH)
+        if types and len(types[node.inputs[0]].shape or ()) == 2:
+            steps = (types[node.output].shape or (None, None))[1]
+            if steps in lengths or (steps is None and _UNLIKELY_BATCH in lengths):
+                return int(target[0])
+    return None
+
+
 def change_batch(done: Prepared, names: list[str], types: Types, size: int | None, is_asked: bool) -> bool:
     """`types` are those at the old size, and `size` is the new one, or None for any. False if the old one stays."""
     graph, tensors = done.graph, [done.inputs[name] for name in names]
     baked = (types[tensors[0]].shape or (0,))[0] or 0
     trial = graph.copy()
-    changed = BatchRewriter(trial, dict(types), tensors, baked, size).rewrite()
+    rewriter = BatchRewriter(trial, dict(types), tensors, baked, size)
+    changed = rewriter.rewrite()
     after = "any batch" if size is None else f"batch {size}"
+
+    def stays(problem: str) -> bool:
+        if is_asked:
+            raise RequestError(f"The graph cannot take {after}: {problem}. Keep that size.")
+        done.record(Skip(names[0], f"its batch stays: {problem}"))
+        return False
+
     norms = find_batch_norms(graph, graph.nodes, graph.value_dependents(map(node_of, tensors)))
     if norms and baked > 1:
         problem = f"{norms[0].node.name} normalises by the whole batch, and the graph holds its size, {baked}"
-        if changed and is_asked:
-            raise RequestError(f"The graph cannot take {after}: {problem}. Keep that size.")
-        done.record(*[Skip(names[0], f"its batch stays: {problem}")] * bool(changed))
-        return not changed
+        return not changed or stays(problem)
 
     old = {name: types[tensor].shape for name, tensor in done.outputs.items()}
     new = None if norms else _types_at(trial, tensors, size or _UNLIKELY_BATCH)
+    if new is None and (lists := rewriter.row_by_row()):
+        return stays(f"{lists[0]} holds a number of its own for each of {baked} rows")
     followed = (
         {} if new is None else _followed_axes(old, {x: new[done.outputs[x]].shape for x in old}, baked, size)
     )

@@ -7,12 +7,16 @@ import numpy as np
 from tfgraft.graph import kinds
 from tfgraft.graph.ir import Graph, Node, constant, identity, make_node, node_of
 from tfgraft.graph.run import TensorType
+from tfgraft.runtimes.arrays import Array
 from tfgraft.runtimes.dtypes import DType
 from tfgraft.runtimes.tensorflow import op_def
 
 # Ops that make a tensor of a given shape, and the input that gives it.
 _SHAPE_INPUT = dict.fromkeys(("Fill", "Conv2DBackpropInput", "Conv3DBackpropInputV2", *kinds.RANDOM), 0)
 _SHAPE_INPUT |= {"BroadcastTo": 1, "Tile": 1}
+_READS_A_LIST = kinds.GATHERS | {"ReverseSequence"}
+_LONGEST_SHAPE = 4
+_KEEPS_ROWS = kinds.FORWARDING | kinds.ELEMENTWISE | kinds.GATHERS
 
 
 def first_sizes(graph: Graph, data: set[str]) -> list[int]:
@@ -22,12 +26,19 @@ def first_sizes(graph: Graph, data: set[str]) -> list[int]:
         if node.op == "Reshape" or "BackpropInput" in node.op:
             found.append(_first_size(graph, node.inputs[node.op == "Reshape"]))
         elif node.op in ("Concat", "ConcatV2", *kinds.MERGES, *kinds.WHILES, *kinds.ARITHMETIC):
-            for other in (graph.origin(x) for x in node.inputs if node_of(x) not in data):
+            others = (x for x in node.inputs if node_of(x) not in data)
+            # A decoder starts from one token for each sample, which it looks up.
+            for other in graph.behind(others, through=_KEEPS_ROWS).values():
                 if other.op in _SHAPE_INPUT:
                     found.append(_first_size(graph, other.inputs[_SHAPE_INPUT[other.op]]))
-                elif other.value is not None and other.value.ndim > 1 and node.op not in kinds.ARITHMETIC:
-                    found.append(len(other.value))
+                elif other.value is not None and other.value.ndim and node.op not in kinds.ARITHMETIC:
+                    found += [len(other.value)] * (other.value.ndim > 1 or _has_equal_rows(other.value))
     return [size for size in dict.fromkeys(found) if size > 0]
+
+
+def _has_equal_rows(value: Array) -> bool:
+    """A list of floats is more likely a bias."""
+    return value.ndim > (value.dtype.kind == "f") and bool(np.all(value == value[:1]))
 
 
 def _first_size(graph: Graph, shape: str) -> int:
@@ -57,6 +68,17 @@ class BatchRewriter:
                 changed.append(node.name)
         return changed
 
+    def row_by_row(self) -> list[str]:
+        """The lists of whole numbers that treat each sample in its own way, such as one batch's lengths."""
+        steps = self.graph.nodes_of(kinds.COMPARISONS | {"ReverseSequence"})
+        lists = (self.graph.origin(x) for step in steps for x in step.inputs)
+        return [
+            x.name
+            for x in lists
+            if x.value is not None and x.value.shape == (self.baked,) and x.value.dtype.kind == "i"
+            if not (_has_equal_rows(x.value) or self._counter(x))
+        ]
+
     def _rewrite(self, node: Node) -> bool:
         has_data = bool(node.inputs) and node_of(node.inputs[0]) in self.data
         if node.op == "Reshape" and has_data:
@@ -72,9 +94,7 @@ class BatchRewriter:
             return self._row_indices(node)
         if node.op in _SHAPE_INPUT:
             return self._maker(node, _SHAPE_INPUT[node.op])
-        if node.name in self.data or node.op == "Enter":
-            return self._repeated_rows(node)
-        return False
+        return self._repeated_rows(node)
 
     def _fixed(self, tensor: str) -> list[int] | None:
         """The value of a shape operand that does not follow the inputs."""
@@ -86,6 +106,9 @@ class BatchRewriter:
             return None if None in parts else [dim for part in parts for dim in part or ()]
         if node.op == "ExpandDims":
             return self._fixed(node.inputs[0])
+        if node.op == "StridedSlice" and node.attr("shrink_axis_mask") == 1:
+            dims, index = map(self._fixed, node.inputs[:2])
+            return [dims[index[0]]] if dims and index and self.types[node.output].shape == () else None
         return None if node.value is None or node.value.dtype.kind != "i" else node.value.reshape(-1).tolist()
 
     def _constant(self, node: Node, index: int, values: Sequence[int], role: str = "sizes") -> str:
@@ -206,15 +229,21 @@ class BatchRewriter:
         return True
 
     def _repeated_rows(self, node: Node) -> bool:
-        """A constant with one equal row for each sample, such as an initial state."""
+        """A constant with one equal row for each sample, such as an initial state, a first token or a length."""
         changed = False
         is_state = node.op in ("ConcatV2", "Pack") or (node.op == "Enter" and not node.attr("is_constant"))
         for index, tensor in enumerate(node.inputs):
             value = self.graph.origin(tensor).value
-            if value is None or value.ndim < 2 or len(value) != self.baked or np.any(value != value[:1]):
+            if value is None or value.shape[:1] != (self.baked,) or not _has_equal_rows(value):
                 continue
-            is_activation = node.op in kinds.ELEMENTWISE or (node.op == "MatMul" and index == 0)
-            if not (is_state or (is_activation and self.baked > 1)):
+            if value.ndim == 1:
+                is_read = index == 1 if node.op in _READS_A_LIST else node.op in kinds.ELEMENTWISE | {"Enter"}
+                is_for_rows = is_read and self.baked > _LONGEST_SHAPE
+            else:
+                is_activation = node.op in kinds.ELEMENTWISE or (node.op == "MatMul" and index == 0)
+                is_for_rows = is_state or (is_activation and self.baked > 1)
+                is_for_rows &= node.name in self.data or node.op == "Enter"
+            if not is_for_rows:
                 continue
             name, dtype = f"{node.name}/rows_{index}", self.types[tensor].dtype
             counts = self.graph.const(f"{name}/counts", [self.baked] + [1] * (value.ndim - 1), DType.int32)

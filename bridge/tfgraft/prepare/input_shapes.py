@@ -70,11 +70,14 @@ def _meets_layer_first(graph: Graph, node: Node) -> bool:
 
 
 def with_channels(graph: Graph, tensor: str, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
-    """Fill in the channel count that the first layer's weights fix."""
+    """Fill in the sizes that the first layer fixes: its weights' channels, or the steps that it unrolls."""
     keeps_shape = kinds.ARITHMETIC | {"Identity", "BiasAdd"}
     readers = graph.consumers()
     region = graph.downstream([node_of(tensor)], through=keeps_shape)
     for layer in (x for name in sorted(region) for x in readers[name] if node_of(x.inputs[0]) in region):
+        if layer.op == "Unpack" and -len(shape) < layer.attr("axis") < len(shape) and layer.attr("axis"):
+            axis = layer.attr("axis") % len(shape)
+            return (*shape[:axis], shape[axis] or layer.attr("num"), *shape[axis + 1 :])
         weights = graph.origin(layer.inputs[-1]).value
         if weights is None or weights.ndim != len(shape) or layer.attr("transpose_a"):
             continue

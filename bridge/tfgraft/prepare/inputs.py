@@ -108,6 +108,17 @@ def open_tensors(graph: Graph, outputs: list[str]) -> list[str]:
     return sorted(found, key=lambda tensor: (order[node_of(tensor)], port_of(tensor)))
 
 
+def joined_batches(graph: Graph, outputs: list[str]) -> list[str]:
+    """The batches that are put together from several pipelines, as from one queue for each class."""
+
+    def joins(node: Node) -> bool:
+        *parts, axis = map(graph.origin, node.inputs)
+        are_apart = len({x.name for x in parts}) == len(parts)
+        return axis.scalar == 0 and are_apart and all(x.op in kinds.PIPELINES - kinds.DECODERS for x in parts)
+
+    return [x.output for x in graph.part(outputs, until=kinds.PIPELINES).nodes_of({"ConcatV2"}) if joins(x)]
+
+
 def only_scales_noise(graph: Graph, tensor: str) -> bool:
     """Whether a placeholder of unknown shape is a scalar such as a rate: it meets noise before any layer."""
     local = kinds.ELEMENTWISE | kinds.RESHAPERS | kinds.SWITCHES | {"Enter"}

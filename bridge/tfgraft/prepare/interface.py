@@ -11,7 +11,7 @@ from tfgraft.plan import Input
 from tfgraft.prepare.decoding import decoded_tensors, require_sample_rates
 from tfgraft.prepare.edits import cut, pin
 from tfgraft.prepare.features import features_of
-from tfgraft.prepare.inputs import declared_shape, open_tensors
+from tfgraft.prepare.inputs import declared_shape, joined_batches, open_tensors
 from tfgraft.prepare.outputs.find import find_outputs
 from tfgraft.prepare.prepared import Prepared
 from tfgraft.request.notation import Dim
@@ -97,6 +97,7 @@ class Interface:
         done, graph = self._done, self._done.graph
         self._cut_hidden_decoding()
         require_sample_rates(graph, done.results)
+        self._made += [self._add_input(short(x), x) for x in joined_batches(graph, done.results)]
         tensors = [x for x in open_tensors(graph, done.results) if x not in done.inputs.values()]
         self._features |= features_of(
             graph, graph.part(tensors, until=kinds.PIPELINES).nodes_of(kinds.PARSERS)

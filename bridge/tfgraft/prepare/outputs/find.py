@@ -47,7 +47,7 @@ def find_outputs(source: Source, graph: Graph, given_inputs: list[str]) -> Found
         models, left = trained.models(), trained.left
         others = _uses_of_a_latent(flow, models[0], {head.layer for head in trained.heads})
     elif training_steps(flow) and (ends := [x for x in flow.loose_ends if x in flow.per_sample]):
-        models = [ends]
+        models = _networks_apart(flow, ends) or [ends]
     elif training_steps(flow):  # with no loss to go by, any layer may be the last
         models = [[x] for x in flow.fetchable if flow.nodes[x].op in _ACTIVATIONS]
         models += [[x] for x in reversed(flow.fetchable) if x in flow.layers]

@@ -117,9 +117,10 @@ class Flow(Graph):
         found = {}
         for node in (self.nodes[name] for name in self.in_order(self.data - self.sampled)):
             stored = [x for x in _operands(node) if not self.is_data(x)]
-            # Weight decay joins a loss as one number, and makes no layer of it.
+            # Weight decay joins a loss as one number, and makes no layer of it. Nor does a loop's length.
             learned = self.behind(
-                (x for x in stored if node_of(x) in self._from_variables), stop=self.sums_up
+                (x for x in stored if node_of(x) in self._from_variables),
+                stop=lambda x: self.sums_up(x) or x.op in kinds.SHAPE_READERS or x.name in self.data,
             )
             weights: set[object] = {name for name, x in learned.items() if x.op in kinds.VARIABLES}
             if not weights and node.op in kinds.LAYERS:

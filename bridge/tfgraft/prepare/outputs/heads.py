@@ -23,6 +23,7 @@ SCORES = re.compile("CrossEntropy|CTCLoss|^(Log|Log1p|LogSoftmax)$")
 _SIZES = kinds.named("Square Abs Pow L2Loss")
 _GUARDS = kinds.named("Maximum Minimum ClipByValue Add AddV2")
 _PICKS = kinds.GATHERS | kinds.named("GatherNd Sum Mean Max")
+LOOPS = kinds.WHILES | {"Enter"}
 _LOSS = ""  # stands for the loss itself, which is no node's name
 
 
@@ -40,6 +41,9 @@ class Head:
     doubts: list[str] = field(default_factory=list)
     # The way from it to what it makes together with a copy of its network, such as a distance. That comes last.
     paired: list[str] = field(default_factory=list)
+    # The nodes of the loss that it runs through, and the matrix by which they score one tag after another (a CRF).
+    judged_by: frozenset[str] = frozenset()
+    transitions: list[str] = field(default_factory=list)
 
 
 def find_heads(flow: Flow, objective: Objective) -> list[Head]:
@@ -81,13 +85,20 @@ class _Way:
         head.is_classifier = any("SoftmaxCrossEntropy" in x.op for x in step)
         head.critic = frozenset[object]().union(*(flow.layers.get(x, ()) for x in self.region - {self.layer}))
         is_rated = self._takes_label(self.steps[judged]) or any(SCORES.search(x.op) for x in step)
-        if step and not (further or head.critic or is_rated or any(self._judges([x.name]) for x in readers)):
+        is_known = any(self._judges([x.name]) for x in readers) or self._parts_the_batch(self.steps[judged])
+        if step and not (further or head.critic or is_rated or is_known):
             unjudged = flow.downstream([head.name], stop=lambda x: x not in step or self._judges([x.name]))
             head.doubts = [x for x in flow.in_order(unjudged)[::-1] if x in flow.fetchable]
         # What two copies of a network make together, such as a distance, may itself be what a label rates.
         labelled = next((i for i, step in enumerate(self.steps) if self._takes_label(step)), judged)
         if any(map(self._meets_copy, self.steps[judged:labelled])):
             head.paired = cuts[judged + 1 : labelled + 1]
+        head.judged_by = frozenset[str]().union(*self.steps[judged:]) - {_LOSS}
+        if not head.critic and any(flow.nodes[x].op in LOOPS for x in head.judged_by):
+            learned = {
+                x for name in head.judged_by for x in flow.weighted.get(name, ()) if isinstance(x, str)
+            }
+            head.transitions = [x for x in flow.in_order(learned) if _is_square(flow.nodes[x].attr("shape"))]
         return head
 
     def _others(self, step: list[str]) -> list[str]:
@@ -112,7 +123,14 @@ class _Way:
             return True
         cut = flow.nodes[step[-1]]
         is_judged = cut.name not in flow.per_sample or self._is_error(cut)
-        return is_judged or self._takes_label(step) or self._meets_copy(step)
+        return is_judged or self._takes_label(step) or self._meets_copy(step) or self._parts_the_batch(step)
+
+    def _parts_the_batch(self, step: list[str]) -> bool:
+        """As a loss does that finds its pairs or triplets among the samples of one batch."""
+        flow = self.flow
+        parts = {name for name in step if name != _LOSS and _takes_rows(flow, flow.nodes[name])}
+        read = flow.read_by(x for name in parts for x in self.following[name] if x != _LOSS)
+        return len({x for x in read if node_of(x) in parts}) > 1
 
     def _is_error(self, node: Node) -> bool:
         """A difference of which only the size is used, perhaps once it is weighted."""
@@ -139,9 +157,18 @@ class _Way:
             name = self._before_shared_steps(cuts[-1], judges[0])
             cuts = cuts[: cuts.index(name) + 1] if name in cuts else cuts
             made = self._made_for(judges[0])
-            while len(cuts) > 1 and flow.nodes[cuts[-1]].op in made and cuts[-1] not in flow.weighted:
+            while len(cuts) > 1 and cuts[-1] not in flow.weighted:
+                if flow.nodes[cuts[-1]].op not in made and not self._pads_for_the_loss(cuts[-1]):
+                    break
                 cuts = cuts[:-1]
         return next((x for x in reversed(cuts) if x in flow.fetchable), cuts[-1])
+
+    def _pads_for_the_loss(self, name: str) -> bool:
+        """Constants that are joined on where a loop will judge it, as a CRF's start and end tags are."""
+        flow, node = self.flow, self.flow.nodes[name]
+        is_padding = node.op.startswith(("Concat", "Pad")) and sum(map(flow.is_data, node.inputs)) == 1
+        later = flow.downstream([name], stop=lambda x: x.name not in self.region)
+        return is_padding and any(flow.nodes[x].op in LOOPS for x in later)
 
     def _made_for(self, judge: Node) -> Container[str]:
         """The ops that only get a tensor ready for this one."""
@@ -181,6 +208,21 @@ class _Way:
                     yield from [self._before_shared_steps(name, node)] if has_label else []
                 elif node.op not in _PICKS or flow.needs([node.name]) <= self.own:
                     waiting.append(node.name)
+
+
+def _is_square(shape: tuple[int | None, ...] | None) -> bool:
+    return shape is not None and len(shape) == 2 and shape[0] == shape[1]
+
+
+def _takes_rows(flow: Flow, node: Node) -> bool:
+    """Whether it takes some of a batch's samples whole."""
+    if node.op in ("Split", "SplitV"):
+        return flow.origin(node.inputs[0 if node.op == "Split" else 2]).scalar == 0
+    if node.op != "StridedSlice" or node.attr("shrink_axis_mask") | node.attr("ellipsis_mask"):
+        return False
+    begin = flow.origin(node.inputs[1]).value
+    whole = node.attr("begin_mask") & node.attr("end_mask")
+    return begin is not None and not node.attr("new_axis_mask") and whole | 1 == 2 ** len(begin) - 1
 
 
 def _is_alike(flow: Flow, node: Node, other: Node) -> bool:

@@ -1,8 +1,9 @@
 """Puts a training graph's heads, and what its author kept, together into models."""
 
+from tfgraft.graph import kinds
 from tfgraft.prepare.outputs import kept
 from tfgraft.prepare.outputs.flow import Flow
-from tfgraft.prepare.outputs.heads import SCORES, Head
+from tfgraft.prepare.outputs.heads import LOOPS, SCORES, Head
 from tfgraft.prepare.outputs.objectives import Objective
 from tfgraft.sources.source import Source
 from tfgraft_passes.records import Skip
@@ -37,10 +38,15 @@ class Trained:
         moved = frozenset[object]().union(*(x.moved for x in heads if heads[x] in own))
         weights = (moved - critics).union(*(flow.network(head.name) for head in self.heads))
         self.collected = kept.collected(source.collections)
+        # A loop of the loss has results that it does not use, and that nobody kept.
+        loops = {x for head in every if head.transitions for x in head.judged_by if flow.nodes[x].op in LOOPS}
+        spare = flow.downstream(loops)
         self.kept = [
             name
             for name in kept.by_the_author(flow, self.collected, self.in_loss)
-            if flow.network(name) <= weights and not self._raw_inputs(name) & self.labels
+            if flow.network(name) <= weights
+            and not self._raw_inputs(name) & self.labels
+            and name not in spare
         ]
 
     def _raw_inputs(self, name: str) -> frozenset[str]:
@@ -76,8 +82,13 @@ class Trained:
     def _copies(self) -> Model:
         """What the author kept of layers that no loss reads, as in an inference tower. Of several alike, the first."""
         flow, first, found = self.flow, dict[object, set[str]](), list[str]()
+        looped = {x for name, x in flow.layers.items() if name not in flow.fetchable}
         for name in self.kept:
             layers = flow.last_layers(name)
+            # A recurrent layer within a network has results that were only not needed, such as its other steps.
+            is_spare = {flow.layers[x] for x in layers} <= looped and not kept.is_for_use(name)
+            if is_spare and not any(flow.network(head.name) <= flow.network(name) for head in self.heads):
+                continue
             if layers.isdisjoint(self.in_loss) and first.setdefault(flow.network(name), layers) == layers:
                 found.append(name)
         return [*found, *(kept.scores_behind(flow, name) for name in found)]
@@ -104,7 +115,8 @@ class Trained:
                 names = [name for name in names if name not in parts]
             elif len(parts) > 1:  # the steps of an unrolled loop, or the towers among which a batch is split
                 doubts += reversed(parts)
-        self.parts = [head.name for head in heads if head not in main]
+        # Rows that are looked up predict nothing, though a loss may keep them small.
+        self.parts = [x.name for x in heads if x not in main and flow.nodes[x.layer].op not in kinds.GATHERS]
         return [*ends, *(kept.squashed(flow, name) for name in names)], doubts
 
     def _distance(self, head: Head) -> list[str]:
@@ -137,6 +149,11 @@ class Trained:
         behind = flow.upstream(plain)
         on_the_way = [x for x in self.parts if x in behind and x in flow.fetchable] + kept.codes(flow, behind)
         outputs = kept.without_repeats(flow, [*plain, *on_the_way])
+        # A tagger's scores are decoded with its transitions: by the caller, unless the graph does that too.
+        used = flow.upstream(outputs)
+        outputs += dict.fromkeys(
+            x for head in self.heads if head.layer in used for x in head.transitions if x not in used
+        )
         heads = {kept.squashed(flow, head.name) for head in self.heads}
         return outputs if len(outputs) <= MOST_OUTPUTS else [x for x in outputs if x in heads] or outputs
 
