@@ -495,6 +495,32 @@ def test_a_decoder_that_reads_the_right_answer_is_a_question():
     assert_close(run_onnx(file, x=X, answer=tokens), run_graph(graph, x=X, answer=tokens))
 
 
+def test_so_is_one_with_an_input_for_each_step():
+    def stepwise(x):
+        state, table, kernel = layer(x, weights(8, 4)), weights(5, 4), weights(4, 5)
+        tokens, steps = [fed(dtype=tf.int32, name=f"token{i}") for i in range(3)], []
+        for token in tokens[:-1]:
+            steps.append(state := tf.tanh(state + tf.gather(table, token)))
+        logits = tf.matmul(tf.concat(steps, 0), kernel, name="y")
+        minimise(tf.nn.sparse_softmax_cross_entropy_with_logits(tf.concat(tokens[1:], 0), logits))
+
+    with pytest.raises(tfgraft.RequestError, match="reads token1, the right answer"):
+        tfgraft.convert(built(stepwise)[1], "out.onnx")
+
+
+def test_a_graph_that_was_frozen_with_its_loss_is_a_question():
+    with old_graph() as graph:
+        logits, labels = tf.matmul(fed(8, name="x"), values(8, 3), name="y"), fed(3, name="labels")
+        tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(labels, logits), name="loss")
+    Path("frozen.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    feeds = {"x": X, "labels": np.eye(5, 3, dtype="f4")}
+
+    prediction, loss = answers("frozen.pb")
+
+    assert_close(run_onnx(prediction, x=X), run_graph(graph, x=X))
+    assert_close(run_onnx(loss, feeds), run_graph(graph, "loss", **feeds))
+
+
 def test_a_language_model_is_no_question_though_its_input_is_its_label():
     tokens = np.arange(15, dtype="i4").reshape(5, 3) % 5
     graph, prefix = built(lambda _: next_tokens(fed(3, dtype=tf.int32, name="text")))

@@ -12,7 +12,7 @@ from tfgraft.prepare.inputs import declared_shape, final_states, is_state
 from tfgraft.prepare.outputs import kept
 from tfgraft.prepare.outputs.flow import Flow
 from tfgraft.prepare.outputs.heads import find_heads
-from tfgraft.prepare.outputs.objectives import find_objectives
+from tfgraft.prepare.outputs.objectives import ends_in_a_rating, find_objectives
 from tfgraft.prepare.outputs.trained import MOST_OUTPUTS, Model, Trained
 from tfgraft.request.notation import format_shape
 from tfgraft.runtimes.contrib_ops import DETECTION
@@ -45,6 +45,7 @@ def find_outputs(source: Source, graph: Graph, given_inputs: list[str]) -> Found
     if any(heads.values()):
         trained = Trained(source, flow, heads)
         models, left = trained.models(), trained.left
+        models += [flow.loose_ends] if ends_in_a_rating(flow) else []
         others = _uses_of_a_latent(flow, models[0], {head.layer for head in trained.heads})
     elif training_steps(flow) and (ends := [x for x in flow.loose_ends if x in flow.per_sample]):
         models = _networks_apart(flow, ends) or [ends]
@@ -124,7 +125,9 @@ def _ask_about_labels(flow: Flow, model: Model) -> None:
 
     A language model learns from its own input too, but has no other that it could answer, only a state.
     """
-    data = {x for x in flow.needs(model) if len(declared_shape(flow, x) or ()) > 1}
+    lookups = (x for x in flow.nodes_of(kinds.GATHERS) if x.name in flow.weighted)
+    tokens = {flow.origin(x.inputs[1]).output for x in lookups}  # which may have one input for each step
+    data = {x for x in flow.needs(model) if x in tokens or len(declared_shape(flow, x) or ()) > 1}
     losses = (x for x in map(flow.nodes.__getitem__, flow.data) if "CrossEntropy" in x.op)
     labels = data & {x for loss in losses for x in flow.raw_inputs(loss.inputs[1])}
     classes = sorted(x for x in labels if output_dtypes(flow.producer(x))[port_of(x)].is_integer)

@@ -37,11 +37,18 @@ def find_objectives(source: Source, flow: Flow) -> list[Objective]:
         own = [x for x in steps if scope in scopes[x.name]] or [x for x in steps if not scopes[x.name]]
         objectives += [(_objective(flow, names, own), own)] if own else []
     if not objectives:
-        # Whoever froze a graph chose its ends, a loss included.
-        losses = _comparisons(flow, steps) if flow.nodes_of(kinds.VARIABLES) else []
+        losses = _comparisons(flow, steps) if flow.nodes_of(kinds.VARIABLES) or ends_in_a_rating(flow) else []
         return [_objective(flow, losses, steps)] if losses else []
     ran = [x for x, own in objectives if len(objectives) > 1 and not _never_ran(source, flow, own)]
     return ran or [objective for objective, _ in objectives]
+
+
+def ends_in_a_rating(flow: Flow) -> bool:
+    """Whether a frozen graph, whose ends its author chose, has one that sums up a batch against its labels."""
+    if flow.nodes_of(kinds.VARIABLES) or training_steps(flow):
+        return False
+    sums = [x for x in flow.loose_ends if flow.sums_up(flow.origin(f"{x}:0"))]
+    return bool(sums and flow.needs(sums) - flow.needs(flow.weighted))
 
 
 def _scopes_behind(flow: Flow, step: Node) -> set[str]:
@@ -57,10 +64,11 @@ def _objective(flow: Flow, ends: set[str] | list[str], steps: list[Node]) -> Obj
         return is_discrete or node.op == "StopGradient" or node.name not in flow.data
 
     path = flow.upstream(ends, stop=carries_no_gradient)
-    moved = {flow.origin(step.inputs[0]).name for step in steps} or {*flow.names_of(kinds.VARIABLES)}
+    moved = {flow.origin(step.inputs[0]).name for step in steps}
     # A sparse step writes only to its slots, which are named within their variable.
     moved |= flow.nodes.keys() & {name.rpartition("/")[0] for name in moved}
     weights = frozenset(weight_in(flow.nodes[name]) for name in moved)
+    weights = weights or frozenset[object]().union(*flow.weighted.values())
     return Objective(frozenset(x for x in path if not carries_no_gradient(path[x])), weights)
 
 
