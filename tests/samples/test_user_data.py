@@ -105,6 +105,18 @@ def test_images_are_resized_scaled_and_reordered():
     np.testing.assert_allclose(got, np.broadcast_to([0, 50 / 255, 1], (1, 4, 6, 3)), atol=1e-6)
 
 
+@pytest.mark.parametrize("batch", [None, 1, 2])
+def test_an_input_without_a_channel_axis_takes_grey_images(batch):
+    with old_graph() as graph:
+        tf.identity(v1.placeholder(tf.float32, [batch, 5, 7], "x"), "y")
+    Path("images").mkdir()
+    Image.new("RGB", (20, 10), (51, 51, 51)).save("images/digit.png")
+
+    got = tfgraft.get(save_frozen(graph), "y", data="images")["y"]
+
+    np.testing.assert_array_equal(got[:1], np.full((1, 5, 7), 51))
+
+
 def test_an_image_input_is_verified_on_pixels():
     with old_graph() as graph:
         tf.identity(conv(v1.placeholder(tf.float32, [None, 6, 6, 3], "x")), "y")

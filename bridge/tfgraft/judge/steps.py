@@ -40,16 +40,21 @@ class Layers(NamedTuple):
     divergence: Divergence | None = None
 
 
+def _holding(row: Traced, whole: Array, dtype: np.dtype[Any]) -> Traced | None:
+    levels = np.iinfo(dtype)
+    fits = levels.min <= whole.min(initial=0) and whole.max(initial=0) <= levels.max
+    return row._replace(value=whole.astype(dtype)) if fits else None
+
+
 def _as_integers(row: Traced, dtype: np.dtype[Any], scale: float, zero: int) -> Traced | None:
     """A file may hold int8 as uint8, 128 higher, or as int32 steps from zero. OpenVINO keeps the real numbers."""
     value = row.value
     if row.op == "FakeQuantize":
         whole = np.rint(value / scale)
         is_on_grid = np.abs(value / scale - whole).max(initial=0) < _OFF_GRID
-        return row._replace(value=np.asarray(whole + zero).astype(dtype)) if is_on_grid else None
+        return _holding(row, np.asarray(whole + zero), dtype) if is_on_grid else None
     if value.dtype == np.int32 and dtype.itemsize < 4 and row.op == "Cast":
-        whole = np.asarray(value + zero)
-        return row._replace(value=whole.astype(dtype)) if np.array_equal(whole.astype(dtype), whole) else None
+        return _holding(row, np.asarray(value + zero), dtype)
     if value.dtype == np.uint8 and dtype == np.int8:
         return row._replace(value=np.asarray(value ^ 128).view(dtype))
     return row if value.dtype == dtype else None
@@ -76,26 +81,33 @@ def compare_layers(
 ) -> Layers | None:
     """None if the two sides share no integer tensor."""
     grids, converted = reference.quantised(), [x for x in converted if x.op != "input"]
-    found = (_counterpart(x, converted, grids[x.tensor]) for x in reference.trace(feeds) if x.tensor in grids)
-    pairs = {pair.ours.tensor: pair for pair in found if _is_near(pair)}
+    rows = [x for x in reference.trace(feeds) if x.tensor in grids]
+    found = {x.tensor: y for x in rows if (y := _counterpart(x, converted, grids[x.tensor])).view is not None}
+    # These have no counterpart, or else rounding has carried it far. They are tried once a reader seems wrong.
+    far = {tensor for tensor, pair in found.items() if not _is_near(pair)}
 
     def objection(pair: Pair, own: Values) -> str | None:
         return _objection(pair.ours.op, np.asarray(pair.view), own[pair.ours.tensor], sample.is_aimed)
 
-    while pairs and (run := reference.run_forced(feeds, {x: np.asarray(y.view) for x, y in pairs.items()})):
+    while pairs := {tensor: pair for tensor, pair in found.items() if tensor not in far}:
+        if not (run := reference.run_forced(feeds, {x: np.asarray(y.view) for x, y in pairs.items()})):
+            break
         outputs, own = run
         if (wrong := next((pair for pair in pairs.values() if objection(pair, own)), None)) is None:
             return Layers(outputs, len(pairs))
+        if not far.isdisjoint(wrong.ours.reads):
+            far.difference_update(wrong.ours.reads)
+            continue
         # A tensor with no name may have been mistaken for a look-alike. Now it is known what it should hold.
         tensor = wrong.ours.tensor
-        pairs[tensor] = pair = _counterpart(wrong.ours._replace(value=own[tensor]), converted, grids[tensor])
+        found[tensor] = pair = _counterpart(wrong.ours._replace(value=own[tensor]), converted, grids[tensor])
         # The runtime may have dropped it. Another tensor's counterpart is then the nearest, but not its own.
         is_taken = any(
-            x is not pair and x.theirs and pair.theirs and x.theirs.tensor == pair.theirs.tensor
+            x is not wrong and x.theirs and pair.theirs and x.theirs.tensor == pair.theirs.tensor
             for x in pairs.values()
         )
         if not _is_near(pair) or (is_taken and not pair.is_named and objection(pair, own)):
-            del pairs[tensor]
+            del found[tensor]
         elif reason := objection(pair, own):
             node, theirs = pair.ours.node, pair.theirs
             place = layer_of(node), node, pair.ours.op, theirs and theirs.node, theirs and theirs.op

@@ -41,9 +41,17 @@ def as_input(image: Array, port: Port, recipe: Recipe) -> Array:
     return image[..., ::-1] if pixels.reverse_channels else image
 
 
+def _lacks_channels(port: Port) -> bool:
+    """Whether it takes a batch of grey images, as `[batch, height, width]`."""
+    shape = port.shape or ()
+    return len(shape) == 3 and isinstance(shape[2], int) and shape[2] not in (1, 3, 4)
+
+
 def _layout(port: Port) -> tuple[list[int | None], int | None, bool]:
     """The height and width, the channels, and whether those come first."""
     dims = [dim if isinstance(dim, int) else None for dim in (port.shape or (None,))[-3:]]
+    if _lacks_channels(port):
+        return dims[1:], 1, False
     is_first = dims[0] in (1, 3, 4) and dims[-1] not in (1, 3, 4) and len(port.shape or ()) == 4
     return (dims[1:], dims[0], True) if is_first else (dims[:-1], dims[-1], False)
 
@@ -89,4 +97,4 @@ def read_image(file: Path | IO[bytes], port: Port, recipe: Recipe) -> Array:
     height, width = (dim or other for dim, other in zip(size, given, strict=True))
     values = np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)).reshape(height, width, -1)
     values = as_input(values.repeat(3, -1) if is_deep and channels != 1 else values, port, recipe)
-    return values.transpose(2, 0, 1) if is_first else values
+    return values[..., 0] if _lacks_channels(port) else values.transpose(2, 0, 1) if is_first else values
