@@ -124,6 +124,18 @@ def test_a_size_that_is_read_from_a_folded_shape_is_rewritten():
     assert_takes(sized_by_a_folded_shape, 1, 7)
 
 
+def test_a_queue_of_columns_gets_a_free_batch():
+    with old_graph() as graph:
+        columns = tf.queue.FIFOQueue(9, [tf.float32] * 2, [[], []]).dequeue_many(6, name="row")
+        tf.identity(dense(tf.concat([tf.reshape(x, [6, 1]) for x in columns], 1)), "y")
+    a, b = values(2, 6)
+
+    tfgraft.convert(save_frozen(graph), "out.onnx")
+
+    want = v1.Session(graph=graph).run("y:0", {"row:0": a, "row:1": b})
+    assert_close(run_onnx("out.onnx", {"row": a[:4], "row:1": b[:4]}), want[:4])
+
+
 def test_steps_that_are_regrouped_by_time_are_no_batch():
     def by_time(x, _):
         return tf.reshape(dense(tf.reshape(tf.transpose(x, [1, 0, 2]), [-1, 3])), [4, -1, 6])

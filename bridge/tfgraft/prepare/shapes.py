@@ -42,7 +42,7 @@ def settle_shapes(
     if wanted:
         has_resizes = any(node.op in kinds.RESIZES for node in done.graph.nodes.values())
         before = _types(done, stored) if has_resizes else {}
-        wanted = _undo_batch_size(done, stored, wanted, asked)
+        wanted = _undo_batch_size(done, stored, wanted, asked, piped)
         _set(done, wanted)
         prune(done.graph, done.ports)
         types = _types(done, wanted)
@@ -67,12 +67,17 @@ def _stored_shape(done: Prepared, name: str, rank: int | None, is_asked: bool) -
     return (None,) * rank if is_asked else with_channels(graph, tensor, (None,) * rank)
 
 
-def _undo_batch_size(done: Prepared, stored: Shapes, wanted: Shapes, asked: Shapes) -> Shapes:
+def _undo_batch_size(
+    done: Prepared, stored: Shapes, wanted: Shapes, asked: Shapes, piped: Collection[str]
+) -> Shapes:
     """Returns `wanted`, with the new batch size for every input that had the old one."""
+    # A list may be one sample. Several of one length that come from a pipeline are a table's columns.
+    least_rank = 1 if len(piped) > 1 and len({stored[name][:1] for name in piped}) == 1 else 2
     changes = [
         (old[0], new[0])
         for name, new in wanted.items()
-        if len(old := stored[name]) == len(new) > 1 and isinstance(old[0], int) and old[0] != new[0]
+        if len(old := stored[name]) == len(new) >= least_rank
+        if isinstance(old[0], int) and old[0] != new[0]
     ]
     if not changes:
         return wanted
