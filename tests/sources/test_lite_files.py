@@ -127,6 +127,20 @@ def test_a_dead_layer_has_a_scale_of_zero_for_each_channel():
     np.testing.assert_array_equal(run_all("model.onnx", x)[0], interpret(path, x)[0])
 
 
+def test_the_cut_before_a_custom_op_keeps_all_that_it_reads():
+    file = ByHand()
+    x = file.input([1, 4])
+    heads = [file.op(kind, [x], [file.tensor([1, 4])]) for kind in ("TANH", "LOGISTIC")]
+    file.op("PoseDecoder", [file.constant(values(4)), *heads], [file.tensor([1, 4])])
+    with pytest.raises(tfgraft.UnsupportedError, match="PoseDecoder") as caught:
+        tfgraft.convert(path := file.save(), "model.onnx")
+
+    tfgraft.convert(path, "model.onnx", outputs=str(caught.value).rstrip(".").split(" --output ")[1:])
+
+    got = run_all("model.onnx", x := values(1, 4))
+    assert_close(np.stack(got), np.stack([tf.tanh(x), tf.sigmoid(x)]))
+
+
 def on_weights(size, change):
     def fault(real, *args):
         value = real(*args)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 
-from tfgraft.errors import ModelError, UnsupportedError, quoted, some
+from tfgraft.errors import ModelError, UnsupportedError, each, quoted, some
 from tfgraft.graph import kinds
-from tfgraft.graph.ir import Graph, Node, short
+from tfgraft.graph.ir import Graph, Node, node_of, short
 from tfgraft.runtimes.tensorflow import op_def
 
 # A stateful op is refused unless its state is known to stay within the session.
@@ -53,7 +53,8 @@ def require_safe(graph: Graph, allowed: Callable[[Node], bool] = lambda node: Fa
         return
     first = found[0]
     cuts = [quoted("--input", f"{first.name}[DIMS]")]
-    cuts += [quoted("--output", short(tensor)) for tensor in first.inputs[:1]]
+    computed = [x for x in first.inputs if node_of(x) in graph.nodes and graph.origin(x).op != "Const"]
+    cuts += [quoted(*each("--output", map(short, computed or first.inputs[:1])))] if first.inputs else []
     listed = some([f"{node.name} ({node.op})" for node in found])
     if first.op.startswith(LITE_PREFIX):
         cuts[0] = quoted("--input", next((x.name for x in graph.consumers()[first.name]), first.name))
