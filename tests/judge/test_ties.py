@@ -85,3 +85,25 @@ def test_quantised_scores_get_no_share_of_equal_pixels():
     tally.add(got, got, raw=got + 1)
 
     assert measures_of(tally.result()) == [("largest error", "1")]
+
+
+def low_scores(shift):
+    """Large terms cancel in the logits, and the sigmoid turns their rounding into a larger share of the scores."""
+    large = 200 * values(1, 1, 16, 32)
+    kernel = np.concatenate([large, large + values(1, 1, 16, 32, seed=1) / 99], -1)
+    signs = np.repeat(np.float32([1, -1]), 32).reshape(1, 1, 64, 1) / 6
+
+    def model(x):
+        logits = tf.nn.conv2d(tf.nn.conv2d(x, kernel, 1, "SAME"), signs, 1, "SAME") - (4 + shift)
+        background = np.float32([0, -300])
+        return tf.cast(1e5 * tf.sigmoid(logits + background), tf.int32)
+
+    return traced(model)
+
+
+def test_low_scores_are_judged_by_their_logits():
+    assert tfgraft.convert(low_scores(0), "right.onnx", data=IMAGES).verdict == "verified"
+
+    tfgraft.convert(low_scores(0.02), "wrong.onnx", verify=False)
+    with pytest.raises(tfgraft.ParityError):
+        tfgraft.verify(low_scores(0), "wrong.onnx", data=IMAGES)

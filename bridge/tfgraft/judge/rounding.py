@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tfgraft.errors import ModelError, ParityError, UnsupportedError
+from tfgraft.graph import kinds
 from tfgraft.judge.localise import Pair, Traces, pair_up
 from tfgraft.judge.measures import errors, mismatch, scale_of, scales, tolerances
 from tfgraft.judge.reference import Reference
@@ -215,6 +216,15 @@ def _as_run(pairs: list[Pair], fused: Fused) -> Values:
     return values
 
 
+def _logits_of(scores: list[str], rows: list[Traced]) -> set[str]:
+    """The inputs of the squashes from which these tensors were only picked or moved."""
+    behind, logits = set(scores), set[str]()
+    for row in reversed(rows):
+        if row.tensor in behind and len(row.reads) == 1 and row.op not in kinds.LAYERS:
+            (logits if row.op in _SQUASHES else behind).update(row.reads)
+    return logits
+
+
 def _same_steps(
     reference: Reference, feeds: Values, expected: Values, traces: Traces, fused: Fused
 ) -> Excuse | None:
@@ -226,17 +236,27 @@ def _same_steps(
     vanishing = {row.tensor for row in filter(_is_vanishing, traces.ours)}
     inputs = {x for row in traces.ours if _is_step(row) or _is_vanishing(row) for x in row.reads}
     wanted = cubics | vanishing | inputs
-    forced = _as_run([x for x in traces.pairs(wanted) if is_inexact(x.ours.value)], fused)
-    found = reference.run_forced(feeds, forced) if forced else None
-    if found is None:
-        return None
-    outputs, own = found
-    for tensor, theirs in forced.items():
-        ours = comparable(own[tensor])
-        allowed = scale_of(ours) * (CUBIC_TABLE if tensor in cubics else _ROUNDING[theirs.itemsize])
+
+    def is_off(tensor: str, theirs: Array, ours: Array) -> bool:
+        allowed = scale_of(comparable(ours)) * (
+            CUBIC_TABLE if tensor in cubics else _ROUNDING[theirs.itemsize]
+        )
         allowed += _LAST_BITS * (tensor in vanishing)
-        if mismatch(theirs, own[tensor]) or errors(comparable(theirs), ours).max(initial=0) > allowed:
+        return bool(
+            mismatch(theirs, ours) or errors(comparable(theirs), comparable(ours)).max(initial=0) > allowed
+        )
+
+    while True:
+        forced = _as_run([x for x in traces.pairs(wanted) if is_inexact(x.ours.value)], fused)
+        if (found := reference.run_forced(feeds, forced) if forced else None) is None:
             return None
+        outputs, own = found
+        if not (off := [x for x, theirs in forced.items() if is_off(x, theirs, own[x])]):
+            break
+        # A low score magnifies the rounding of its logit. So each of the two is compared on its own.
+        if (logits := _logits_of(off, traces.ours)) <= wanted:
+            return None
+        wanted |= logits
     # What a step decides may jump. An error that is smooth must not grow on its way out.
     after = cubics | vanishing
     for row in traces.ours:
