@@ -20,10 +20,20 @@ _AT_MOST = {"max_abs"}
 _COLUMN_ROOM = 10
 # Runtimes compute sigmoids and the like to a fixed number of decimals, so no column counts as smaller than this.
 _LEAST_SCALE = 0.1
+# Models rule out a choice by adding -10,000 or less to its logit. The other logits are _FAR_FROM_MASK times smaller.
+_MASK, _FAR_FROM_MASK = -9000, 100
 
 
 def scale_of(want: Array) -> float:
     return float(np.abs(want).max(initial=0, where=np.isfinite(want)))
+
+
+def unmasked(want: Array) -> Array:
+    """With 0 for the logits that a mask rules out, which say nothing of how large the others are."""
+    if want.dtype.kind != "f" or (lowest := float(want.min(initial=0, where=np.isfinite(want)))) > _MASK:
+        return want
+    rest = np.where(want < lowest - lowest / _FAR_FROM_MASK, 0, want)
+    return rest if 0 < scale_of(rest) < -lowest / _FAR_FROM_MASK else want
 
 
 def errors(got: Array, want: Array) -> Array:
@@ -40,6 +50,7 @@ def errors(got: Array, want: Array) -> Array:
 
 def column_sizes(value: Array) -> Array | None:
     """The largest value at each index of the last axis: as it is, and as a share of the tensor's."""
+    value = unmasked(value)
     if value.dtype.kind != "f" or is_half(value) or not value.ndim or not (scale := scale_of(value)):
         return None
     rows = value.reshape(-1, value.shape[-1])
@@ -52,7 +63,7 @@ def scales(want: Array, columns: Array | None = None) -> Array:
 
     `columns` holds the most that `column_sizes` has been. A column of zeros has no size of its own.
     """
-    scale = scale_of(want)
+    scale = scale_of(unmasked(want))
     if columns is None or not want.ndim or columns.shape != (2, want.shape[-1]):
         return np.asarray(scale)
     sizes = np.minimum(columns[0], columns[1] * scale, dtype=float)

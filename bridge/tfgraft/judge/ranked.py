@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from tfgraft.judge.measures import errors, mismatch, ratios, scale_of, tolerances
+from tfgraft.judge.measures import errors, mismatch, ratios, scales, tolerances
 from tfgraft.request.recipe import ATOL, RTOL
 from tfgraft.runtimes.arrays import Array, Values, comparable
 from tfgraft.runtimes.contrib_ops import DETECTION
@@ -40,7 +40,7 @@ def _order(scores: Array, ours: Values, theirs: Values) -> Array:
 
     order = np.arange(scores.size)
     is_wrong = ~fits(order, order)
-    is_start = -np.diff(scores, prepend=np.inf) > _TIE * scale_of(scores)
+    is_start = -np.diff(scores, prepend=np.inf) > _TIE * scales(scores)
     for start, end in itertools.pairwise([*np.flatnonzero(is_start), scores.size]):
         rows = left = start + np.flatnonzero(is_wrong[start:end])
         for row in rows if 1 < len(rows) <= _MOST_TIED else ():

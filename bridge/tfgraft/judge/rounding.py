@@ -238,13 +238,12 @@ def _same_steps(
     wanted = cubics | vanishing | inputs
 
     def is_off(tensor: str, theirs: Array, ours: Array) -> bool:
-        allowed = scale_of(comparable(ours)) * (
-            CUBIC_TABLE if tensor in cubics else _ROUNDING[theirs.itemsize]
-        )
-        allowed += _LAST_BITS * (tensor in vanishing)
-        return bool(
-            mismatch(theirs, ours) or errors(comparable(theirs), comparable(ours)).max(initial=0) > allowed
-        )
+        share, want = CUBIC_TABLE if tensor in cubics else _ROUNDING[theirs.itemsize], comparable(ours)
+        sizes = np.maximum(
+            scales(want), np.nan_to_num(np.abs(want), posinf=0)
+        )  # a mask rounds at its own size
+        allowed = share * sizes + _LAST_BITS * (tensor in vanishing)
+        return bool(mismatch(theirs, ours) or np.any(errors(comparable(theirs), want) > allowed))
 
     while True:
         forced = _as_run([x for x in traces.pairs(wanted) if is_inexact(x.ours.value)], fused)
