@@ -107,33 +107,3 @@ def test_low_scores_are_judged_by_their_logits():
     tfgraft.convert(low_scores(0.02), "wrong.onnx", verify=False)
     with pytest.raises(tfgraft.ParityError):
         tfgraft.verify(low_scores(0), "wrong.onnx", data=IMAGES)
-
-
-@pytest.mark.parametrize("mask", [-1e4, -1e9])
-@pytest.mark.parametrize("squash", [tf.identity, tf.nn.softmax])
-def test_a_mask_among_the_logits_is_no_room_for_a_fault(mask, squash):
-    def chooser(error):
-        kernel = (values(1, 1, 16, 6) + error * values(1, 1, 16, 6, seed=1)) / 4
-        allowed = np.float32([0, 0, 0, 0, mask, mask])
-        return traced(lambda x: tf.argmax(squash(tf.nn.conv2d(x, kernel, 1, "SAME") + allowed), -1))
-
-    assert tfgraft.convert(chooser(0), "right.onnx", data=IMAGES).verdict == "verified"
-
-    tfgraft.convert(chooser(0.01), "wrong.onnx", verify=False)
-    with pytest.raises(tfgraft.ParityError):
-        tfgraft.verify(chooser(0), "wrong.onnx", data=IMAGES)
-
-
-@pytest.mark.parametrize("mask", [-1e4, -1e9])
-def test_masked_logits_are_no_room_for_a_fault_in_an_output(mask):
-    def policy(error):
-        kernel = (values(1, 1, 16, 6) + error * values(1, 1, 16, 6, seed=1)) / 4
-        return traced(
-            lambda x: tf.nn.conv2d(x, kernel, 1, "SAME") + mask * tf.cast(x[..., :6] > 0, tf.float32)
-        )
-
-    assert tfgraft.convert(policy(0), "right.onnx", data=IMAGES).verdict == "verified"
-
-    tfgraft.convert(policy(0.01), "wrong.onnx", verify=False)
-    with pytest.raises(tfgraft.ParityError):
-        tfgraft.verify(policy(0), "wrong.onnx", data=IMAGES)

@@ -20,8 +20,8 @@ _AT_MOST = {"max_abs"}
 _COLUMN_ROOM = 10
 # Runtimes compute sigmoids and the like to a fixed number of decimals, so no column counts as smaller than this.
 _LEAST_SCALE = 0.1
-# Models rule out a choice by adding -10,000 or less to its logit. The other logits are _FAR_FROM_MASK times smaller.
-_MASK, _FAR_FROM_MASK = -9000, 100
+# Models rule out a choice by moving its score by 10,000 or more. The other scores are _FAR_FROM_MASK times smaller.
+_MASK, _FAR_FROM_MASK = 9000, 100
 
 
 def scale_of(want: Array) -> float:
@@ -29,11 +29,12 @@ def scale_of(want: Array) -> float:
 
 
 def unmasked(want: Array) -> Array:
-    """With 0 for the logits that a mask rules out, which say nothing of how large the others are."""
-    if want.dtype.kind != "f" or (lowest := float(want.min(initial=0, where=np.isfinite(want)))) > _MASK:
+    """With 0 for the scores that a mask rules out, which say nothing of how large the others are."""
+    if want.dtype.kind != "f" or scale_of(want) < _MASK:
         return want
-    rest = np.where(want < lowest - lowest / _FAR_FROM_MASK, 0, want)
-    return rest if 0 < scale_of(rest) < -lowest / _FAR_FROM_MASK else want
+    is_masked = np.abs(want) >= _MASK
+    rest = np.where(is_masked, 0, want)
+    return rest if _LEAST_SCALE <= scale_of(rest) < np.abs(want[is_masked]).min() / _FAR_FROM_MASK else want
 
 
 def errors(got: Array, want: Array) -> Array:

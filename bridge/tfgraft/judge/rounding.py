@@ -10,7 +10,7 @@ import numpy as np
 from tfgraft.errors import ModelError, ParityError, UnsupportedError
 from tfgraft.graph import kinds
 from tfgraft.judge.localise import Pair, Traces, pair_up
-from tfgraft.judge.measures import errors, mismatch, scale_of, scales, tolerances
+from tfgraft.judge.measures import column_sizes, errors, mismatch, scale_of, scales, tolerances
 from tfgraft.judge.reference import Reference
 from tfgraft.request.recipe import ATOL, RTOL
 from tfgraft.runtimes.arrays import Array, Values, comparable, is_inexact
@@ -29,6 +29,8 @@ _FAINT_ERROR = 2e-5  # what such a sigmoid may move an output by: its own error,
 _CHAOS = 0.05
 # What the two sides may differ by, as a share of scale, where they enter a step function.
 _ROUNDING = {2: 4e-3, 4: 2e-5, 8: 2e-5}
+# Up to this size, a faint column may be what is left of sums as large as its neighbours.
+_SHARED_SCALE = 100
 # What TensorFlow's table of bicubic weights is off by, as a share of scale.
 CUBIC_TABLE = 3e-3
 _STEPS = {"ArgMax", "ArgMin", "TopKV2", "Floor", "Ceil", "Round", "Rint", "Sign", "Bucketize", "FloorDiv"}
@@ -216,6 +218,12 @@ def _as_run(pairs: list[Pair], fused: Fused) -> Values:
     return values
 
 
+def _rounding_scales(want: Array) -> Array:
+    """What each element's rounding is a share of. A huge column or a mask lends the others none of its own."""
+    by_column = np.maximum(scales(want, column_sizes(want)), np.minimum(scales(want), _SHARED_SCALE))
+    return np.asarray(np.maximum(by_column, np.nan_to_num(np.abs(want), posinf=0)))
+
+
 def _logits_of(scores: list[str], rows: list[Traced]) -> set[str]:
     """The inputs of the squashes from which these tensors were only picked or moved."""
     behind, logits = set(scores), set[str]()
@@ -239,10 +247,7 @@ def _same_steps(
 
     def is_off(tensor: str, theirs: Array, ours: Array) -> bool:
         share, want = CUBIC_TABLE if tensor in cubics else _ROUNDING[theirs.itemsize], comparable(ours)
-        sizes = np.maximum(
-            scales(want), np.nan_to_num(np.abs(want), posinf=0)
-        )  # a mask rounds at its own size
-        allowed = share * sizes + _LAST_BITS * (tensor in vanishing)
+        allowed = share * _rounding_scales(want) + _LAST_BITS * (tensor in vanishing)
         return bool(mismatch(theirs, ours) or np.any(errors(comparable(theirs), want) > allowed))
 
     while True:

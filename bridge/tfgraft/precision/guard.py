@@ -9,7 +9,7 @@ import numpy as np
 
 from tfgraft.errors import ModelError, ParityError
 from tfgraft.judge.judge import Judge
-from tfgraft.judge.measures import Tally, mismatch
+from tfgraft.judge.measures import Tally, mismatch, unmasked
 from tfgraft.judge.ports import Converted
 from tfgraft.judge.ranked import RANKERS
 from tfgraft.precision.budget import Bounds, Output, outputs_of, with_asked
@@ -18,10 +18,18 @@ from tfgraft.precision.halves import Case, deal, rows_stand_alone
 from tfgraft.precision.meters import Classes, Columns
 from tfgraft.request.recipe import Budget, Threshold
 from tfgraft.results import OutputCheck
-from tfgraft.runtimes.arrays import Values, comparable
+from tfgraft.runtimes.arrays import Array, Values, comparable
 
 AT_MOST = {"max_abs", "column_error", "mean_column_error"}
 _OF_ELEMENTS = {"rtol", "atol"}
+
+
+def _without_masks(got: Array, want: Array) -> tuple[Array, Array]:
+    """Logits that both sides rule out become the lowest of the others, so that they do not set the budget."""
+    if mismatch(got, want) or (rest := unmasked(want)) is want:
+        return got, want
+    is_masked = (want < rest) & (got < want / 2) & np.isfinite(got)
+    return np.where(is_masked, rest.min(), got), np.where(is_masked, rest.min(), want)
 
 
 class Gauge:
@@ -48,6 +56,7 @@ class Gauge:
             problem = self._detections.add(got, want)
             self._tally.problem = self._tally.problem or (problem and f"{problem} on {sample.names[0]}")
             return
+        theirs, ours = _without_masks(theirs, ours)
         self._tally.add(theirs, ours, sample.names, sample.labels)
         if mismatch(theirs, ours) or not ours.size:
             return
@@ -138,7 +147,8 @@ class Guard:
         self.calibration, self.held_out = deal(cases, self.by_rows)
         cases = self.calibration + self.held_out
         is_ranked = any(step.op.startswith(RANKERS) for step in feeder.outline.steps)
-        outputs = outputs_of([case.expected for case in cases], is_ranked, self.is_generated)
+        answers = [{name: _without_masks(x, x)[1] for name, x in case.expected.items()} for case in cases]
+        outputs = outputs_of(answers, is_ranked, self.is_generated)
         asked = recipe.budget.model_dump(exclude_none=True) if recipe.budget else {}
         tolerance = recipe.model_dump(include=_OF_ELEMENTS & recipe.model_fields_set)
         self._outputs: list[tuple[Output, Threshold | None]] = []
