@@ -10,7 +10,6 @@ from benchmarks.processes import Cost, median, must, python, tfgraft
 
 Rows = Iterator[Sequence[object]]
 HEADER = ("Case", "Model", "Peer", "tfgraft, verified", "Result", "Goal", "`ovc`, unchecked")
-# Xception and the convnet played no part in tuning.
 LARGE, SMALL = ("ResNet50", "InceptionV3", "bert", "Xception"), ("convnet", "lstm")
 _GRAPHS = {"saved_model": "SavedModel", "checkpoint": "checkpoint", "frozen": "frozen graph"}
 
