@@ -1,6 +1,5 @@
 """Huge values in a tensor leave no room for a fault in its other values."""
 
-import numpy as np
 import pytest
 import tensorflow as tf
 
