@@ -161,7 +161,11 @@ class Feeder:
             work = self._weights * sum(x.size for x in sample.feeds.values()) + 1
             step = max(_FEWEST_ROWS, int(rows * _BATCH_WORK / work))
         while start < len(sample.names):
-            batch = sample if step >= len(sample.names) else sample.rows(start, step)
+            batch = (
+                sample
+                if step >= len(sample.names)
+                else sample.only(np.arange(start, min(start + step, rows)))
+            )
             try:
                 expected = self._expect(batch.feeds)
             except ModelError as error:

@@ -44,13 +44,15 @@ class Pair:
 
 
 class Traces(NamedTuple):
-    """Both sides' tensors on one sample."""
+    """Both sides' tensors on the sample of that name."""
 
+    sample: str
     ours: list[Traced]
     theirs: list[Traced]
 
-    def pairs(self, tensors: Container[str]) -> list[Pair]:
-        return pair_up([row for row in self.ours if row.tensor in tensors], self.theirs)
+    def pairs(self, tensors: Container[str] | None = None) -> list[Pair]:
+        """For these tensors of the reference, or else for all."""
+        return pair_up([row for row in self.ours if tensors is None or row.tensor in tensors], self.theirs)
 
 
 @cache

@@ -14,7 +14,7 @@ from tfgraft.judge.domain import why_undefined
 from tfgraft.judge.evidence import telling_tensors
 from tfgraft.judge.feeder import Feeder
 from tfgraft.judge.gates import DETECTS, Gate, coverage
-from tfgraft.judge.localise import Traces, counterparts, depth_profile, first_divergence, pair_up
+from tfgraft.judge.localise import Traces, counterparts, depth_profile, first_divergence
 from tfgraft.judge.measures import Tally
 from tfgraft.judge.ports import Converted
 from tfgraft.judge.ranked import RANKERS, in_order_of
@@ -55,7 +55,7 @@ class Trial:
     worst: Case | None = None
     state: Values = field(default_factory=dict)
     is_excused: bool = False
-    trace: tuple[Sample, Traces] | None = None
+    trace: Traces | None = None
     taken: set[Gate] = field(default_factory=set)
     # The gates that only a fed inner tensor took.
     alone: set[Gate] = field(default_factory=set)
@@ -213,7 +213,7 @@ class Parity:
 
     def _excuse(self, trial: Trial, sample: Sample, expected: Values, got: Values) -> Excuse | None:
         is_ours = self.feeder.is_generated or sample.is_derived
-        traces = cache(lambda: self._trace(trial, sample)[1])
+        traces = cache(lambda: self._trace(trial, sample))
         fused = partial(trial.file.trace, sample.feeds)
         only_rounding = Excuse("the reference's outputs are only rounding", expected, is_chaotic=True)
         is_finite, columns = not is_beyond_rounding(expected, got), self.feeder.evidence.columns
@@ -243,17 +243,15 @@ class Parity:
             chaos, trial.trace = only_rounding, None
         return chaos
 
-    def _trace(self, trial: Trial, sample: Sample) -> tuple[Sample, Traces]:
+    def _trace(self, trial: Trial, sample: Sample) -> Traces:
         """Empty, with a note on the trial, if either side cannot be traced."""
         try:
-            converted = trial.file.trace(sample.feeds)
-            trial.trace = (
-                sample,
-                Traces(self._reference.trace(self.feeder.model_feeds(sample.feeds)), converted),
-            )
+            theirs = trial.file.trace(sample.feeds)
+            ours = self._reference.trace(self.feeder.model_feeds(sample.feeds))
         except TfgraftError as error:
             trial.note(f"inner tensors could not be compared: {error}")
-            trial.trace = sample, Traces([], [])
+            ours, theirs = [], []
+        trial.trace = Traces(sample.names[0], ours, theirs)
         return trial.trace
 
     def _lack_of_evidence(self, trial: Trial) -> str | None:
@@ -280,7 +278,7 @@ class Parity:
         weak = sorted(evidence.weak - evidence.void)
         if not (sites or weak) or trial.stepped:
             return
-        pairs = pair_up(*self._trace(trial, first[0])[1])
+        pairs = self._trace(trial, first[0]).pairs()
         if weak and not pairs and self.feeder.is_generated:
             why = [*trial.notes][-1]
             trial.problem = f"The samples say little about {some(weak)}, and {why} {_ASK_FOR_DATA}"
@@ -352,11 +350,10 @@ class Parity:
             return trial.divergence, []
         # A trace that is still held is of a sample that failed, or that was looked into.
         held = trial.trace or self._trace(trial, self._worst_row(trial, trial.worst.sample))
-        sample, traces = held
-        pairs = pair_up(*traces)
+        pairs = held.pairs()
         names = [output.name for output in self.verdict(trial).outputs if not output.passed]
         failed = {self._plan.outputs.get(name, f"{name}:0") for name in names}
-        found = first_divergence(pairs, traces.theirs, failed, sample.names[0]) if failed else None
+        found = first_divergence(pairs, held.theirs, failed, held.sample) if failed else None
         return found, depth_profile(pairs)
 
     def _worst_row(self, trial: Trial, sample: Sample) -> Sample:
@@ -366,4 +363,4 @@ class Parity:
             return sample
         named = [name for x in trial.tallies.values() if x.worst > 1 for name in x.result().worst_samples]
         row = next((sample.names.index(name) for name in named if name in sample.names), 0)
-        return sample.rows(row, 1)
+        return sample.only(np.array([row]))

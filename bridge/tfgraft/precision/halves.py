@@ -31,12 +31,7 @@ class Case(NamedTuple):
         return self.rows > 1 and all(x.shape[:1] == (len(self.sample.names),) for x in arrays)
 
     def only(self, rows: Array) -> "Case":
-        sample = self.sample
-        labels = None if sample.labels is None else sample.labels[rows]
-        feeds, expected = (
-            {key: x[rows] for key, x in side.items()} for side in (sample.feeds, self.expected)
-        )
-        return Case(Sample(tuple(sample.names[row] for row in rows), feeds, labels), expected)
+        return Case(self.sample.only(rows), {name: x[rows] for name, x in self.expected.items()})
 
 
 class Halves(NamedTuple):

@@ -1,6 +1,6 @@
 """One set of inputs, and what is known of the values that an input can take."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -27,11 +27,10 @@ class Sample:
     # The ways through the model that no earlier sample took.
     takes: frozenset[Any] = frozenset()
 
-    def rows(self, start: int, count: int) -> "Sample":
-        part = slice(start, start + count)
-        feeds = {name: value[part] for name, value in self.feeds.items()}
-        labels = None if self.labels is None else self.labels[part]
-        return replace(self, names=self.names[part], feeds=feeds, labels=labels)
+    def only(self, rows: Array) -> "Sample":
+        feeds = {name: value[rows] for name, value in self.feeds.items()}
+        labels = None if self.labels is None else self.labels[rows]
+        return Sample(tuple(self.names[row] for row in rows), feeds, labels)
 
     def unpadded(self, result: Array) -> Array:
         rows = len(self.names)
