@@ -10,7 +10,7 @@ import openvino as ov
 
 from tfgraft.errors import UnsupportedError, some
 from tfgraft.files.onnx_file import load_onnx, save_onnx
-from tfgraft.targets.refusals import by_node
+from tfgraft.targets.refusals import no_form
 from tfgraft_passes.graphs import walk
 from tfgraft_passes.protos import constants_of
 from tfgraft_passes.sessions import EXTENSIONS_DOMAIN
@@ -30,11 +30,7 @@ def export(onnx_path: Path, xml_path: Path, bounds: Bounds) -> None:
             "--extensions, to be shown where to cut the model."
         )
     if texts := [Obstacle.at(x, "OpenVINO has no string ops") for x in walk(graph) if _reads_text(x)]:
-        raise UnsupportedError(
-            "These nodes have no form for OpenVINO:",
-            *by_node(texts),
-            "Cut them off with --output or --input and do that part in your own code, or drop --openvino.",
-        )
+        raise no_form(texts, "OpenVINO", "--openvino")
     with tempfile.TemporaryDirectory(dir=xml_path.parent) as folder:
         if adapt_for_openvino(graph):
             onnx_path = save_onnx(graph, Path(folder) / "adapted.onnx", metadata)[0]

@@ -39,10 +39,14 @@ def by_node(obstacles: Sequence[Obstacle]) -> list[str]:
 
 
 def refusal(obstacles: Sequence[Obstacle], target: Target, runtime: str = "") -> UnsupportedError:
+    return no_form(obstacles, runtime or target.title, f"--target {target.name}")
+
+
+def no_form(obstacles: Sequence[Obstacle], runtime: str, flag: str) -> UnsupportedError:
     return UnsupportedError(
-        f"These nodes have no form for {runtime or target.title}:",
+        f"These nodes have no form for {runtime}:",
         *by_node(obstacles),
-        f"Cut them off with --output or --input and do that part in your own code, or drop --target {target.name}.",
+        f"Cut them off with --output or --input and do that part in your own code, or drop {flag}.",
     )
 
 
