@@ -37,6 +37,13 @@ def unmasked(want: Array) -> Array:
     return rest if _LEAST_SCALE <= scale_of(rest) < np.abs(want[is_masked]).min() / _FAR_FROM_MASK else want
 
 
+def _unmasked_with_scale(want: Array) -> tuple[Array, float]:
+    """Nearly every tensor is too small to hold a mask, and is read only once."""
+    if (scale := scale_of(want)) >= _MASK:
+        scale = scale_of(want := unmasked(want))
+    return want, scale
+
+
 def errors(got: Array, want: Array) -> Array:
     """Absolute errors. NaN and infinity match only themselves, and so do integers and text."""
     if not is_inexact(want):
@@ -51,8 +58,10 @@ def errors(got: Array, want: Array) -> Array:
 
 def column_sizes(value: Array) -> Array | None:
     """The largest value at each index of the last axis: as it is, and as a share of the tensor's."""
-    value = unmasked(value)
-    if value.dtype.kind != "f" or is_half(value) or not value.ndim or not (scale := scale_of(value)):
+    if value.dtype.kind != "f" or is_half(value) or not value.ndim:
+        return None
+    value, scale = _unmasked_with_scale(value)
+    if not scale:
         return None
     rows = value.reshape(-1, value.shape[-1])
     sizes = np.abs(rows).max(axis=0, initial=0, where=np.isfinite(rows))
@@ -64,7 +73,7 @@ def scales(want: Array, columns: Array | None = None) -> Array:
 
     `columns` holds the most that `column_sizes` has been. A column of zeros has no size of its own.
     """
-    scale = scale_of(unmasked(want))
+    _, scale = _unmasked_with_scale(want)
     if columns is None or not want.ndim or columns.shape != (2, want.shape[-1]):
         return np.asarray(scale)
     sizes = np.minimum(columns[0], columns[1] * scale, dtype=float)
