@@ -16,12 +16,11 @@ from tfgraft.files.onnx_view import read_view
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, as_text
 from tfgraft.runtimes.outline import Outline, onnx_outline
-from tfgraft.runtimes.runner import Traced, Wanted
+from tfgraft.runtimes.runner import TRACERS, Traced, Wanted
 from tfgraft_passes.sessions import open_session
 
 _DTYPES = {"float": "float32", "double": "float64"}
 _MAKE_INTEGERS = ("QuantizeLinear", "Cast", "Gather", "GatherND", "Loop", "If")
-_TRACERS = 3  # sessions that are kept, each with its own copy of the weights
 
 
 class RunnerError(ParityError):
@@ -42,7 +41,7 @@ class OnnxRunner:
     ) -> None:
         self._path, self._seconds, self._edited = path, seconds, edited
         self._settings: dict[str, str] = {}
-        self._tracer = lru_cache(_TRACERS)(self._open_tracer)
+        self._tracer = lru_cache(TRACERS)(self._open_tracer)
         self._cut: OnnxRunner | None = None
         self._session = self._open(edited, threads=threads)
         self.inputs = list(map(_port, self._session.get_inputs()))
@@ -124,7 +123,7 @@ class OnnxRunner:
         return onnx_outline(self._model().graph, self._path.parent)
 
     def _open_tracer(self, wanted: Wanted) -> tuple[Any, list[Traced]]:
-        """A session with every tensor that depends on an input as an output, and a row for each."""
+        """A session with the wanted tensors as outputs, and a row for each. All depend on an input."""
         model = self._model()
         origins = {info.name: info.doc_string for info in model.graph.value_info}
         data, rows = {port.name for port in self.inputs}, []

@@ -10,7 +10,7 @@ import openvino as ov
 from tfgraft.errors import RequestError, quoted
 from tfgraft.results import Port
 from tfgraft.runtimes.arrays import Array, Values, as_text
-from tfgraft.runtimes.runner import Traced, Wanted
+from tfgraft.runtimes.runner import TRACERS, Traced, Wanted
 
 CORE = ov.Core()
 _VIRTUAL_DEVICES = ("AUTO", "HETERO", "MULTI", "BATCH")
@@ -104,6 +104,8 @@ class OpenVinoModel:
             rows = [(name_of(x), x.node.friendly_name, x.node.get_type_name()) for x in outputs]
             tracer = OpenVinoModel(ov.Model(outputs, model.get_parameters()), self._device)
             tracer.compile()
+            if len(self._tracers) == TRACERS:
+                del self._tracers[next(iter(self._tracers))]
             self._tracers[wanted] = tracer, rows
 
     def trace(self, feeds: Values, wanted: Wanted) -> list[Traced]:

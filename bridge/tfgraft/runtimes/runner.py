@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 # Which tensors a trace gives: all, the quantised ones and the outputs, or those of some names.
 Wanted = Literal["all", "integers"] | frozenset[str]
+TRACERS = 3  # that a runner keeps, each with its own copy of the weights
 
 
 class Traced(NamedTuple):
